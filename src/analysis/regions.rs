@@ -1,0 +1,164 @@
+//! Infers the regions that a block reads and writes, where the author leaves them out.
+
+use rustc_hash::FxHashSet;
+
+use crate::arith::Analyzer;
+use crate::ir::substitute::Substitution;
+use crate::ir::tir::{Block, Clause, Match, PrimFunc, Range, Region, Stmt, StmtKind};
+use crate::ir::walk::{Node, Walker, uses_var};
+use crate::ir::{Buffer, PrimExpr, PrimKind, Var};
+
+/// The function with every block's regions filled in. An outermost block has none.
+pub fn complete(function: &PrimFunc) -> PrimFunc {
+    struct Completer {
+        depth: usize,
+    }
+
+    impl Walker for Completer {
+        fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
+            None
+        }
+
+        fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
+            let is_block = usize::from(stmt.as_block().is_some());
+            self.depth += is_block;
+            let inner = stmt.descend(self);
+            self.depth -= is_block;
+            match inner.as_ref().unwrap_or(stmt).as_block() {
+                Some(block) if block.reads.is_none() || block.writes.is_none() => {
+                    let (reads, writes) = if self.depth == 0 { Default::default() } else { infer(block) };
+                    let mut block = block.clone();
+                    block.reads.get_or_insert(Clause::unwritten(reads));
+                    block.writes.get_or_insert(Clause::unwritten(writes));
+                    Some(block.at(stmt.origin))
+                }
+                _ => inner,
+            }
+        }
+    }
+
+    function.rewritten(&mut Completer { depth: 0 })
+}
+
+/// What a block reads and writes of the buffers around it. The blocks inside it must have their regions.
+pub fn infer(block: &Block) -> (Vec<Region>, Vec<Region>) {
+    let mut finder = Finder { matches: block.matches.clone(), ..Finder::default() };
+    finder.own.extend(block.allocs.iter().cloned());
+    for stmt in block.init.iter().flat_map(|init| &init.value).chain(&block.body) {
+        finder.stmt(stmt);
+    }
+    let Finder { mut reads, writes, .. } = finder;
+    if block.init.is_some() {
+        // A reduction's own running value is not an input.
+        reads.retain(|read| !writes.iter().any(|write| write.buffer == read.buffer));
+    }
+    (reads, writes)
+}
+
+#[derive(Default)]
+struct Finder {
+    analyzer: Analyzer,
+    loops: FxHashSet<Var>,
+    bindings: Substitution,
+    matches: Vec<Match>,
+    /// Buffers that live inside the block.
+    own: FxHashSet<Buffer>,
+    reads: Vec<Region>,
+    writes: Vec<Region>,
+}
+
+impl Finder {
+    fn record(&mut self, region: Region, is_write: bool) {
+        if self.own.contains(&region.buffer) {
+            return;
+        }
+        let mut region = self.bindings.apply(&region);
+        if let Some(matched) = self.matches.iter().find(|matched| matched.buffer == region.buffer) {
+            region = through(matched, &region);
+        }
+        let whole = Region::whole(&region.buffer).ranges;
+        let widened: Vec<Range> =
+            region.ranges.iter().zip(&whole).map(|(range, all)| self.widen(range).unwrap_or(all.clone())).collect();
+        let found = if is_write { &mut self.writes } else { &mut self.reads };
+        match found.iter_mut().find(|known| known.buffer == region.buffer) {
+            Some(known) => known
+                .ranges
+                .iter_mut()
+                .zip(widened)
+                .for_each(|(known, new)| *known = union(&mut self.analyzer, known, &new)),
+            None => found.push(Region { buffer: region.buffer, ranges: widened }),
+        }
+    }
+
+    /// The range over all iterations of the loops inside the block.
+    fn widen(&mut self, range: &Range) -> Option<Range> {
+        let varies = |var: &Var| self.loops.contains(var);
+        if !uses_var(range, varies) {
+            return Some(range.clone());
+        }
+        let (first, last) =
+            (self.analyzer.span(&range.min, &varies)?, self.analyzer.span(&(range.end() - 1), &varies)?);
+        Some(Range { extent: self.analyzer.simplify(&(last.end() - &first.min)), min: first.min })
+    }
+}
+
+/// A region of a matched buffer, as a region of its source.
+pub fn through(matched: &Match, region: &Region) -> Region {
+    let mut source = matched.source.clone();
+    for (outer, inner) in source.ranges.iter_mut().rev().zip(region.ranges.iter().rev()) {
+        *outer = Range { min: outer.min.clone() + &inner.min, extent: inner.extent.clone() };
+    }
+    source
+}
+
+fn union(analyzer: &mut Analyzer, one: &Range, other: &Range) -> Range {
+    if crate::ir::equal::same(one, other) {
+        return one.clone();
+    }
+    let min = analyzer.simplify(&one.min.clone().min(&other.min));
+    Range { extent: analyzer.simplify(&(one.end().max(other.end()) - &min)), min }
+}
+
+impl Walker for Finder {
+    fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+        match expr.kind() {
+            Some(PrimKind::Load(buffer, indices)) => self.record(Region::of_element(buffer, indices), false),
+            Some(PrimKind::Intrinsic(name, args)) if name == "tvm_access_ptr" => {
+                if let [_, data, _, _, mask] = &args[..]
+                    && let (Some(PrimKind::Data(buffer)), Some(mask @ (1 | 2))) = (data.kind(), mask.as_int())
+                {
+                    self.record(Region::whole(buffer), mask == 2);
+                }
+            }
+            _ => {}
+        }
+        expr.descend(self)
+    }
+
+    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
+        match &stmt.kind {
+            StmtKind::Store { buffer, indices, .. } => self.record(Region::of_element(buffer, indices), true),
+            StmtKind::Bind { var, value } => {
+                let value = self.bindings.apply(value);
+                self.bindings.set(var, value);
+            }
+            StmtKind::Alloc { buffer, .. } | StmtKind::Decl(buffer) => drop(self.own.insert(buffer.clone())),
+            StmtKind::For(inner) => {
+                self.analyzer.bind(&inner.var, &self.bindings.apply(&inner.range));
+                self.loops.insert(inner.var.clone());
+            }
+            StmtKind::Block(inner) => {
+                let mut axes = Substitution::of(inner.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone())));
+                for (regions, is_write) in [(&inner.reads, false), (&inner.writes, true)] {
+                    regions
+                        .iter()
+                        .flat_map(|regions| &regions.value)
+                        .for_each(|region| self.record(axes.apply(region), is_write));
+                }
+                return None;
+            }
+            _ => {}
+        }
+        stmt.descend(self)
+    }
+}

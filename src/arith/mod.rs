@@ -1,0 +1,36 @@
+//! Reasoning about integer expressions. Every question may be answered "cannot tell".
+
+mod affine;
+mod analyzer;
+mod bounds;
+mod divide;
+mod poly;
+mod solve;
+
+pub use affine::{NotAffine, check_affine};
+pub use analyzer::Analyzer;
+pub use bounds::Interval;
+pub use solve::{Solution, solve};
+
+use crate::ir::{DType, PrimExpr, equal};
+
+/// Whether two integers are equal for every value of their variables, or for none.
+pub fn equal(left: &PrimExpr, right: &PrimExpr) -> Option<bool> {
+    match (left, right) {
+        (PrimExpr::Int(left, _), PrimExpr::Int(right, _)) => Some(left == right),
+        (PrimExpr::Var(left), PrimExpr::Var(right)) => (left == right).then_some(true),
+        (PrimExpr::Var(_), PrimExpr::Int(..)) | (PrimExpr::Int(..), PrimExpr::Var(_)) => None,
+        _ if equal::same(left, right) => Some(true),
+        _ => Analyzer::default().equal(left, right),
+    }
+}
+
+/// A tidy expression of the same value.
+pub fn simplify(expr: &PrimExpr) -> PrimExpr {
+    if expr.kind().is_none() { expr.clone() } else { Analyzer::default().simplify(expr) }
+}
+
+/// The number of elements in a shape, not simplified.
+pub fn product<'a>(dims: impl IntoIterator<Item = &'a PrimExpr>) -> PrimExpr {
+    dims.into_iter().fold(PrimExpr::Int(1, DType::INT64), |product, dim| product * dim)
+}

@@ -1,0 +1,83 @@
+//! Reads and writes source files.
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::Failure;
+use crate::text::{MAX_FILE_BYTES, TextSize};
+use crate::workspace::{Analysis, Document, Encoding, Purpose, Settings, TooLarge};
+
+pub struct File {
+    pub path: PathBuf,
+    pub analysis: Analysis,
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn unable(path: &Path, problem: impl std::fmt::Display) -> Failure {
+    Failure::Unable(format!("{}: {problem}", path.display()))
+}
+
+pub fn read(path: &Path) -> Result<String, Failure> {
+    let mut bytes = Vec::new();
+    let limit = MAX_FILE_BYTES as u64;
+    let read = match is_stdin(path) {
+        true => std::io::stdin().take(limit + 1).read_to_end(&mut bytes),
+        false => std::fs::File::open(path).and_then(|file| match file.metadata()?.len() {
+            length if length > limit => Err(std::io::Error::other(TooLarge)),
+            length => {
+                bytes.reserve(length as usize);
+                file.take(limit + 1).read_to_end(&mut bytes)
+            }
+        }),
+    };
+    read.map_err(|error| unable(path, error))?;
+    String::from_utf8(bytes).map_err(|_| unable(path, "the file is not UTF-8; save it in that encoding"))
+}
+
+impl File {
+    pub fn open(path: &Path) -> Result<File, Failure> {
+        let document = Document::new(&read(path)?).map_err(|error| unable(path, error))?;
+        let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
+        let settings =
+            Settings::nearest(absolute.parent().unwrap_or(&absolute), |path| std::fs::read_to_string(path).ok())
+                .map_err(Failure::Unable)?;
+        Ok(File { path: path.into(), analysis: Analysis::new(document, settings, Purpose::Batch, None) })
+    }
+
+    /// The line and column of an offset, counted from 1 and in characters. A byte-order mark is no character.
+    pub fn line_column(&self, offset: TextSize) -> (u32, u32) {
+        let document = &self.analysis.document;
+        let position = document.position(offset, Encoding::Utf32);
+        let has_mark = position.line == 0
+            && position.column > 0
+            && document.slice(document.line_at(offset)).starts_with('\u{feff}');
+        (position.line + 1, position.column + u32::from(!has_mark))
+    }
+
+    /// `path:line:column`
+    pub fn place(&self, offset: TextSize) -> String {
+        let (line, column) = self.line_column(offset);
+        format!("{}:{line}:{column}", self.path.display())
+    }
+}
+
+/// Replaces a file's contents at once or not at all, keeping its permissions and any link to it.
+pub fn replace(path: &Path, text: &str) -> Result<(), Failure> {
+    let write = || -> std::io::Result<()> {
+        let real = path.canonicalize()?;
+        let permissions = real.metadata()?.permissions();
+        if permissions.readonly() {
+            return Err(std::io::Error::other("the file is read-only"));
+        }
+        let mut new = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
+        new.write_all(text.as_bytes())?;
+        new.as_file().set_permissions(permissions)?;
+        new.as_file().sync_all()?;
+        new.persist(real)?;
+        Ok(())
+    };
+    write().map_err(|error| unable(path, format!("cannot write it, so it is unchanged: {error}")))
+}

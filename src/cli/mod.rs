@@ -1,0 +1,90 @@
+//! The `tvmscript` command.
+
+mod check;
+mod files;
+mod print;
+mod reference;
+mod target;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::workspace::STACK_BYTES;
+
+/// A checker, language server and refactoring tool for TVMScript.
+///
+/// A TARGET is FILE (its only top-level definition), FILE::test_basic::Before (by nesting) or FILE:LINE; `-` is
+/// standard input. The exit status is 0 for success, 1 for a verdict of no, and 2 if the job could not be done.
+#[derive(Parser)]
+#[command(name = "tvmscript", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Report the mistakes in files and folders.
+    Check(check::Options),
+    /// Print a definition with everything inferred, as TVM does.
+    Print(print::Options),
+    /// Explain a diagnostic code.
+    Explain { code: String },
+    /// List what is available.
+    List { topic: reference::Topic },
+}
+
+/// Why a command does not succeed.
+pub enum Failure {
+    /// A verdict of no, with anything that is still to be said.
+    No(String),
+    /// The job could not be done.
+    Unable(String),
+}
+
+type Outcome = Result<(), Failure>;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // This fails only if the pool exists already.
+    let _ = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global();
+    let finished =
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(|| run(command)).map(|thread| thread.join());
+    let (status, message) = match finished {
+        Ok(Ok(Ok(()))) => return ExitCode::SUCCESS,
+        Ok(Ok(Err(Failure::No(message)))) => (1, message),
+        Ok(Ok(Err(Failure::Unable(message)))) => (2, message),
+        Ok(Err(_)) => (2, "this is a bug in tvmscript".into()),
+        Err(error) => (2, format!("cannot start a thread: {error}")),
+    };
+    if !message.is_empty() {
+        eprintln!("error: {}", printable(&message));
+    }
+    ExitCode::from(status)
+}
+
+fn run(command: Command) -> Outcome {
+    match command {
+        Command::Check(options) => check::run(&options),
+        Command::Print(options) => print::run(&options),
+        Command::Explain { code } => reference::explain(&code),
+        Command::List { topic } => reference::list(topic),
+    }
+}
+
+/// Writes a result to standard output. A reader that has had enough, such as `head`, is no failure.
+fn output(text: &str) -> Outcome {
+    match std::io::stdout().lock().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::Unable(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Keeps text from a user's file from steering the terminal.
+fn printable(text: &str) -> String {
+    text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
+}

@@ -1,0 +1,140 @@
+//! Every difference between TVM versions, as independent switches.
+
+use std::str::FromStr;
+
+/// A TVM release `0.minor`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    pub minor: u32,
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Version, String> {
+        let minor = text.strip_prefix("0.").and_then(|rest| rest.split('.').next()?.parse().ok());
+        minor.map(|minor| Version { minor }).ok_or_else(|| format!("`{text}` is not a TVM version such as \"0.27\""))
+    }
+}
+
+bitflags::bitflags! {
+    /// Spellings seen in a file that tell which TVM it is written for.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Evidence: u16 {
+        /// The `tir` import.
+        const TIR = 1;
+        const TIRX = 1 << 1;
+        /// A member that 0.24 removed, such as `T.block`.
+        const CLASSIC = 1 << 2;
+        const SBLOCK = 1 << 3;
+        const SBLOCK_ALLOC = 1 << 4;
+        /// `s_tir=True`, `T.let` and the like, from 0.25 on.
+        const FLAG = 1 << 5;
+        /// `out_sinfo=` and the like, up to 0.25.
+        const SINFO = 1 << 6;
+        /// `out_ty=` and the like, from 0.26 on.
+        const TY = 1 << 7;
+    }
+}
+
+impl Evidence {
+    /// What the use of a member of `T` shows.
+    pub fn of_tir_member(name: &str) -> Evidence {
+        match name {
+            "block" | "block_attr" | "allocate" | "LetStmt" => Evidence::CLASSIC,
+            "sblock" | "sblock_attr" => Evidence::SBLOCK,
+            "sblock_alloc_buffer" => Evidence::SBLOCK | Evidence::SBLOCK_ALLOC,
+            "inline" | "device_entry" => Evidence::FLAG,
+            _ => Evidence::empty(),
+        }
+    }
+
+    /// What the use of a keyword of a Relax call shows.
+    pub fn of_relax_keyword(name: &str) -> Evidence {
+        match name {
+            "out_sinfo" | "sinfo_args" | "tir_vars" => Evidence::SINFO,
+            "out_ty" | "ty_args" => Evidence::TY,
+            _ => Evidence::empty(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dialect {
+    /// The namespace is `tirx`, not `tir`.
+    pub tirx: bool,
+    /// `T.sblock`, not `T.block`.
+    pub sblock: bool,
+    /// `T.alloc_buffer` is a statement, and a block's buffer is `T.sblock_alloc_buffer`.
+    pub alloc_statement: bool,
+    /// Blocks need `s_tir=True`, and `x = e` makes a mutable scalar.
+    pub flagged: bool,
+    /// `out_ty`, `ty_args`, `R.Any` and `None`, not `out_sinfo`, `sinfo_args`, `R.Object` and `"void"`.
+    pub ty: bool,
+}
+
+impl Default for Dialect {
+    fn default() -> Dialect {
+        Dialect::of(Version { minor: 27 })
+    }
+}
+
+impl Dialect {
+    pub fn of(version: Version) -> Dialect {
+        let since = |minor| version.minor >= minor;
+        Dialect { tirx: since(24), sblock: since(24), alloc_statement: since(24), flagged: since(25), ty: since(26) }
+    }
+
+    /// The newest spelling in a file wins, and a file that shows nothing is current.
+    pub fn detect(seen: Evidence) -> Dialect {
+        let saw = |any: Evidence| seen.intersects(any);
+        let is_recent = saw(Evidence::FLAG) || saw(Evidence::TY) && !saw(Evidence::TIR);
+        let tirx = saw(Evidence::TIRX)
+            || !saw(Evidence::TIR) && (is_recent || saw(Evidence::SBLOCK) || !saw(Evidence::CLASSIC));
+        let sblock = saw(Evidence::SBLOCK) || tirx && (is_recent || !saw(Evidence::CLASSIC));
+        let flagged = is_recent || tirx && !saw(Evidence::SBLOCK | Evidence::CLASSIC);
+        Dialect {
+            tirx,
+            sblock,
+            alloc_statement: saw(Evidence::SBLOCK_ALLOC) || tirx && sblock,
+            flagged,
+            ty: saw(Evidence::TY) || flagged && !saw(Evidence::SINFO),
+        }
+    }
+
+    /// This dialect's spelling of a member of `T` that was renamed, given either spelling.
+    pub fn tir_member(self, name: &str) -> &str {
+        match (name, self.sblock) {
+            ("block", true) => "sblock",
+            ("block_attr", true) => "sblock_attr",
+            ("sblock", false) => "block",
+            ("sblock_attr", false) => "block_attr",
+            ("sblock_alloc_buffer", _) if !self.alloc_statement => "alloc_buffer",
+            _ => name,
+        }
+    }
+
+    /// This dialect's spelling of a Relax keyword or member, given the current one.
+    pub fn relax_word(self, name: &str) -> &str {
+        match name {
+            _ if self.ty => name,
+            "out_ty" => "out_sinfo",
+            "ty_args" => "sinfo_args",
+            "Any" => "Object",
+            _ => name,
+        }
+    }
+
+    /// The current spelling of a Relax keyword.
+    pub fn current_keyword(name: &str) -> &str {
+        match name {
+            "out_sinfo" => "out_ty",
+            "sinfo_args" => "ty_args",
+            _ => name,
+        }
+    }
+
+    pub fn tir_namespace(self) -> &'static str {
+        if self.tirx { "tirx" } else { "tir" }
+    }
+}

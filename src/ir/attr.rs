@@ -1,0 +1,73 @@
+//! Compile-time values: function attributes, annotations and operator attributes.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{DType, Opaque, PrimExpr};
+
+#[derive(Clone, Debug)]
+pub enum Attr {
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Str(SmolStr),
+    DType(DType),
+    Prim(PrimExpr),
+    List(Arc<[Attr]>),
+    Map(Attrs),
+    Opaque(Arc<Opaque>),
+}
+
+impl Attr {
+    pub fn as_int(&self) -> Option<i64> {
+        match self {
+            Attr::Int(value) => Some(*value),
+            Attr::Bool(value) => Some(i64::from(*value)),
+            Attr::Prim(value) => value.as_int(),
+            _ => None,
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Attr::Str(text) = self { Some(text) } else { None }
+    }
+
+    pub fn ints(values: impl IntoIterator<Item = i64>) -> Attr {
+        Attr::List(values.into_iter().map(Attr::Int).collect())
+    }
+}
+
+/// Named attributes, in the order given.
+#[derive(Clone, Debug, Default)]
+pub struct Attrs(pub Vec<(SmolStr, Attr)>);
+
+impl Attrs {
+    pub fn get(&self, key: &str) -> Option<&Attr> {
+        self.0.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, key: impl Into<SmolStr>, value: Attr) {
+        let key = key.into();
+        match self.0.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, known)) => *known = value,
+            None => self.0.push((key, value)),
+        }
+    }
+
+    /// Whether the attribute is present and true.
+    pub fn flag(&self, key: &str) -> bool {
+        self.get(key).and_then(Attr::as_int).is_some_and(|value| value != 0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn sorted(&self) -> Vec<&(SmolStr, Attr)> {
+        let mut entries: Vec<_> = self.0.iter().collect();
+        entries.sort_by(|left, right| left.0.cmp(&right.0));
+        entries
+    }
+}

@@ -1,0 +1,27 @@
+//! Relax and TensorIR as immutable shared trees.
+//!
+//! Nothing here derives `PartialEq` over structure: variables and buffers compare by identity, and programs by
+//! [`equal`].
+
+mod attr;
+mod dtype;
+pub mod equal;
+mod module;
+mod operator;
+mod origin;
+mod prim;
+pub mod relax;
+pub mod substitute;
+pub mod tir;
+mod ty;
+mod var;
+pub mod walk;
+
+pub use attr::{Attr, Attrs};
+pub use dtype::{Class, DType};
+pub use module::{Definition, Module};
+pub use operator::{BinOp, OperandError};
+pub use origin::{LineId, Origin};
+pub use prim::{PrimExpr, PrimKind, PrimNode};
+pub use ty::{Dims, FuncType, Shape, TensorType, Type, Why};
+pub use var::{Buffer, BufferData, Naming, Opaque, Symbol, Var};

@@ -1,0 +1,180 @@
+//! Scalar and vector expressions, used in loops, indices and shapes.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{BinOp, Buffer, DType, Opaque, Origin, Var};
+
+/// Literals and variables are held inline, since they are most of any program.
+#[derive(Clone, Debug)]
+pub enum PrimExpr {
+    Int(i64, DType),
+    Float(f64, DType),
+    Var(Var),
+    Node(Arc<PrimNode>),
+}
+
+#[derive(Debug)]
+pub struct PrimNode {
+    pub kind: PrimKind,
+    pub dtype: DType,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum PrimKind {
+    Binary(BinOp, PrimExpr, PrimExpr),
+    Not(PrimExpr),
+    Cast(PrimExpr),
+    Load(Buffer, Box<[PrimExpr]>),
+    /// `T.name(arguments)`
+    Intrinsic(SmolStr, Box<[PrimExpr]>),
+    /// A call to a function of the module.
+    Call(SmolStr, Box<[PrimExpr]>),
+    Str(SmolStr),
+    /// `buffer.data`
+    Data(Buffer),
+    /// A Python value from outside the function: equal to itself, with today's value if that is known.
+    Host(SmolStr, Option<i64>),
+    Opaque(Arc<Opaque>),
+}
+
+impl PrimExpr {
+    pub fn new(kind: PrimKind, dtype: DType) -> PrimExpr {
+        PrimExpr::Node(Arc::new(PrimNode { kind, dtype, origin: Origin::none() }))
+    }
+
+    /// A Python integer as TVM reads it: `int32` where it fits.
+    pub fn literal(value: i64) -> PrimExpr {
+        PrimExpr::Int(value, if i32::try_from(value).is_ok() { DType::INT32 } else { DType::INT64 })
+    }
+
+    /// A Relax dimension.
+    pub fn dim(value: i64) -> PrimExpr {
+        PrimExpr::Int(value, DType::INT64)
+    }
+
+    pub fn bool(value: bool) -> PrimExpr {
+        PrimExpr::Int(value.into(), DType::BOOL)
+    }
+
+    /// A small whole number in any numeric type.
+    pub fn constant(value: i64, dtype: DType) -> PrimExpr {
+        PrimExpr::literal(value).cast(if dtype.is_unknown() { DType::INT32 } else { dtype })
+    }
+
+    pub fn intrinsic(name: &str, arguments: impl Into<Box<[PrimExpr]>>, dtype: DType) -> PrimExpr {
+        PrimExpr::new(PrimKind::Intrinsic(name.into(), arguments.into()), dtype)
+    }
+
+    pub fn load(buffer: &Buffer, indices: impl Into<Box<[PrimExpr]>>) -> PrimExpr {
+        let indices = indices.into();
+        let lanes = indices.last().map_or(1, |last| last.dtype().lanes);
+        let dtype = buffer.dtype.with_lanes(buffer.dtype.lanes.saturating_mul(lanes));
+        PrimExpr::new(PrimKind::Load(buffer.clone(), indices), dtype)
+    }
+
+    /// Evaluates both sides and picks one.
+    pub fn select(condition: PrimExpr, then: PrimExpr, otherwise: PrimExpr) -> PrimExpr {
+        let dtype = then.dtype();
+        PrimExpr::intrinsic("Select", [condition, then, otherwise], dtype)
+    }
+
+    /// Evaluates only the side that is picked.
+    pub fn if_then_else(condition: PrimExpr, then: PrimExpr, otherwise: PrimExpr) -> PrimExpr {
+        let dtype = then.dtype().settled();
+        match condition.as_int() {
+            Some(0) => otherwise,
+            Some(_) => then,
+            None => PrimExpr::intrinsic("if_then_else", [condition, then, otherwise], dtype),
+        }
+    }
+
+    /// Gives a new node its origin. A shared one keeps the origin it has.
+    pub fn at(mut self, origin: Origin) -> PrimExpr {
+        if let PrimExpr::Node(node) = &mut self
+            && !node.origin.is_written()
+            && let Some(node) = Arc::get_mut(node)
+        {
+            node.origin = origin;
+        }
+        self
+    }
+
+    pub fn dtype(&self) -> DType {
+        match self {
+            PrimExpr::Int(_, dtype) | PrimExpr::Float(_, dtype) => *dtype,
+            PrimExpr::Var(var) => var.dtype(),
+            PrimExpr::Node(node) => node.dtype,
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        if let PrimExpr::Node(node) = self { node.origin } else { Origin::none() }
+    }
+
+    pub fn kind(&self) -> Option<&PrimKind> {
+        if let PrimExpr::Node(node) = self { Some(&node.kind) } else { None }
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        if let PrimExpr::Int(value, _) = self { Some(*value) } else { None }
+    }
+
+    pub fn as_var(&self) -> Option<&Var> {
+        if let PrimExpr::Var(var) = self { Some(var) } else { None }
+    }
+
+    pub fn as_binary(&self) -> Option<(BinOp, &PrimExpr, &PrimExpr)> {
+        if let PrimKind::Binary(op, left, right) = self.kind()? { Some((*op, left, right)) } else { None }
+    }
+
+    /// The base, stride and lane count of a vector of indices.
+    pub fn as_ramp(&self) -> Option<&[PrimExpr; 3]> {
+        match self.kind()? {
+            PrimKind::Intrinsic(name, parts) if name == "Ramp" => (&parts[..]).try_into().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.as_int() == Some(0)
+    }
+
+    pub fn is_one(&self) -> bool {
+        self.as_int() == Some(1)
+    }
+
+    /// Whether it depends on a Python value or on code that the analyzer cannot follow.
+    pub fn has_unknown_part(&self) -> bool {
+        super::walk::any_prim(self, |part| matches!(part.kind(), Some(PrimKind::Host(..) | PrimKind::Opaque(_))))
+    }
+
+    /// The conditions that this one joins with `and`.
+    pub fn conjuncts(&self) -> Vec<&PrimExpr> {
+        match (self.as_binary(), self.kind()) {
+            (Some((BinOp::And, left, right)), _) => [left.conjuncts(), right.conjuncts()].concat(),
+            (_, Some(PrimKind::Intrinsic(name, inner))) if name == "likely" && inner.len() == 1 => inner[0].conjuncts(),
+            _ => vec![self],
+        }
+    }
+}
+
+impl From<&Var> for PrimExpr {
+    fn from(var: &Var) -> PrimExpr {
+        PrimExpr::Var(var.clone())
+    }
+}
+
+impl From<&PrimExpr> for PrimExpr {
+    fn from(expr: &PrimExpr) -> PrimExpr {
+        expr.clone()
+    }
+}
+
+impl From<i64> for PrimExpr {
+    fn from(value: i64) -> PrimExpr {
+        PrimExpr::literal(value)
+    }
+}

@@ -1,0 +1,347 @@
+//! TensorIR: loops, blocks and buffers.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{Attr, Attrs, Buffer, DType, FuncType, Opaque, Origin, PrimExpr, Shape, Type, Var, Why};
+
+#[derive(Clone, Debug)]
+pub struct Stmt(Arc<StmtNode>);
+
+#[derive(Debug)]
+pub struct StmtNode {
+    pub kind: StmtKind,
+    pub origin: Origin,
+}
+
+impl Deref for Stmt {
+    type Target = StmtNode;
+    fn deref(&self) -> &StmtNode {
+        &self.0
+    }
+}
+
+pub type Body = Vec<Stmt>;
+
+#[derive(Clone, Debug)]
+pub enum StmtKind {
+    Store {
+        buffer: Buffer,
+        indices: Box<[PrimExpr]>,
+        value: PrimExpr,
+    },
+    Eval(PrimExpr),
+    /// An immutable binding, in scope for the rest of its body.
+    Bind {
+        var: Var,
+        value: PrimExpr,
+    },
+    For(Box<Loop>),
+    While {
+        condition: PrimExpr,
+        body: Body,
+    },
+    If(Box<Branch>),
+    Block(Box<Block>),
+    /// Memory that lives for the rest of its body.
+    Alloc {
+        buffer: Buffer,
+        annotations: Attrs,
+    },
+    /// A view of existing memory.
+    Decl(Buffer),
+    Scope(Box<Scope>),
+    Assert {
+        condition: PrimExpr,
+        message: Attr,
+    },
+    Return(PrimExpr),
+    Break,
+    Continue,
+    /// A statement that the analyzer cannot follow, with whatever is indented under it.
+    Opaque {
+        code: Arc<Opaque>,
+        body: Body,
+    },
+}
+
+impl Stmt {
+    pub fn new(kind: StmtKind, origin: Origin) -> Stmt {
+        Stmt(Arc::new(StmtNode { kind, origin }))
+    }
+
+    pub fn is(&self, other: &Stmt) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub fn as_loop(&self) -> Option<&Loop> {
+        if let StmtKind::For(found) = &self.kind { Some(found) } else { None }
+    }
+
+    pub fn as_block(&self) -> Option<&Block> {
+        if let StmtKind::Block(block) = &self.kind { Some(block) } else { None }
+    }
+
+    /// The statements directly inside, in the order in which they run.
+    pub fn children(&self) -> impl Iterator<Item = &Stmt> {
+        let (first, second): (&[Stmt], &[Stmt]) = match &self.kind {
+            StmtKind::For(inner) => (&inner.body, &[]),
+            StmtKind::While { body, .. } | StmtKind::Opaque { body, .. } => (body, &[]),
+            StmtKind::Scope(scope) => (&scope.body, &[]),
+            StmtKind::If(branch) => (&branch.then, branch.otherwise.as_ref().map_or(&[], |other| &other.value)),
+            StmtKind::Block(block) => (block.init.as_ref().map_or(&[], |init| &init.value), &block.body),
+            _ => (&[], &[]),
+        };
+        first.iter().chain(second)
+    }
+
+    /// Whether this statement or one inside it passes the test.
+    pub fn any(&self, test: &mut impl FnMut(&Stmt) -> bool) -> bool {
+        test(self) || self.children().any(|child| child.any(test))
+    }
+}
+
+/// A part of a statement that has a line of its own in the text.
+#[derive(Clone, Debug, Default)]
+pub struct Clause<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+impl<T> Clause<T> {
+    pub fn unwritten(value: T) -> Clause<T> {
+        Clause { value, origin: Origin::none() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Range {
+    pub min: PrimExpr,
+    pub extent: PrimExpr,
+}
+
+impl Range {
+    pub fn up_to(extent: PrimExpr) -> Range {
+        Range { min: PrimExpr::constant(0, extent.dtype().settled()), extent }
+    }
+
+    pub fn point(at: PrimExpr) -> Range {
+        Range { extent: PrimExpr::constant(1, at.dtype().settled().element()), min: at }
+    }
+
+    /// One past the last value.
+    pub fn end(&self) -> PrimExpr {
+        self.min.clone() + &self.extent
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LoopKind {
+    Serial,
+    Parallel,
+    Vectorized,
+    Unrolled,
+    Thread(SmolStr),
+}
+
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub var: Var,
+    pub range: Range,
+    /// Absent for 1.
+    pub step: Option<PrimExpr>,
+    pub kind: LoopKind,
+    pub annotations: Attrs,
+    pub body: Body,
+}
+
+impl Loop {
+    pub fn serial(var: Var, extent: PrimExpr, body: Body) -> Loop {
+        let range = Range { min: PrimExpr::constant(0, var.dtype()), extent };
+        Loop { var, range, step: None, kind: LoopKind::Serial, annotations: Attrs::default(), body }
+    }
+
+    pub fn at(self, origin: Origin) -> Stmt {
+        Stmt::new(StmtKind::For(Box::new(self)), origin)
+    }
+
+    /// Whether `T.grid` can spell it.
+    pub fn is_plain(&self) -> bool {
+        self.kind == LoopKind::Serial && self.range.min.is_zero() && self.step.is_none() && self.annotations.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Branch {
+    pub condition: PrimExpr,
+    pub then: Body,
+    pub otherwise: Option<Clause<Body>>,
+}
+
+/// An attribute over a body.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub kind: ScopeKind,
+    pub body: Body,
+    /// Written as a call that covers the rest of its suite, and not as a `with`.
+    pub is_open: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum ScopeKind {
+    Attr { node: Attr, key: SmolStr, value: PrimExpr },
+    Launch { var: Var, tag: SmolStr, extent: PrimExpr },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AxisKind {
+    Spatial,
+    Reduce,
+    Scan,
+    Opaque,
+}
+
+impl AxisKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            AxisKind::Spatial => "spatial",
+            AxisKind::Reduce => "reduce",
+            AxisKind::Scan => "scan",
+            AxisKind::Opaque => "opaque",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub var: Var,
+    pub kind: AxisKind,
+    pub domain: Range,
+    pub value: PrimExpr,
+    /// Written with `T.axis.remap`.
+    pub remapped: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub buffer: Buffer,
+    pub ranges: Vec<Range>,
+}
+
+impl Region {
+    /// What one load or store touches.
+    pub fn of_element(buffer: &Buffer, indices: &[PrimExpr]) -> Region {
+        let range = |index: &PrimExpr| match index.as_ramp() {
+            Some([base, stride, lanes]) => Range { min: base.clone(), extent: (lanes.clone() - 1) * stride + 1 },
+            None => Range::point(index.clone()),
+        };
+        Region { buffer: buffer.clone(), ranges: indices.iter().map(range).collect() }
+    }
+
+    pub fn whole(buffer: &Buffer) -> Region {
+        Region { buffer: buffer.clone(), ranges: buffer.dims().iter().cloned().map(Range::up_to).collect() }
+    }
+}
+
+/// A buffer that stands for a region of another.
+#[derive(Clone, Debug)]
+pub struct Match {
+    pub buffer: Buffer,
+    pub source: Region,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub name: SmolStr,
+    pub axes: Vec<Axis>,
+    pub predicate: Option<Clause<PrimExpr>>,
+    /// Absent where the author leaves them to be inferred.
+    pub reads: Option<Clause<Vec<Region>>>,
+    pub writes: Option<Clause<Vec<Region>>>,
+    pub annotations: Clause<Attrs>,
+    pub allocs: Vec<Buffer>,
+    pub matches: Vec<Match>,
+    pub init: Option<Clause<Body>>,
+    pub body: Body,
+}
+
+impl Block {
+    pub fn at(self, origin: Origin) -> Stmt {
+        Stmt::new(StmtKind::Block(Box::new(self)), origin)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Param {
+    Scalar(Var),
+    /// `handle` is the parameter that `T.match_buffer` bound it to, if it was written that way.
+    Buffer {
+        buffer: Buffer,
+        handle: Option<Var>,
+    },
+}
+
+impl Param {
+    /// The type of the argument that Relax passes for it.
+    pub fn relax_type(&self) -> Type {
+        match self {
+            Param::Scalar(var) if matches!(var.ty, Type::Pointer(_)) => Type::Any,
+            Param::Scalar(var) => var.ty.clone(),
+            Param::Buffer { buffer, .. } if buffer.shape.is_none() || buffer.dtype.is_unknown() => {
+                Type::Unknown(Why::Host)
+            }
+            Param::Buffer { buffer, .. } => match &buffer.shape {
+                Some(dims) if dims.iter().all(|dim| dim.dtype() == DType::INT64) => {
+                    Type::tensor(Shape::Dims(dims.clone()), Some(buffer.dtype))
+                }
+                _ => Type::tensor(
+                    buffer.dims().iter().map(|dim| dim.clone().coerce(DType::INT64)).collect(),
+                    Some(buffer.dtype),
+                ),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PrimFunc {
+    pub name: SmolStr,
+    pub params: Vec<Param>,
+    pub ret: Option<Type>,
+    pub attrs: Clause<Attrs>,
+    pub private: bool,
+    /// Whether it may hold blocks, and is not TIRx.
+    pub schedulable: bool,
+    pub body: Body,
+    pub origin: Origin,
+    pub decorator: Origin,
+}
+
+impl PrimFunc {
+    /// The type by which Relax knows it.
+    pub fn ty(&self, pure: Option<bool>) -> Type {
+        let ret = match &self.ret {
+            None => Type::void(),
+            Some(Type::Pointer(_)) => Type::Any,
+            Some(other) => other.clone(),
+        };
+        FuncType { params: Some(self.params.iter().map(Param::relax_type).collect()), ret, pure }.into()
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.params
+            .iter()
+            .filter_map(|param| if let Param::Buffer { buffer, .. } = param { Some(buffer) } else { None })
+    }
+}
+
+/// Whether the parser puts a root block around this function body, even if no buffer needs one.
+pub fn needs_root(body: &[Stmt]) -> bool {
+    match body {
+        [only] if let Some(block) = only.as_block() => !block.axes.is_empty(),
+        _ => body.iter().any(|stmt| stmt.any(&mut |inner| inner.as_block().is_some())),
+    }
+}

@@ -1,0 +1,24 @@
+//! A compiler core for TVMScript, with a language server and a command line on top.
+//!
+//! The modules are layered as `docs/architecture.md` describes: each imports only from earlier rows.
+
+pub mod diagnostic;
+pub mod text;
+
+pub mod ir;
+pub mod syntax;
+
+pub mod arith;
+pub mod dialect;
+pub mod tensor;
+
+pub mod ops;
+
+pub mod analysis;
+pub mod print;
+
+pub mod lower;
+
+pub mod workspace;
+
+pub mod cli;

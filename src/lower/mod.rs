@@ -1,0 +1,29 @@
+//! Syntax to IR. One abstract evaluator runs the Python around the IR and the bodies of IR functions alike; user
+//! code is never executed. It reports only what is disproved: what it cannot follow becomes unknown, and spreads
+//! quietly.
+//!
+//! [`outline`] walks a file's host code and finds its definitions. [`lower`] then turns one function into a
+//! [`Unit`], which records everything that it read, so that the caller can tell when it is still valid.
+
+mod args;
+mod builtins;
+mod env;
+mod eval;
+mod host;
+mod lowerer;
+mod namespace;
+mod python;
+mod relax;
+mod scope;
+pub mod script;
+mod statement;
+mod tir;
+mod unit;
+mod value;
+
+pub use env::{Env, Host, Position};
+pub use host::{Outline, Site, outline};
+pub use lowerer::{Context, Globals, Probed};
+pub use namespace::Namespace;
+pub use unit::{Item, Unit, declared_type, lower, member_name};
+pub use value::Value;

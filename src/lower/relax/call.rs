@@ -1,0 +1,217 @@
+//! Calls to operators and to functions.
+
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+use crate::diagnostic::Rule;
+use crate::dialect::{Dialect, Evidence};
+use crate::ir::relax::{Call, Callee, Expr};
+use crate::ir::{Attr, Type, Why};
+use crate::lower::args::{Arg, Args, Place};
+use crate::lower::lowerer::Lowerer;
+use crate::lower::value::{Eval, Value};
+use crate::ops::{self, AttrKind, Op, Param, ParamKind, Site, TypeError, Typed, relation};
+use crate::print;
+
+/// A call being put together, with the text of each operand.
+struct Draft<'s> {
+    call: Call,
+    places: SmallVec<[Place<'s>; 4]>,
+}
+
+impl Lowerer<'_> {
+    pub fn op_call(&mut self, op: &'static Op, args: &Args) -> Eval<Value> {
+        let (slots, rest, others) = self.match_params(op, args)?;
+        let call = Call {
+            callee: Callee::Op(SmolStr::new_static(op.name)),
+            origin: self.origin(args.call),
+            ..Call::op("", Vec::new(), Type::Any)
+        };
+        let mut draft = Draft { call, places: SmallVec::new() };
+        let mut complete = Ok(());
+        for (param, slot) in op.params.iter().zip(slots) {
+            let added = match (param.kind, slot, param.default) {
+                (ParamKind::Rest, ..) => rest.iter().try_for_each(|arg| self.add_argument(&mut draft, param, arg)),
+                (ParamKind::OtherAttrs, ..) => {
+                    others.iter().for_each(|arg| draft.call.attrs.set(arg.keyword().unwrap_or(""), self.attr(arg)));
+                    Ok(())
+                }
+                (_, Some(arg), _) => self.add_argument(&mut draft, param, arg),
+                (_, None, Some(default)) => {
+                    self.add_argument(&mut draft, param, &Arg::new(default_value(default), args.call))
+                }
+                (_, None, None) => Err(self.missing(args, self.cx.dialect.relax_word(param.name))),
+            };
+            complete = complete.and(added);
+        }
+        complete?;
+        let prepared = op.prepare.map_or(Ok(()), |prepare| prepare(&mut draft.call));
+        let ty = prepared.and_then(|()| (op.infer)(Site(&draft.call)));
+        Ok(self.finish_call(draft, ty, args))
+    }
+
+    /// The argument for each parameter, those for `*rest`, and those for `**others`.
+    #[allow(clippy::type_complexity)]
+    fn match_params<'a, 's>(
+        &mut self,
+        op: &Op,
+        args: &'a Args<'s>,
+    ) -> Eval<(SmallVec<[Option<&'a Arg<'s>>; 8]>, &'a [Arg<'s>], Vec<&'a Arg<'s>>)> {
+        let rest_at = op.params.iter().position(|param| param.kind == ParamKind::Rest);
+        let (named, rest) = args.positional().split_at(args.positional().len().min(rest_at.unwrap_or(op.params.len())));
+        if let (None, Some(extra)) = (rest_at, rest.first()) {
+            return Err(self.too_many(args, extra, op.params.len()));
+        }
+        let mut slots: SmallVec<[Option<&Arg>; 8]> = (0..op.params.len()).map(|index| named.get(index)).collect();
+        let mut others = Vec::new();
+        for arg in args.keywords() {
+            let written = arg.keyword().unwrap_or("");
+            self.evidence |= Evidence::of_relax_keyword(written);
+            let keyword = Dialect::current_keyword(written);
+            let spelt = self.cx.dialect.relax_word(keyword);
+            let takes_others = op.params.iter().any(|param| param.kind == ParamKind::OtherAttrs);
+            match op.params.iter().position(|param| param.name == keyword && param.kind != ParamKind::Rest) {
+                Some(index) if spelt == written || !takes_others => {
+                    if spelt != written {
+                        self.report(
+                            Rule::BadArguments,
+                            arg.at.token(arg.keyword.unwrap_or(0)),
+                            format!("`{written}` is spelt `{spelt}` in the TVM version of this file"),
+                        );
+                    }
+                    if slots[index].replace(arg).is_some() {
+                        return Err(self.repeated(args, arg));
+                    }
+                }
+                _ if takes_others => others.push(arg),
+                _ => return Err(self.unknown_keyword(args, arg, op.params.iter().map(|param| param.name))),
+            }
+        }
+        Ok((slots, rest, others))
+    }
+
+    fn add_argument<'s>(&mut self, draft: &mut Draft<'s>, param: &Param, arg: &Arg<'s>) -> Eval<()> {
+        let operand = match (param.kind, &arg.value) {
+            (ParamKind::Attr(kind), _) => {
+                return self
+                    .op_attr(kind, arg)
+                    .map(|value| draft.call.attrs.0.push((SmolStr::new_static(param.name), value)));
+            }
+            (_, Value::None) if param.default.is_some() => return Ok(()),
+            (ParamKind::OutType | ParamKind::Types, _) => {
+                let mut types: Vec<Type> = arg.spread().iter().map(|ty| self.annotation(ty)).collect();
+                if param.kind == ParamKind::OutType && types.len() != 1 {
+                    types = vec![Type::Tuple(types.into())];
+                }
+                draft.call.ty_args = types;
+                return Ok(());
+            }
+            (ParamKind::Callee, Value::Str(name)) => Expr::Extern(name.clone()),
+            (ParamKind::DType, Value::Str(_) | Value::DType(_)) => Expr::DType(self.dtype(arg)?),
+            (ParamKind::Shape, Value::Tuple(_) | Value::List(_)) => Expr::Shape(self.dims(arg)?),
+            (ParamKind::Shape, Value::Int(_) | Value::Prim(_)) if arg.value.unknown().is_none() => {
+                Expr::Shape([self.dim(arg)?].into())
+            }
+            // What a bare Python number becomes here has changed between versions.
+            (ParamKind::Operand, Value::Int(_) | Value::Float(_) | Value::Bool(_)) => {
+                Expr::Opaque(self.opaque(arg.at), Why::Unmodelled)
+            }
+            (ParamKind::Tuple, _) => match self.relax_value(arg)? {
+                single if !matches!(single.ty(), Type::Tuple(_)) && single.ty().unknown().is_none() => {
+                    Expr::tuple([single])
+                }
+                tuple => tuple,
+            },
+            _ => self.relax_value(arg)?,
+        };
+        draft.call.args.push(operand);
+        draft.places.push(arg.at);
+        Ok(())
+    }
+
+    fn op_attr(&mut self, kind: AttrKind, arg: &Arg) -> Eval<Attr> {
+        let plain =
+            |attr: Attr| if let Attr::Prim(value) = &attr { value.as_int().map_or(attr, Attr::Int) } else { attr };
+        Ok(match (kind, &arg.value) {
+            (_, Value::Unknown(Why::Reported)) => return Err(Why::Reported),
+            (AttrKind::DType, Value::Str(_) | Value::DType(_)) => {
+                self.relax_dtype(arg)?.map_or(Attr::None, Attr::DType)
+            }
+            (AttrKind::Ints(count), Value::Int(value)) => Attr::ints(std::iter::repeat_n(*value, count)),
+            (AttrKind::Float, Value::Int(value)) => Attr::Float(*value as f64),
+            (AttrKind::Bool, Value::Int(value)) => Attr::Bool(*value != 0),
+            _ => match self.attr(arg) {
+                Attr::List(items) => Attr::List(items.iter().cloned().map(plain).collect()),
+                other => plain(other),
+            },
+        })
+    }
+
+    fn finish_call(&mut self, mut draft: Draft, ty: Typed<Type>, args: &Args) -> Value {
+        draft.call.ty = ty.unwrap_or_else(|error| match error {
+            TypeError::Unknown(why) => Type::Unknown(why),
+            TypeError::Invalid { rule, message, operand } => {
+                let at = operand.and_then(|index| draft.places.get(index)).copied().unwrap_or(args.call);
+                Type::Unknown(self.report(rule, at, print::message(&message, self.cx.dialect)))
+            }
+        });
+        Value::Relax(draft.call.into())
+    }
+
+    /// A call to an operator that has no record. Its Relax operands are kept as such, so that passes can follow them.
+    pub fn relax_member_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
+        if !ops::UNMODELLED.split(' ').any(|known| known == name) {
+            return Err(Why::Unmodelled);
+        }
+        let mut call =
+            Call { origin: self.origin(args.call), ..Call::op(name, Vec::new(), Type::Unknown(Why::NoTypeRule)) };
+        fn is_relax(value: &Value) -> bool {
+            matches!(value, Value::Relax(_) | Value::Unknown(_))
+                || value.as_items().is_some_and(|items| !items.is_empty() && items.iter().all(is_relax))
+        }
+        for arg in &args.list {
+            match arg.keyword() {
+                Some(keyword) => call.attrs.set(keyword, self.attr(arg)),
+                None if is_relax(&arg.value) => call.args.push(self.relax_value(arg)?),
+                None => call.args.push(Expr::Opaque(self.opaque(arg.at), Why::NoTypeRule)),
+            }
+        }
+        Ok(Value::Relax(call.into()))
+    }
+
+    pub fn function_call(&mut self, callee: &Expr, args: &Args) -> Eval<Value> {
+        if !args.keywords().is_empty() {
+            return Err(Why::Unmodelled);
+        }
+        let operands: Vec<Eval<Expr>> = args.list.iter().map(|arg| self.relax_value(arg)).collect();
+        let operands = operands.into_iter().collect::<Eval<Vec<_>>>()?;
+        let ty = match callee.ty() {
+            Type::Func(function) => relation::call_result(&function, &operands),
+            other => Err(other.unknown().map_or_else(
+                || {
+                    TypeError::new(
+                        Rule::TypeMismatch,
+                        format!("only a function can be called, but this is {}", other.noun()),
+                    )
+                },
+                TypeError::Unknown,
+            )),
+        };
+        let call = Call {
+            callee: Callee::Value(callee.clone()),
+            origin: self.origin(args.call),
+            ..Call::op("", operands, Type::Any)
+        };
+        Ok(self.finish_call(Draft { call, places: args.list.iter().map(|arg| arg.at).collect() }, ty, args))
+    }
+}
+
+fn default_value(default: ops::Default) -> Value {
+    match default {
+        ops::Default::None => Value::None,
+        ops::Default::Bool(value) => Value::Bool(value),
+        ops::Default::Int(value) => Value::Int(value),
+        ops::Default::Float(value) => Value::Float(value),
+        ops::Default::Str(text) => Value::Str(SmolStr::new_static(text)),
+    }
+}

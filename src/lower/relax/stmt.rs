@@ -1,0 +1,463 @@
+//! The statements of a Relax function.
+
+use std::sync::Arc;
+
+use super::Open;
+use super::function::placeholder;
+use crate::diagnostic::{Diagnostic, Rule};
+use crate::ir::relax::{Binding, Block, Expr, Form, If, Seq};
+use crate::ir::tir::Clause;
+use crate::ir::{Naming, Origin, PrimExpr, Type, Var, Why};
+use crate::lower::args::{Arg, Args, Place};
+use crate::lower::lowerer::{Lowerer, Mode};
+use crate::lower::scope::ScopeKind;
+use crate::lower::statement::Current;
+use crate::lower::tir::Frame;
+use crate::lower::unit::member_name;
+use crate::lower::value::{DefinitionKind, Eval, Value};
+use crate::ops::relation::{self, Fit};
+use crate::print;
+use crate::syntax::ast::{self, ExprKind, Header, Statement, StatementKind};
+use crate::syntax::{Placed, Source, Suite};
+
+impl Lowerer<'_> {
+    /// Lowers the next line of the suite, with what is indented under it and any `else`.
+    pub fn relax_line(&mut self, suite: &mut Suite) {
+        if suite.peek().is_some_and(|next| next.stmt.is_decorator()) {
+            return self.nested_function(suite.next_decorated());
+        }
+        let Some(placed) = suite.next() else { return };
+        if placed.body().is_empty() && self.replay(placed).is_some() {
+            return;
+        }
+        let Ok(line) = self.begin(placed) else {
+            self.unreadable(placed);
+            while let Some(next) = self.continuation(suite) {
+                self.unreadable(next.map_or_else(|broken| broken, |line| line.placed));
+            }
+            return;
+        };
+        match &line.syntax.header {
+            None if matches!(
+                &line.syntax.statements[..],
+                [Statement { kind: StatementKind::Assign { .. } | StatementKind::Annotated { .. }, .. }]
+            ) =>
+            {
+                self.record(placed, |lowerer| {
+                    lowerer.statements(&line);
+                    Vec::new()
+                });
+            }
+            None => self.statements(&line),
+            Some(Header::With(items)) => {
+                let context = self.eval(&line.source, &items[0].context);
+                match &context.value {
+                    Value::Frame(frame) if matches!(**frame, Frame::Dataflow) && !self.in_dataflow() => {
+                        self.dataflow(&line)
+                    }
+                    _ => self.unknown_construct(&line),
+                }
+            }
+            Some(Header::If(condition)) => self.conditional(&line, condition, suite),
+            Some(Header::Elif(_) | Header::Else) => {
+                self.stray_else(&line);
+                self.unreadable(placed);
+            }
+            Some(Header::Def(def)) => {
+                self.report(
+                    Rule::Misplaced,
+                    line.head().token(def.name),
+                    "a function inside a Relax function needs `@R.function`",
+                );
+                self.bind(line.head().token(def.name), Value::Unknown(Why::Reported));
+            }
+            Some(_) => {
+                self.unsupported(line.head(), "a Relax function");
+                self.assume_bound(line.head());
+                self.unreadable(placed);
+            }
+        }
+    }
+
+    fn in_dataflow(&self) -> bool {
+        self.relax.open.last().is_some_and(|open| open.in_dataflow)
+    }
+
+    /// Checks what stands under a line that cannot be read. Its names stay visible, since its scope is not known.
+    fn unreadable(&mut self, placed: Placed) {
+        self.mark_uncertain();
+        if placed.line().opens_suite() {
+            let open = self.relax.open.len();
+            self.relax.open.push(Open { is_uncertain: true, ..Open::default() });
+            self.suite(placed.body());
+            self.relax.open.truncate(open);
+        }
+    }
+
+    /// A valid construct that is not modelled, carried along as one unknown statement.
+    fn unknown_construct(&mut self, line: &Current) {
+        let origin = self.origin(line.head());
+        let mut code = Arc::unwrap_or_clone(self.opaque(line.head()));
+        line.placed.body().for_each_nested(&mut |inner| {
+            let source = inner.source();
+            code.uses.extend(self.opaque(Place { source: &source, span: source.span() }).uses.iter().cloned());
+        });
+        self.assume_bound(line.head());
+        self.doubtful(|lowerer| lowerer.unreadable(line.placed));
+        self.emit_binding(
+            ("".into(), Naming::Temporary),
+            Expr::Opaque(code.into(), Why::Unmodelled),
+            None,
+            Form::Statement,
+            origin,
+        );
+    }
+
+    fn dataflow(&mut self, line: &Current) {
+        let origin = self.origin(line.head());
+        let Some(open) = self.relax.open.last_mut() else { return };
+        open.blocks.push(Block { bindings: Vec::new(), outputs: Some(Clause::default()), origin });
+        open.in_dataflow = true;
+        let was_uncertain = std::mem::take(&mut open.is_uncertain);
+        let first_name = self.scopes.count();
+        self.scoped(ScopeKind::Dataflow, |lowerer| lowerer.body(line));
+        let Some(open) = self.relax.open.last_mut() else { return };
+        let outputs = open.current().outputs.clone().unwrap_or_default();
+        // A broken line may have been the `R.output`.
+        let exports_all = open.is_uncertain && !outputs.origin.is_written();
+        (open.in_dataflow, open.is_uncertain) = (false, open.is_uncertain || was_uncertain);
+        let listed: rustc_hash::FxHashSet<&Var> = outputs.value.iter().collect();
+        let is_output = |value: &Value| matches!(value, Value::Relax(Expr::Var(var)) | Value::Prim(PrimExpr::Var(var)) if listed.contains(var));
+        let exported = self
+            .scopes
+            .since(first_name)
+            .filter(|entry| exports_all || is_output(&entry.value) || matches!(entry.value, Value::Unknown(_)));
+        for (name, value, range) in
+            exported.map(|entry| (entry.name.clone(), entry.value.clone(), entry.range)).collect::<Vec<_>>()
+        {
+            self.scopes.bind(name, value, range);
+        }
+    }
+
+    pub(super) fn output(&mut self, args: &Args) -> Eval<Value> {
+        let origin = self.origin(args.call);
+        if !self.in_dataflow() {
+            let is_certain = self.relax.open.last().is_some_and(|open| !open.is_uncertain);
+            return Err(if is_certain {
+                self.report(Rule::Misplaced, args.callee, "`R.output` can only stand in `with R.dataflow():`")
+            } else {
+                Why::Reported
+            });
+        }
+        let mut vars = Vec::new();
+        for arg in self.variadic(args)? {
+            match &arg.value {
+                Value::Relax(Expr::Var(var)) | Value::Prim(PrimExpr::Var(var)) => vars.push(var.clone()),
+                other => drop(self.expected("a variable of this block", other, arg.at)),
+            }
+        }
+        let is_complete = vars.len() == args.list.len();
+        let open = self.relax.open.last_mut().ok_or(Why::Reported)?;
+        open.is_uncertain |= !is_complete;
+        match &mut open.current().outputs {
+            Some(outputs) if outputs.origin.is_written() => {
+                Err(self.report(Rule::Duplicate, args.callee, "this block already has an `R.output`"))
+            }
+            outputs => {
+                *outputs = Some(Clause { value: vars, origin: if is_complete { origin } else { Origin::none() } });
+                Ok(Value::None)
+            }
+        }
+    }
+
+    fn conditional(&mut self, line: &Current, condition: &ast::Expr, suite: &mut Suite) {
+        let (keyword, origin) = (line.head().token(0), self.origin(line.head()));
+        if self.in_dataflow() {
+            self.report(Rule::Misplaced, keyword, "a dataflow block cannot hold an `if`");
+        }
+        let condition = self.eval(&line.source, condition);
+        let condition = self.relax_value(&condition).unwrap_or_else(placeholder);
+        let condition = self.leaf(condition, origin);
+        let first_name = self.scopes.count();
+        let then = self.open(|lowerer| lowerer.body(line));
+        let next = self.continuation(suite);
+        let else_origin =
+            next.as_ref().and_then(|next| next.as_ref().ok()).map_or(Origin::none(), |next| self.origin(next.head()));
+        let otherwise = next.map(|next| {
+            self.open(|lowerer| match &next {
+                Ok(next) if let Some(Header::Elif(condition)) = &next.syntax.header => {
+                    lowerer.conditional(next, condition, suite)
+                }
+                Ok(next) => lowerer.body(next),
+                Err(broken) => lowerer.unreadable(*broken),
+            })
+        });
+        let is_uncertain = then.is_uncertain || otherwise.as_ref().is_some_and(|open| open.is_uncertain);
+        let problem = match (self.arm(then, "then"), otherwise.map(|open| self.arm(open, "else"))) {
+            (_, None) => "a Relax `if` needs an `else`".to_string(),
+            (Some((name, then)), Some(Some((other, otherwise)))) if name == other => {
+                let outer = |var: &Var| {
+                    !self.scopes.since(first_name).any(|entry| matches!(&entry.value, Value::Prim(PrimExpr::Var(own)) | Value::Relax(Expr::Var(own)) if own == var))
+                };
+                let ty = relation::join(
+                    &relation::erase(&then.result.value.ty(), &outer),
+                    &relation::erase(&otherwise.result.value.ty(), &outer),
+                );
+                let value = Expr::If(Arc::new(If {
+                    condition,
+                    then,
+                    otherwise: Clause { value: otherwise, origin: else_origin },
+                    ty,
+                }));
+                let var = self.emit_binding((name.clone(), Naming::Written), value, None, Form::Plain, origin);
+                let range = self.scopes.ended(&name).map_or(keyword.range(), |(_, entry)| entry.range);
+                return self.scopes.bind(name, Value::of_var(&var), range);
+            }
+            (Some((name, _)), Some(Some((other, _)))) => {
+                format!("both branches must end by binding the same name, but they bind `{name}` and `{other}`")
+            }
+            _ => "each branch must end by binding a name".to_string(),
+        };
+        if !is_uncertain {
+            self.report(Rule::BranchResult, keyword, problem);
+        }
+        self.mark_uncertain();
+        for (name, range) in
+            self.scopes.since(first_name).map(|entry| (entry.name.clone(), entry.range)).collect::<Vec<_>>()
+        {
+            self.scopes.bind(name, Value::Unknown(Why::Reported), range);
+        }
+    }
+
+    /// Turns the last binding of a branch into its result, and returns the name that it bound.
+    fn arm(&mut self, mut open: Open, suffix: &str) -> Option<(smol_str::SmolStr, Seq)> {
+        let block = open.blocks.last_mut().filter(|block| !block.is_dataflow())?;
+        let Binding { var, value, form, origin } = block.bindings.pop()?;
+        let result = if value.is_leaf() && form != Form::MatchCast {
+            value
+        } else {
+            let held = Var::new(format!("{}_{suffix}", var.name), var.ty.clone(), Naming::Temporary);
+            block.bindings.push(Binding {
+                var: held.clone(),
+                value,
+                form: if form == Form::MatchCast { form } else { Form::Plain },
+                origin,
+            });
+            Expr::Var(held)
+        };
+        open.blocks.retain(|block| !block.bindings.is_empty());
+        Some((var.name.clone(), Seq { blocks: open.blocks, result: Clause { value: result, origin } }))
+    }
+
+    fn nested_function(&mut self, group: Suite) {
+        let (name, Some(placed)) = (member_name(&group).unwrap_or_default(), group.clone().last()) else { return };
+        let decorated = self.decorated(&group).filter(|(decorator, ..)| decorator.kind == DefinitionKind::Relax);
+        self.mode = Mode::Relax;
+        let source = placed.source();
+        let at = Place { source: &source, span: source.span() }.token(1.min(source.span().last));
+        let Some((decorator, origin, _)) = decorated else {
+            self.mark_uncertain();
+            if let Ok(line) = self.begin(placed) {
+                self.maybe(true, |lowerer| lowerer.unknown_construct(&Current { placed, ..line }));
+            }
+            return self.bind(at, Value::Unknown(Why::Unmodelled));
+        };
+        let (function, itself) = self.function(placed, name.clone(), decorator, origin, true);
+        let (origin, value) = (function.origin, Expr::Func(function.into()));
+        let var = match itself {
+            _ if !origin.is_written() => return self.bind(at, Value::Unknown(Why::Reported)),
+            Some(var) => {
+                self.relax.push(Binding { var: var.clone(), value, form: Form::Plain, origin });
+                var
+            }
+            None => self.emit_binding((name, Naming::Written), value, None, Form::Plain, origin),
+        };
+        self.bind(at, Value::of_var(&var));
+    }
+
+    /// Binds a value whose operands are leaves. The variable has the value's type unless `ty` is given.
+    fn emit_binding(
+        &mut self,
+        (name, naming): (smol_str::SmolStr, Naming),
+        value: Expr,
+        ty: Option<Type>,
+        form: Form,
+        origin: Origin,
+    ) -> Var {
+        let var = self.new_var(name, ty.unwrap_or_else(|| value.ty()), naming);
+        self.relax.push(Binding { var: var.clone(), value, form, origin });
+        var
+    }
+
+    /// Gives each nested call a binding of its own.
+    fn normalized(&mut self, value: Expr, origin: Origin) -> Expr {
+        fn is_flat(expr: &Expr) -> bool {
+            if let Expr::Tuple(fields) = expr { fields.iter().all(is_flat) } else { expr.is_leaf() }
+        }
+        match value {
+            Expr::Tuple(fields) if !fields.iter().all(is_flat) => {
+                Expr::tuple(fields.iter().map(|field| self.leaf(field.clone(), origin)))
+            }
+            Expr::Field(tuple, index) if !is_flat(&tuple) => {
+                Expr::Field(self.leaf((*tuple).clone(), origin).into(), index)
+            }
+            Expr::Call(call)
+                if !call.args.iter().all(is_flat)
+                    || matches!(&call.callee, crate::ir::relax::Callee::Value(callee) if !is_flat(callee)) =>
+            {
+                let mut call = Arc::unwrap_or_clone(call);
+                if let crate::ir::relax::Callee::Value(callee) = &mut call.callee {
+                    *callee = self.leaf(callee.clone(), origin);
+                }
+                call.args = call.args.into_iter().map(|arg| self.leaf(arg, origin)).collect();
+                call.into()
+            }
+            flat => flat,
+        }
+    }
+
+    pub(super) fn leaf(&mut self, value: Expr, origin: Origin) -> Expr {
+        match self.normalized(value, origin) {
+            leaf if leaf.is_leaf() => leaf,
+            nested => Expr::Var(self.emit_binding(("".into(), Naming::Temporary), nested, None, Form::Plain, origin)),
+        }
+    }
+
+    pub fn relax_statement(&mut self, source: &Source, statement: &Statement) {
+        let at = Place { source, span: statement.span };
+        let origin = self.origin(at);
+        match &statement.kind {
+            StatementKind::Assign { targets, value } => {
+                self.announce(source, &targets[0]);
+                let value = self.eval(source, value);
+                if let (Some(why), false) = (value.value.unknown(), matches!(targets[0].kind, ExprKind::Name)) {
+                    let code = Expr::Opaque(self.opaque(at), why);
+                    self.emit_binding(("".into(), Naming::Temporary), code, None, Form::Statement, origin);
+                    return targets[0].bound_names(&mut |name| self.bind(at.token(name), Value::Unknown(why)));
+                }
+                self.unpack(source, &targets[0], value, &mut |lowerer, name, share| {
+                    lowerer.assign_value(name, &share, None, origin)
+                });
+            }
+            StatementKind::Annotated { target, annotation, value: Some(value) }
+                if matches!(target.kind, ExprKind::Name) =>
+            {
+                self.announce(source, target);
+                let (value, annotation) = (self.eval(source, value), self.eval(source, annotation));
+                let ty = self.annotation(&annotation);
+                self.assign_value(at.to(target.span), &value, Some((ty, annotation.at)), origin);
+            }
+            StatementKind::Expr(expr) => {
+                let value = self.eval(source, expr);
+                if let Value::Relax(result) = &value.value
+                    && !result.ty().is_void()
+                    && result.ty().unknown().is_none()
+                {
+                    self.report(
+                        Rule::UnusedValue,
+                        at,
+                        format!("this is {}, so it must be bound to a name", result.ty().noun()),
+                    );
+                } else if matches!(value.value, Value::Relax(_)) || value.value.unknown().is_some() {
+                    let value = self.relax_value(&value).unwrap_or_else(placeholder);
+                    let value = self.normalized(value, origin);
+                    self.emit_binding(("".into(), Naming::Temporary), value, None, Form::Statement, origin);
+                    if value_is_broken(&self.diagnostics, at) {
+                        self.mark_uncertain();
+                    }
+                }
+            }
+            StatementKind::Return(Some(value)) => {
+                let value = self.eval(source, value);
+                let value = self.relax_value(&value).unwrap_or_else(placeholder);
+                let result = Some(Clause { value: self.leaf(value, origin), origin });
+                self.relax.open.last_mut().into_iter().for_each(|open| open.result.clone_from(&result));
+            }
+            StatementKind::Pass => {}
+            _ => {
+                self.unsupported(at, "a Relax function");
+                self.assume_bound(at);
+                self.mark_uncertain();
+            }
+        }
+    }
+
+    /// Carries out `name = value` or `name: annotation = value`.
+    fn assign_value(&mut self, name: Place, value: &Arg, annotation: Option<(Type, Place)>, origin: Origin) {
+        let written = (name.text().into(), Naming::Written);
+        let annotated = annotation.as_ref().map(|(ty, _)| ty);
+        let expr = match &value.value {
+            Value::Meta(inner) => return self.bind(name, (**inner).clone()),
+            Value::Prim(PrimExpr::Var(var)) if self.declared.contains(var) => {
+                return self.bind(name, value.value.clone());
+            }
+            Value::Prim(scalar) if scalar.dtype().class == crate::ir::Class::HostInt => {
+                Ok(Expr::Opaque(self.opaque(value.at), Why::Host))
+            }
+            Value::Prim(scalar)
+                if !self.cx.dialect.ty && !scalar.dtype().is_unknown() && !value.at.text().contains("prim_value") =>
+            {
+                return self.bind(name, value.value.clone());
+            }
+            Value::MatchCast(cast) => {
+                self.check_annotation(annotation.as_ref(), &cast.1);
+                let operand = self.normalized(cast.0.clone(), origin);
+                let var = self.emit_binding(written, operand, Some(cast.1.clone()), Form::MatchCast, origin);
+                return self.bind(name, Value::of_var(&var));
+            }
+            Value::Int(_) | Value::Float(_) | Value::Bool(_) => match annotated {
+                Some(Type::Prim(dtype)) => self.scalar(value).map(|scalar| Expr::Prim(scalar.cast(*dtype))),
+                _ => self.constant(value, None),
+            },
+            Value::Relax(_) | Value::Tuple(_) | Value::Prim(_) => self.relax_value(value),
+            other if other.unknown().is_some() => self.relax_value(value),
+            other => return self.bind(name, other.clone()),
+        };
+        let mut expr = self.normalized(expr.unwrap_or_else(placeholder), origin);
+        let inferred = expr.ty();
+        let fits = self.check_annotation(annotation.as_ref(), &inferred);
+        // An annotation gives a call its type; a leaf keeps its own.
+        let ty = match annotated {
+            Some(_) if !fits => Type::Unknown(Why::Reported),
+            Some(ty) if ty.unknown().is_none() && (matches!(expr, Expr::Call(_)) || inferred.unknown().is_some()) => {
+                ty.clone()
+            }
+            Some(ty @ Type::Opaque(_)) if matches!(expr, Expr::Call(_)) => ty.clone(),
+            _ => inferred,
+        };
+        if let Expr::Call(call) = &mut expr
+            && let Some(call) = Arc::get_mut(call)
+        {
+            call.ty = ty.clone();
+        }
+        let var = self.emit_binding(
+            written,
+            expr,
+            Some(ty),
+            if annotated.is_some() { Form::Annotated } else { Form::Plain },
+            origin,
+        );
+        self.bind(name, Value::of_var(&var));
+    }
+
+    /// Reports an annotation that no value of the inferred type can have.
+    fn check_annotation(&mut self, annotation: Option<&(Type, Place)>, inferred: &Type) -> bool {
+        let Some((annotated, at)) =
+            annotation.filter(|(annotated, _)| relation::fit(annotated, inferred) == Fit::Never)
+        else {
+            return true;
+        };
+        let (annotated, inferred) = (print::ty(annotated, self.cx.dialect), print::ty(inferred, self.cx.dialect));
+        self.emit(Diagnostic::new(
+            Rule::AnnotationMismatch,
+            at.range(),
+            format!("the annotation says {annotated}, but the value is {inferred}"),
+        ));
+        false
+    }
+}
+
+/// Whether the last report lies in this statement, which may then be a half-typed `return` or `R.output`.
+fn value_is_broken(diagnostics: &[Diagnostic], statement: Place) -> bool {
+    diagnostics.last().is_some_and(|last| statement.range().contains_range(last.range))
+}

@@ -1,0 +1,205 @@
+//! What an expression evaluates to.
+
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::args::Args;
+use super::lowerer::Lowerer;
+use super::namespace::Namespace;
+use super::tir::Frame;
+use crate::ir::relax::Expr;
+use crate::ir::tir::Region;
+use crate::ir::{Buffer, DType, PrimExpr, Type, Var, Why, equal};
+use crate::ops::Op;
+
+/// A result, or why there is none. With [`Why::Reported`] the user has been told.
+pub type Eval<T> = Result<T, Why>;
+
+#[derive(Clone)]
+pub enum Value {
+    Unknown(Why),
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Str(SmolStr),
+    Tuple(Arc<[Value]>),
+    List(Arc<[Value]>),
+    Dict(Arc<[(Value, Value)]>),
+    /// Start, stop and step.
+    Slice(Arc<[Value; 3]>),
+    /// Something imported that is not TVMScript's, by its dotted path.
+    Path(SmolStr),
+    Namespace(Namespace),
+    Builtin(&'static Builtin),
+    Op(&'static Op),
+    /// A member that exists, and whose calls are carried along by name.
+    Member(Namespace, SmolStr),
+    /// `T.int32` and the like.
+    DType(DType),
+    TypeVar(SmolStr),
+    /// The module being defined.
+    Module,
+    Decorator(Decorator),
+    Prim(PrimExpr),
+    Buffer(Buffer),
+    /// A part of a buffer, with the number of indices that were written.
+    Region(Arc<Region>, usize),
+    /// What a `for` or `with` enters.
+    Frame(Arc<Frame>),
+    Relax(Expr),
+    Type(Type),
+    MatchCast(Arc<(Expr, Type)>),
+    /// A value that an assignment names without making IR of it.
+    Meta(Arc<Value>),
+    /// An object that a schedule script's driver handed out.
+    Handle(usize),
+    /// A method of the schedule, in a schedule script.
+    Method(SmolStr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DefinitionKind {
+    Module,
+    Prim,
+    Relax,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decorator {
+    pub kind: DefinitionKind,
+    pub private: bool,
+    pub pure: bool,
+    pub s_tir: bool,
+    pub check_well_formed: bool,
+}
+
+/// A function that the evaluator implements.
+pub struct Builtin {
+    pub name: &'static str,
+    pub call: fn(&mut Lowerer, &Args) -> Eval<Value>,
+}
+
+impl Builtin {
+    pub const fn new(name: &'static str, call: fn(&mut Lowerer, &Args) -> Eval<Value>) -> Builtin {
+        Builtin { name, call }
+    }
+}
+
+impl Value {
+    /// A scalar variable works in arithmetic; any other is a Relax value.
+    pub fn of_var(var: &Var) -> Value {
+        match var.ty {
+            Type::Prim(_) | Type::Pointer(_) => Value::Prim(var.into()),
+            _ => Value::Relax(Expr::Var(var.clone())),
+        }
+    }
+
+    pub fn tuple(items: impl IntoIterator<Item = Value>) -> Value {
+        Value::Tuple(items.into_iter().collect())
+    }
+
+    /// Why it could be anything at all, if that is so.
+    pub fn unknown(&self) -> Option<Why> {
+        match self {
+            Value::Unknown(why) => Some(*why),
+            Value::Prim(value) if value.dtype().is_unknown() => Some(Why::Host),
+            Value::Path(_) | Value::Member(..) => Some(Why::Host),
+            _ => None,
+        }
+    }
+
+    pub fn as_items(&self) -> Option<&[Value]> {
+        if let Value::Tuple(items) | Value::List(items) = self { Some(items) } else { None }
+    }
+
+    /// An integer that is known now.
+    pub fn as_int(&self) -> Option<i64> {
+        match self {
+            Value::Int(value) => Some(*value),
+            Value::Bool(value) => Some(i64::from(*value)),
+            Value::Prim(value) => value.as_int(),
+            _ => None,
+        }
+    }
+
+    /// Python's truth value, if it is known now.
+    pub fn truth(&self) -> Option<bool> {
+        match self {
+            Value::None => Some(false),
+            Value::Bool(value) => Some(*value),
+            Value::Int(value) => Some(*value != 0),
+            Value::Float(value) => Some(*value != 0.0),
+            Value::Str(text) => Some(!text.is_empty()),
+            Value::Tuple(items) | Value::List(items) => Some(!items.is_empty()),
+            Value::Dict(entries) => Some(!entries.is_empty()),
+            _ => None,
+        }
+    }
+
+    /// Whether code that read one would do the same with the other.
+    pub fn is(&self, other: &Value) -> bool {
+        use Value::*;
+        let all =
+            |left: &[Value], right: &[Value]| left.len() == right.len() && left.iter().zip(right).all(|(a, b)| a.is(b));
+        match (self, other) {
+            (Relax(Expr::Var(left)), Relax(Expr::Var(right))) => left == right,
+            (Prim(PrimExpr::Var(left)), Prim(PrimExpr::Var(right))) => left == right,
+            (Namespace(left), Namespace(right)) => left == right,
+            (None, None) | (Module, Module) => true,
+            (Unknown(left), Unknown(right)) => left == right,
+            (Bool(left), Bool(right)) => left == right,
+            (Int(left), Int(right)) => left == right,
+            (Float(left), Float(right)) => left.to_bits() == right.to_bits(),
+            (Str(left), Str(right)) | (Path(left), Path(right)) | (TypeVar(left), TypeVar(right)) => left == right,
+            (Tuple(left), Tuple(right)) | (List(left), List(right)) => all(left, right),
+            (Dict(left), Dict(right)) => {
+                left.len() == right.len() && left.iter().zip(right.iter()).all(|(a, b)| a.0.is(&b.0) && a.1.is(&b.1))
+            }
+            (Builtin(left), Builtin(right)) => std::ptr::eq(*left, *right),
+            (Op(left), Op(right)) => left.name == right.name,
+            (Member(a, left), Member(b, right)) => a == b && left == right,
+            (DType(left), DType(right)) => left == right,
+            (Decorator(left), Decorator(right)) => left == right,
+            (Prim(left), Prim(right)) => equal::same(left, right),
+            (Buffer(left), Buffer(right)) => left == right,
+            (Relax(left), Relax(right)) => equal::same(left, right),
+            (Type(left), Type(right)) => equal::same(left, right),
+            _ => false,
+        }
+    }
+
+    /// What a message calls it.
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Value::None => "None",
+            Value::Bool(_) => "a Python bool",
+            Value::Int(_) => "a Python integer",
+            Value::Float(_) => "a Python float",
+            Value::Str(_) => "a string",
+            Value::Tuple(_) => "a tuple",
+            Value::List(_) => "a list",
+            Value::Dict(_) => "a dict",
+            Value::Slice(_) => "a slice",
+            Value::Namespace(_) | Value::Module => "a module",
+            Value::Builtin(_) | Value::Op(_) | Value::Decorator(_) | Value::Method(_) => "a function",
+            Value::DType(_) | Value::Type(_) | Value::TypeVar(_) => "a type",
+            Value::Prim(_) => "a scalar",
+            Value::Buffer(_) => "a whole buffer",
+            Value::Region(..) => "a region of a buffer",
+            Value::Frame(_) => "a loop or scope",
+            Value::Relax(value) => value.ty().noun(),
+            Value::MatchCast(_) => "a match_cast",
+            Value::Meta(inner) => inner.noun(),
+            Value::Handle(_) => "a loop or block",
+            Value::Unknown(_) | Value::Path(_) | Value::Member(..) => "an unknown value",
+        }
+    }
+}
+
+impl From<Eval<Value>> for Value {
+    fn from(result: Eval<Value>) -> Value {
+        result.unwrap_or_else(Value::Unknown)
+    }
+}

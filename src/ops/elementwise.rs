@@ -1,0 +1,189 @@
+//! Operators that work element by element, broadcasting their operands.
+
+use super::record::{AttrKind, Op, attr, operand};
+use super::{Kernel, Site, Typed, intrinsics};
+use crate::ir::{BinOp, DType, PrimExpr, Shape, TensorType, Type, equal};
+
+/// One operand; `$x` is its element.
+macro_rules! unary {
+    ($name:literal, $doc:literal, $infer:expr, |$x:ident| $element:expr) => {
+        Op::new($name, $doc, const { &[operand("x")] }, $infer).computed(|kernel| {
+            kernel.elementwise(|operands| {
+                let $x = operands[0].clone();
+                $element.into()
+            })
+        })
+    };
+}
+
+/// A float function that is computed by the intrinsic of the same name.
+macro_rules! math {
+    ($name:literal, $doc:literal) => {
+        unary!($name, $doc, same_float_type, |x| intrinsics::call($name, [x]))
+    };
+}
+
+macro_rules! binary {
+    ($name:literal, $doc:literal, $infer:expr, |$x:ident, $y:ident| $element:expr) => {
+        Op::new($name, $doc, const { &[operand("x1"), operand("x2")] }, $infer).computed(|kernel| {
+            kernel.elementwise(|operands| {
+                let ($x, $y) = (operands[0].clone(), operands[1].clone());
+                $element.into()
+            })
+        })
+    };
+    ($name:literal, $doc:literal, $op:ident) => {
+        binary!($name, $doc, if BinOp::$op.is_comparison() { comparison } else { arithmetic }, |x, y| PrimExpr::binary(
+            BinOp::$op,
+            x,
+            y
+        ))
+    };
+}
+
+pub const OPS: &[Op] = &[
+    unary!("abs", "The absolute value.", same_type, |x| intrinsics::abs(x)),
+    unary!("negative", "The negated value.", same_type, |x| number(-1, &x) * x),
+    unary!("square", "The value times itself.", same_type, |x| x.clone() * x),
+    unary!("sign", "-1, 0 or 1, by the sign.", same_type, |x| sign(x)),
+    unary!("ceil", "Rounds up.", same_type, |x| rounded("ceil", x)),
+    unary!("floor", "Rounds down.", same_type, |x| rounded("floor", x)),
+    unary!("round", "Rounds to the nearest integer, ties to even.", same_type, |x| rounded("nearbyint", x)),
+    unary!("trunc", "Rounds towards zero.", same_type, |x| rounded("trunc", x)),
+    unary!("logical_not", "Negates a truth value.", same_type, |x| !truth(x)),
+    unary!("bitwise_not", "Flips every bit.", same_type, |x| intrinsics::call("bitwise_not", [x])),
+    unary!("isnan", "Whether the value is not a number.", test, |x| PrimExpr::binary(BinOp::Ne, &x, &x)),
+    unary!("isinf", "Whether the value is infinite.", test, |x| against_infinity(BinOp::Eq, x)),
+    unary!("isfinite", "Whether the value is a finite number.", test, |x| against_infinity(BinOp::Lt, x)),
+    math!("acos", "The arc cosine."),
+    math!("acosh", "The inverse hyperbolic cosine."),
+    math!("asin", "The arc sine."),
+    math!("asinh", "The inverse hyperbolic sine."),
+    math!("atan", "The arc tangent."),
+    math!("atanh", "The inverse hyperbolic tangent."),
+    math!("cos", "The cosine."),
+    math!("cosh", "The hyperbolic cosine."),
+    math!("erf", "The error function."),
+    math!("exp", "e to the power of the value."),
+    math!("log", "The natural logarithm."),
+    math!("rsqrt", "One over the square root."),
+    math!("sigmoid", "The logistic function, 1 / (1 + exp(-x))."),
+    math!("sin", "The sine."),
+    math!("sinh", "The hyperbolic sine."),
+    math!("sqrt", "The square root."),
+    math!("tan", "The tangent."),
+    math!("tanh", "The hyperbolic tangent."),
+    binary!("add", "The sum.", Add),
+    binary!("subtract", "The difference.", Sub),
+    binary!("multiply", "The product.", Mul),
+    binary!("divide", "The quotient; for integers, rounded towards zero.", Div),
+    binary!("floor_divide", "The quotient, rounded down.", FloorDiv),
+    binary!("mod", "The remainder, with the sign of the dividend.", Mod),
+    binary!("floor_mod", "The remainder, with the sign of the divisor.", FloorMod),
+    binary!("minimum", "The smaller value.", Min),
+    binary!("maximum", "The larger value.", Max),
+    binary!("equal", "Whether x1 == x2.", Eq),
+    binary!("not_equal", "Whether x1 != x2.", Ne),
+    binary!("less", "Whether x1 < x2.", Lt),
+    binary!("less_equal", "Whether x1 <= x2.", Le),
+    binary!("greater", "Whether x1 > x2.", Gt),
+    binary!("greater_equal", "Whether x1 >= x2.", Ge),
+    binary!("power", "x1 to the power of x2.", arithmetic, |x, y| intrinsics::call("pow", [x, y])),
+    binary!("atan2", "The angle of the point (x2, x1).", arithmetic, |x, y| intrinsics::call("atan2", [x, y])),
+    binary!("logical_and", "Whether both are true.", arithmetic, |x, y| truth(x).and(truth(y))),
+    binary!("logical_or", "Whether either is true.", arithmetic, |x, y| PrimExpr::binary(
+        BinOp::Or,
+        truth(x),
+        truth(y)
+    )),
+    binary!("logical_xor", "Whether exactly one is true.", arithmetic, |x, y| PrimExpr::binary(
+        BinOp::Ne,
+        truth(x),
+        truth(y)
+    )),
+    binary!("bitwise_and", "The bits set in both.", arithmetic, |x, y| intrinsics::call("bitwise_and", [x, y])),
+    binary!("bitwise_or", "The bits set in either.", arithmetic, |x, y| intrinsics::call("bitwise_or", [x, y])),
+    binary!("bitwise_xor", "The bits set in exactly one.", arithmetic, |x, y| intrinsics::call("bitwise_xor", [x, y])),
+    binary!("left_shift", "x1 shifted left by x2 bits.", arithmetic, |x, y| intrinsics::call("shift_left", [x, y])),
+    binary!("right_shift", "x1 shifted right by x2 bits.", arithmetic, |x, y| intrinsics::call("shift_right", [x, y])),
+    Op::new("astype", "Converts to another dtype.", const { &[operand("x"), attr("dtype", AttrKind::DType)] }, astype)
+        .computed(copy),
+];
+
+pub fn same_type(site: Site) -> Typed<Type> {
+    site.tensor(0).map(Type::Tensor)
+}
+
+pub fn same_float_type(site: Site) -> Typed<Type> {
+    site.float_tensor(0).map(Type::Tensor)
+}
+
+fn test(site: Site) -> Typed<Type> {
+    Ok(TensorType::clone(&*site.tensor(0)?).with_dtype(Some(DType::BOOL)).into())
+}
+
+fn astype(site: Site) -> Typed<Type> {
+    Ok(TensorType::clone(&*site.tensor(0)?).with_dtype(site.dtype("dtype")?).into())
+}
+
+fn arithmetic(site: Site) -> Typed<Type> {
+    broadcasting(site, |left, right| site.common_dtype(left, right))
+}
+
+fn comparison(site: Site) -> Typed<Type> {
+    broadcasting(site, |_, _| Ok(Some(DType::BOOL)))
+}
+
+/// Either operand may also be a scalar, or of type `R.Any`.
+fn broadcasting(site: Site, dtype: impl Fn(Option<DType>, Option<DType>) -> Typed<Option<DType>>) -> Typed<Type> {
+    let types = [site.ty(0)?, site.ty(1)?];
+    let side = |index: usize| match &types[index] {
+        Type::Tensor(tensor) => Ok(Some(tensor.clone())),
+        Type::Prim(dtype) => {
+            Ok(Some(TensorType { shape: Shape::from_iter([]), dtype: Some(*dtype), vdevice: None }.into()))
+        }
+        Type::Any => Ok(None),
+        other => Err(site.expected(index, "a tensor or a scalar", other)),
+    };
+    let (Some(left), Some(right)): (Option<std::sync::Arc<TensorType>>, _) = (side(0)?, side(1)?) else {
+        return Ok(Type::Any);
+    };
+    let dtype = dtype(left.dtype, right.dtype)?;
+    if let ([Type::Prim(_), Type::Prim(_)], Some(dtype)) = (&types, dtype) {
+        return Ok(Type::Prim(dtype));
+    }
+    let rank = Shape::ranked(left.rank().zip(right.rank()).map(|(left, right)| left.max(right)));
+    let shape = match (left.dims(), right.dims()) {
+        (Some(left), Some(right)) => site.broadcast(left, right)?.map_or(rank, Shape::from_iter),
+        _ if equal::same(&left.shape, &right.shape) => left.shape.clone(),
+        _ => rank,
+    };
+    Ok(TensorType { shape, dtype, vdevice: site.common_device(&left, &right) }.into())
+}
+
+fn copy(kernel: &mut Kernel) -> Option<()> {
+    kernel.elementwise(|operands| operands.first().cloned())
+}
+
+/// A number in the dtype of `like`.
+pub fn number(value: i64, like: &PrimExpr) -> PrimExpr {
+    PrimExpr::constant(value, like.dtype())
+}
+
+fn truth(x: PrimExpr) -> PrimExpr {
+    x.cast(DType::BOOL)
+}
+
+fn rounded(intrinsic: &str, x: PrimExpr) -> Option<PrimExpr> {
+    if x.dtype().is_float() { intrinsics::call(intrinsic, [x]) } else { Some(x) }
+}
+
+fn sign(x: PrimExpr) -> PrimExpr {
+    let not_positive = PrimExpr::select(x.clone().less(number(0, &x)), number(-1, &x), number(0, &x));
+    PrimExpr::select(number(0, &x).less(&x), number(1, &x), not_positive)
+}
+
+fn against_infinity(op: BinOp, x: PrimExpr) -> Option<PrimExpr> {
+    let dtype = Some(x.dtype()).filter(|dtype| dtype.is_float())?;
+    Some(PrimExpr::binary(op, intrinsics::abs(x), PrimExpr::Float(f64::INFINITY, dtype)))
+}

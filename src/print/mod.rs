@@ -1,0 +1,118 @@
+//! IR to text, by way of a tree of Python forms that the edit engine can compare and merge.
+
+mod doc;
+mod module;
+mod names;
+mod prim;
+mod relax;
+mod render;
+mod tir;
+mod types;
+
+pub use doc::{Doc, Form, Row};
+pub use names::Names;
+pub use render::{Splice, render, render_with};
+use smol_str::SmolStr;
+
+use crate::dialect::Dialect;
+use crate::ir::tir::Range;
+use crate::ir::{Buffer, Module, PrimExpr, Type, Var};
+use crate::ops::{Message, Part};
+
+/// How the text is to be spelt.
+#[derive(Clone, Debug)]
+pub struct Style {
+    pub dialect: Dialect,
+    /// The names that `T`, `R` and `I` go by.
+    pub tir: SmolStr,
+    pub relax: SmolStr,
+    pub ir: SmolStr,
+    /// Use `T.grid`, `T.axis.remap` and the implicit root block.
+    pub sugar: bool,
+    /// Follow the author: group statements as they were written, leave out what was left out, and keep names.
+    /// Otherwise print as TVM does.
+    pub faithful: bool,
+}
+
+impl Style {
+    pub fn canonical(dialect: Dialect) -> Style {
+        Style { dialect, tir: "T".into(), relax: "R".into(), ir: "I".into(), sugar: true, faithful: false }
+    }
+}
+
+pub struct Printer<'a> {
+    style: &'a Style,
+    names: &'a mut Names,
+    /// What the functions of the module are attributes of: `cls`, or the class.
+    pub module: SmolStr,
+    /// Set while printing Relax, where integers are bare whatever their width.
+    in_relax: bool,
+    /// Set while printing a signature: the sizes that must be quoted in it.
+    quoted: Option<Vec<Var>>,
+    /// Declarations that the current function needs first.
+    prelude: Vec<Row>,
+    /// The sizes that are declared above the module.
+    type_vars: Vec<SmolStr>,
+    relax: relax::State,
+    /// The loops around the current statement.
+    loops: Vec<(Var, Range)>,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(style: &'a Style, names: &'a mut Names) -> Printer<'a> {
+        Printer {
+            style,
+            names,
+            module: "Module".into(),
+            in_relax: false,
+            quoted: None,
+            prelude: Vec::new(),
+            type_vars: Vec::new(),
+            relax: relax::State::default(),
+            loops: Vec::new(),
+        }
+    }
+
+    fn t(&self, member: &str) -> Doc {
+        Doc::atom(format!("{}.{}", self.style.tir, self.style.dialect.tir_member(member)))
+    }
+
+    fn r(&self, member: &str) -> Doc {
+        Doc::atom(format!("{}.{}", self.style.relax, self.style.dialect.relax_word(member)))
+    }
+}
+
+/// A module, or a lone function, as TVM's `.script()` prints it.
+pub fn script(module: &Module, style: &Style) -> String {
+    Printer::new(style, &mut Names::default()).script(module)
+}
+
+/// Prints a fragment for a message or a hover, with every name as written.
+fn fragment(dialect: Dialect, print: impl FnOnce(&mut Printer) -> Doc) -> String {
+    let (style, mut names) = (Style { faithful: true, ..Style::canonical(dialect) }, Names::default());
+    let mut printer = Printer::new(&style, &mut names);
+    printer.in_relax = true;
+    render(&print(&mut printer))
+}
+
+pub fn ty(ty: &Type, dialect: Dialect) -> String {
+    fragment(dialect, |printer| printer.ty(ty))
+}
+
+pub fn prim(expr: &PrimExpr) -> String {
+    fragment(Dialect::default(), |printer| printer.prim(expr))
+}
+
+pub fn buffer_type(buffer: &Buffer) -> String {
+    fragment(Dialect::default(), |printer| printer.buffer_annotation(buffer))
+}
+
+/// The text of a type rule's message, with the IR in it spelt out.
+pub fn message(message: &Message, dialect: Dialect) -> String {
+    let mut parts = message.parts.iter().map(|part| match part {
+        Part::Sizes(dims) => fragment(dialect, |printer| Doc::new(Form::Tuple, printer.sizes(dims))),
+        Part::Type(part) => ty(part, dialect),
+        Part::Size(size) => prim(size),
+    });
+    message.text.split("{}").flat_map(|piece| [piece.to_string(), parts.next().unwrap_or_default()]).collect()
+}

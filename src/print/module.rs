@@ -1,0 +1,57 @@
+//! Prints a whole module or function, with the imports that it needs.
+
+use super::render::render_rows;
+use super::{Doc, Form, Printer, Row};
+use crate::ir::{Definition, Module, Origin};
+
+impl Printer<'_> {
+    pub fn definition(&mut self, definition: &Definition) -> Vec<Row> {
+        self.relax.start_function();
+        self.scoped(|printer| match definition {
+            Definition::Prim(function) => printer.prim_func(function),
+            Definition::Relax(function) => printer.function(function, None),
+            Definition::Opaque(_, code) => vec![Doc::new(Form::Raw(code.text.clone()), []).row(Origin::none())],
+        })
+    }
+
+    pub(super) fn script(&mut self, module: &Module) -> String {
+        self.relax.in_module = module.name.is_some();
+        let mut functions: Vec<&Definition> = module.functions.iter().collect();
+        functions.sort_by_key(|function| (matches!(function, Definition::Relax(_)), function.name()));
+        let mut rows = Vec::new();
+        for (setter, attrs) in [("module_attrs", &module.attrs), ("module_global_infos", &module.global_infos)] {
+            if !attrs.is_empty() {
+                rows.push(
+                    Doc::atom(format!("{}.{setter}", self.style.ir)).call([self.attrs(attrs)]).row(Origin::none()),
+                );
+            }
+        }
+        for function in functions {
+            rows.extend(self.definition(function));
+        }
+        if module.name.is_some() {
+            let decorator = Doc::new(Form::Decorator, [Doc::atom(format!("{}.ir_module", self.style.ir))]);
+            let class = Doc::new(Form::Class, [Doc::atom("Module")]).row(Origin::none()).over(rows);
+            rows = vec![decorator.row(Origin::none()), class];
+        }
+        let mut body = String::new();
+        render_rows(&rows, 0, &mut body);
+        self.header(&body) + &body
+    }
+
+    fn header(&mut self, body: &str) -> String {
+        self.type_vars.sort();
+        self.type_vars.dedup();
+        let mut header = String::from(if self.type_vars.is_empty() { "" } else { "# from typing import TypeVar\n" });
+        for (alias, namespace) in [("I", "ir"), ("T", self.style.dialect.tir_namespace()), ("R", "relax")] {
+            let uses = |(at, _): (usize, &str)| {
+                !body[..at].ends_with(|before: char| before.is_alphanumeric() || before == '_')
+            };
+            if body.match_indices(&format!("{alias}.")).any(uses) {
+                header += &format!("# from tvm.script import {namespace} as {alias}\n");
+            }
+        }
+        header.push('\n');
+        header + &self.type_vars.iter().map(|name| format!("{name} = TypeVar(\"{name}\")\n")).collect::<String>()
+    }
+}

@@ -1,0 +1,67 @@
+//! Chooses the name under which each variable and buffer is printed.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::{SmolStr, format_smolstr};
+
+use super::{Doc, Printer};
+use crate::ir::{Buffer, Naming, Symbol, Var};
+
+#[derive(Default)]
+pub struct Names {
+    chosen: FxHashMap<Symbol, SmolStr>,
+    taken: FxHashSet<SmolStr>,
+    /// The symbols in scope, oldest first.
+    scope: Vec<Symbol>,
+}
+
+impl Names {
+    /// Keeps new names from being any of these.
+    pub fn reserve(&mut self, names: impl IntoIterator<Item = SmolStr>) {
+        self.taken.extend(names);
+    }
+
+    fn choose(&mut self, symbol: Symbol, hint: &str) -> SmolStr {
+        let numbered = (1..).map(|number| format_smolstr!("{hint}_{number}"));
+        let mut candidates = [SmolStr::from(hint)].into_iter().chain(numbered);
+        let name =
+            candidates.find(|name| !self.taken.contains(name) && !crate::syntax::is_keyword(name)).unwrap_or_default();
+        self.taken.insert(name.clone());
+        self.chosen.insert(symbol.clone(), name.clone());
+        self.scope.push(symbol);
+        name
+    }
+
+    pub(super) fn knows(&self, var: &Var) -> bool {
+        self.chosen.contains_key(&Symbol::Var(var.clone()))
+    }
+}
+
+impl Printer<'_> {
+    /// The name of a symbol, chosen on first use.
+    pub(super) fn name(&mut self, symbol: Symbol, hint: &str, naming: Naming) -> Doc {
+        if self.style.faithful && matches!(naming, Naming::Written | Naming::Generic) {
+            return Doc::atom(hint);
+        }
+        Doc::atom(self.names.chosen.get(&symbol).cloned().unwrap_or_else(|| self.names.choose(symbol, hint)))
+    }
+
+    pub(super) fn define(&mut self, var: &Var) -> Doc {
+        self.name(Symbol::Var(var.clone()), &var.name, var.naming)
+    }
+
+    pub(super) fn buffer(&mut self, buffer: &Buffer) -> Doc {
+        self.name(Symbol::Buffer(buffer.clone()), &buffer.name, buffer.naming)
+    }
+
+    /// Frees the names chosen inside for reuse afterwards. An edit keeps them, so that old and new text agree.
+    pub(super) fn scoped<T>(&mut self, print: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.names.scope.len();
+        let result = print(self);
+        if !self.style.faithful {
+            for symbol in self.names.scope.split_off(outer) {
+                self.names.chosen.remove(&symbol).map(|name| self.names.taken.remove(&name));
+            }
+        }
+        result
+    }
+}

@@ -1,0 +1,154 @@
+//! Prints scalar expressions and attributes.
+
+use super::{Doc, Form, Printer};
+use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Opaque, Origin, PrimExpr, PrimKind, Var};
+use crate::syntax::ast::{BinaryOp, UnaryOp};
+
+/// The operator that builds a node, and the constructor that builds it without folding.
+fn spellings(op: BinOp) -> (Option<BinaryOp>, &'static str) {
+    match op {
+        BinOp::Add => (Some(BinaryOp::Add), "Add"),
+        BinOp::Sub => (Some(BinaryOp::Sub), "Sub"),
+        BinOp::Mul => (Some(BinaryOp::Mul), "Mul"),
+        BinOp::Div => (Some(BinaryOp::Div), "Div"),
+        BinOp::Mod => (None, "truncmod"),
+        BinOp::FloorDiv => (Some(BinaryOp::FloorDiv), "FloorDiv"),
+        BinOp::FloorMod => (Some(BinaryOp::Mod), "FloorMod"),
+        BinOp::Min => (None, "min"),
+        BinOp::Max => (None, "max"),
+        BinOp::Eq => (Some(BinaryOp::Eq), "EQ"),
+        BinOp::Ne => (Some(BinaryOp::Ne), "NE"),
+        BinOp::Lt => (Some(BinaryOp::Lt), "LT"),
+        BinOp::Le => (Some(BinaryOp::Le), "LE"),
+        BinOp::Gt => (Some(BinaryOp::Gt), "GT"),
+        BinOp::Ge => (Some(BinaryOp::Ge), "GE"),
+        BinOp::And => (Some(BinaryOp::And), "And"),
+        BinOp::Or => (Some(BinaryOp::Or), "Or"),
+    }
+}
+
+/// A finite float with 17 significant digits, as TVM prints one.
+fn long_float(value: f64) -> String {
+    if value == value.trunc() {
+        return format!("{value:.1}");
+    }
+    let scientific = format!("{value:.16e}");
+    let (digits, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
+    match exponent.parse::<i32>().unwrap_or(0) {
+        exponent @ ..-4 => format!("{}e-{:02}", digits.trim_end_matches('0').trim_end_matches('.'), -exponent),
+        exponent => format!("{value:.*}", (16 - exponent) as usize).trim_end_matches('0').to_string(),
+    }
+}
+
+pub fn opaque(code: &Opaque) -> Doc {
+    let is_path = code.text.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '.'));
+    Doc::new(if is_path { Form::Atom(code.text.clone()) } else { Form::Raw(code.text.clone()) }, [])
+}
+
+pub fn dtype(dtype: DType) -> Doc {
+    Doc::string(&dtype.to_string())
+}
+
+impl Printer<'_> {
+    /// A float literal; one that is not finite, as a string.
+    pub(super) fn float(&self, value: f64) -> Doc {
+        match value {
+            _ if value.is_nan() => Doc::string("nan"),
+            _ if value.is_infinite() => Doc::string(&value.to_string()),
+            _ if self.style.faithful => Doc::atom(format!("{value:?}")),
+            _ => Doc::atom(long_float(value)),
+        }
+    }
+
+    pub(super) fn prims(&mut self, exprs: &[PrimExpr]) -> Vec<Doc> {
+        exprs.iter().map(|expr| self.prim(expr)).collect()
+    }
+
+    pub(super) fn prim(&mut self, expr: &PrimExpr) -> Doc {
+        let typed = |printer: &Self, value: Doc| printer.t(&expr.dtype().to_string()).call([value]);
+        let node = match expr {
+            PrimExpr::Int(value, DType::BOOL) if self.in_relax => return Doc::bool(*value != 0),
+            PrimExpr::Int(value, DType::BOOL) => return typed(self, Doc::bool(*value != 0)),
+            PrimExpr::Int(value, dtype) if self.in_relax || dtype.settled() == DType::INT32 => return Doc::int(*value),
+            PrimExpr::Int(value, _) => return typed(self, Doc::int(*value)),
+            PrimExpr::Float(value, _) => return typed(self, self.float(*value)),
+            PrimExpr::Var(var) => return self.var(var),
+            PrimExpr::Node(node) => node,
+        };
+        match &node.kind {
+            PrimKind::Binary(op, left, right) => {
+                let operands = [self.prim(left), self.prim(right)];
+                let divides_integers = *op == BinOp::Div && left.dtype().is_integer() && right.dtype().is_integer();
+                match spellings(*op) {
+                    (Some(operator), _) if !divides_integers && PrimExpr::folded(*op, left, right).is_none() => {
+                        Doc::new(Form::Binary(operator), operands)
+                    }
+                    (_, constructor) => self.t(constructor).call(operands),
+                }
+            }
+            PrimKind::Not(inner) => Doc::new(Form::Unary(UnaryOp::Not), [self.prim(inner)]),
+            PrimKind::Cast(inner) if inner.dtype() == DType::HOST_INT || inner.dtype().is_unknown() => {
+                let inner = self.prim(inner);
+                typed(self, inner)
+            }
+            PrimKind::Cast(inner) => self.t("Cast").call([dtype(node.dtype), self.prim(inner)]),
+            PrimKind::Load(buffer, indices) => self.element(buffer, indices),
+            PrimKind::Intrinsic(name, args) => self.t(name).call(self.prims(args)),
+            PrimKind::Call(name, args) => self.global(name).call(self.prims(args)),
+            PrimKind::Str(text) => Doc::string(text),
+            PrimKind::Data(buffer) => Doc::new(Form::Attribute("data".into()), [self.buffer(buffer)]),
+            PrimKind::Host(text, _) => Doc::atom(text.clone()),
+            PrimKind::Opaque(code) => opaque(code),
+        }
+    }
+
+    /// A use of a variable. TVM declares one that nothing has bound at the top of the function.
+    pub(super) fn var(&mut self, var: &Var) -> Doc {
+        let is_new = !self.style.faithful && !self.names.knows(var);
+        let name = self.define(var);
+        if is_new {
+            let declaration = self.t(&var.dtype().to_string()).call([]).assigned(name.clone(), Doc::ABSENT);
+            self.prelude.push(declaration.row(Origin::none()));
+        }
+        name
+    }
+
+    pub(super) fn element(&mut self, buffer: &Buffer, indices: &[PrimExpr]) -> Doc {
+        let name = self.buffer(buffer);
+        if buffer.is_scalar {
+            return name;
+        }
+        let index = |index: &PrimExpr| match index.as_ramp() {
+            Some([base, stride, lanes]) if stride.as_int().is_some_and(|stride| stride > 0) => {
+                let end = base.clone() + lanes.clone() * stride;
+                let step = if stride.is_one() { Doc::ABSENT } else { self.prim(stride) };
+                Doc::new(Form::Slice, [self.prim(base), self.prim(&end), step])
+            }
+            _ => self.prim(index),
+        };
+        name.index(indices.iter().map(index).collect::<Vec<_>>())
+    }
+
+    pub(super) fn attr(&mut self, attr: &Attr) -> Doc {
+        match attr {
+            Attr::None => Doc::atom("None"),
+            Attr::Bool(value) => Doc::bool(*value),
+            Attr::Int(value) => Doc::int(*value),
+            Attr::Float(value) => self.float(*value),
+            Attr::Str(text) => Doc::string(text),
+            Attr::DType(value) => dtype(*value),
+            Attr::Prim(value) => self.prim(value),
+            Attr::List(items) => Doc::new(Form::List, items.iter().map(|item| self.attr(item))),
+            Attr::Map(entries) => self.attrs(entries),
+            Attr::Opaque(code) => opaque(code),
+        }
+    }
+
+    pub(super) fn attrs(&mut self, attrs: &Attrs) -> Doc {
+        let entries = if self.style.faithful { attrs.0.iter().collect() } else { attrs.sorted() };
+        Doc::new(
+            Form::Dict,
+            entries.into_iter().map(|(key, value)| Doc::new(Form::Entry, [Doc::string(key), self.attr(value)])),
+        )
+    }
+}

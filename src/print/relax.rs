@@ -1,0 +1,343 @@
+//! Prints Relax functions and expressions.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smol_str::{SmolStr, format_smolstr};
+
+use super::prim::{dtype, opaque};
+use super::{Doc, Form, Printer, Row};
+use crate::ir::relax::{self, Binding, Block, Call, Callee, Constant, Expr, Function, If, Seq};
+use crate::ir::walk::used_vars;
+use crate::ir::{Attr, Class, DType, Naming, Origin, Symbol, Type, Var};
+use crate::ops::{self, AttrKind, ParamKind};
+use crate::tensor::{Scalar, Tensor};
+
+#[derive(Default)]
+pub struct State {
+    pub in_module: bool,
+    /// The constants that go into the table, in order.
+    table: Vec<Arc<Constant>>,
+    /// How many bindings the function has had, outside dataflow blocks and inside. TVM numbers temporaries so.
+    counts: [usize; 2],
+    /// Nested expressions, waiting to be printed where they are used.
+    nested: FxHashMap<Var, Doc>,
+    /// The sizes that the enclosing functions define.
+    outer_sizes: Vec<Var>,
+    has_alias: bool,
+}
+
+impl State {
+    pub fn start_function(&mut self) {
+        self.nested.clear();
+    }
+}
+
+impl Printer<'_> {
+    /// `bound` is the variable that holds it, for a function inside another.
+    pub(super) fn function(&mut self, function: &Function, bound: Option<Doc>) -> Vec<Row> {
+        self.in_relax = true;
+        let outer = (
+            std::mem::take(&mut self.prelude),
+            std::mem::take(&mut self.relax.counts),
+            std::mem::take(&mut self.relax.has_alias),
+        );
+        let known_sizes = self.relax.outer_sizes.len();
+        function.params.iter().for_each(|param| drop(self.define(param)));
+        let mut sizes = used_vars(&function.params.iter().map(|param| param.ty.clone()).collect::<Vec<_>>());
+        sizes.retain(|size| {
+            !self.relax.outer_sizes.contains(size)
+                && !function.params.contains(size)
+                && matches!(size.ty, Type::Prim(_))
+        });
+        self.relax.outer_sizes.extend(sizes.iter().cloned());
+        let (params, ret) = self.signature(sizes, |printer| {
+            let params = Doc::new(
+                Form::Parameters,
+                function.params.iter().map(|param| Doc::ABSENT.assigned(printer.define(param), printer.ty(&param.ty))),
+            );
+            let ret = if printer.style.faithful { function.annotated_ret.as_ref() } else { Some(&function.ret) };
+            (params, ret.filter(|ret| !matches!(ret, Type::Unknown(_))).map_or(Doc::ABSENT, |ret| printer.ty(ret)))
+        });
+        let attrs = self.function_attrs(&function.name, &function.attrs, self.r("func_attr"));
+        let sizes = std::mem::take(&mut self.prelude);
+        let mut body = self.blocks(&function.body);
+        body.push(Doc::new(Form::Return, [self.expr(&function.body.result.value)]).row(function.body.result.origin));
+        let body = sizes.into_iter().chain(attrs).chain(std::mem::take(&mut self.prelude)).chain(body).collect();
+        (self.prelude, self.relax.counts, self.relax.has_alias) = outer;
+        self.relax.outer_sizes.truncate(known_sizes);
+
+        let private = bound.is_none()
+            && function.private
+            && (self.style.faithful || function.attrs.value.get("global_symbol").is_none());
+        let flags = [
+            (!function.pure).then(|| Doc::bool(false).named("pure")),
+            private.then(|| Doc::bool(true).named("private")),
+        ];
+        let name = bound.unwrap_or_else(|| self.function_name(&function.name, private, &function.attrs.value));
+        vec![
+            Doc::new(Form::Decorator, [self.r("function").call_or_bare(flags.into_iter().flatten().collect())])
+                .row(function.decorator),
+            Doc::new(Form::Def, [name, params, ret]).row(function.origin).over(body),
+        ]
+    }
+
+    fn blocks(&mut self, seq: &Seq) -> Vec<Row> {
+        let mut rows = Vec::new();
+        let merges = |one: &Block, next: &Block| !self.style.faithful && one.is_dataflow() && next.is_dataflow();
+        for group in seq.blocks.chunk_by(merges).collect::<Vec<_>>() {
+            let mut inner = Vec::new();
+            for binding in group.iter().flat_map(|block| &block.bindings) {
+                self.binding(binding, group[0].is_dataflow(), &mut inner);
+            }
+            let Some(outputs) = &group[0].outputs else {
+                rows.extend(inner);
+                continue;
+            };
+            let listed: Vec<&Var> = match self.style.faithful {
+                true => outputs.value.iter().collect(),
+                false => group
+                    .iter()
+                    .flat_map(|block| {
+                        let is_output = |var: &&Var| block.outputs.iter().any(|outputs| outputs.value.contains(var));
+                        block.bindings.iter().map(|binding| &binding.var).filter(is_output)
+                    })
+                    .collect(),
+            };
+            if outputs.origin.is_written() || !listed.is_empty() || !self.style.faithful {
+                inner.push(
+                    self.r("output")
+                        .call(listed.into_iter().map(|var| self.define(var)).collect::<Vec<_>>())
+                        .row(outputs.origin),
+                );
+            }
+            rows.push(
+                Doc::new(Form::With, [self.r("dataflow").call([]), Doc::ABSENT]).row(group[0].origin).over(inner),
+            );
+        }
+        rows
+    }
+
+    fn binding(&mut self, binding: &Binding, in_dataflow: bool, rows: &mut Vec<Row>) {
+        let Binding { var, value, form, origin } = binding;
+        let value = match value {
+            Expr::If(branch) => {
+                let (target, annotation) = (self.target(var, in_dataflow), self.annotation(binding));
+                return self.conditional(Form::If, branch, (&target, &annotation), *origin, rows);
+            }
+            Expr::Func(function) => {
+                let name = self.target(var, in_dataflow);
+                return rows.extend(self.scoped(|printer| printer.function(function, Some(name))));
+            }
+            _ if *form == relax::Form::MatchCast => self.r("match_cast").call([self.expr(value), self.ty(&var.ty)]),
+            _ => self.expr(value),
+        };
+        let is_statement = match self.style.faithful || var.ty.unknown().is_some() {
+            true => *form == relax::Form::Statement,
+            false => var.ty.is_void() && self.style.sugar && *form != relax::Form::MatchCast,
+        };
+        if is_statement {
+            self.relax.counts[usize::from(in_dataflow)] += 1;
+            rows.push(value.row(*origin));
+        } else if self.style.faithful && var.naming == Naming::Temporary {
+            self.relax.nested.insert(var.clone(), value);
+        } else {
+            let annotation = self.annotation(binding);
+            rows.push(value.assigned(self.target(var, in_dataflow), annotation).row(*origin));
+        }
+    }
+
+    fn target(&mut self, var: &Var, in_dataflow: bool) -> Doc {
+        let count = &mut self.relax.counts[usize::from(in_dataflow)];
+        let stem = if in_dataflow { "lv" } else { "gv" };
+        let hint = match std::mem::replace(count, *count + 1) {
+            _ if !var.name.is_empty() => var.name.clone(),
+            0 => stem.into(),
+            number => format_smolstr!("{stem}{number}"),
+        };
+        self.name(Symbol::Var(var.clone()), &hint, var.naming)
+    }
+
+    fn annotation(&mut self, binding: &Binding) -> Doc {
+        let spells_type = |call: &Call| {
+            matches!(call.op_name(), Some("call_tir" | "call_dps_packed"))
+                && crate::ir::equal::same(&call.ty_args[..], std::slice::from_ref(&binding.var.ty))
+        };
+        let is_shown = match self.style.faithful {
+            true => binding.form == relax::Form::Annotated,
+            false => !binding.value.as_call().is_some_and(spells_type),
+        };
+        if is_shown && !matches!(binding.var.ty, Type::Unknown(_)) { self.ty(&binding.var.ty) } else { Doc::ABSENT }
+    }
+
+    fn conditional(&mut self, form: Form, branch: &If, target: (&Doc, &Doc), origin: Origin, rows: &mut Vec<Row>) {
+        rows.push(Doc::new(form, [self.expr(&branch.condition)]).row(origin).over(self.arm(&branch.then, target)));
+        let otherwise = &branch.otherwise;
+        match otherwise.value.bindings().next_back() {
+            Some(Binding { value: Expr::If(next), origin, .. })
+                if self.style.faithful && origin.shares_line(otherwise.origin) =>
+            {
+                // Whatever comes before it is the nested part of its condition.
+                let before = otherwise.value.bindings().count() - 1;
+                otherwise.value.bindings().take(before).for_each(|binding| self.binding(binding, false, rows));
+                self.conditional(Form::Elif, next, target, *origin, rows);
+            }
+            _ => rows.push(Doc::new(Form::Else, []).row(otherwise.origin).over(self.arm(&otherwise.value, target))),
+        }
+    }
+
+    /// One arm of an `if`, which ends by binding the name of the whole.
+    fn arm(&mut self, seq: &Seq, (target, annotation): (&Doc, &Doc)) -> Vec<Row> {
+        self.scoped(|printer| {
+            let last = seq.bindings().next_back().filter(|last| Some(&last.var) == seq.result.value.as_var());
+            if let Some(Binding { value: Expr::If(inner), origin, .. }) = last.filter(|_| printer.style.faithful) {
+                let mut earlier = seq.clone();
+                earlier.blocks.last_mut().and_then(|block| block.bindings.pop());
+                let mut rows = printer.blocks(&earlier);
+                printer.conditional(Form::If, inner, (target, annotation), *origin, &mut rows);
+                return rows;
+            }
+            let mut rows = printer.blocks(seq);
+            rows.push(
+                printer.expr(&seq.result.value).assigned(target.clone(), annotation.clone()).row(seq.result.origin),
+            );
+            rows
+        })
+    }
+
+    pub(super) fn global(&mut self, name: &str) -> Doc {
+        if !self.in_relax || self.style.faithful {
+            return Doc::atom(format_smolstr!("{}.{name}", self.module));
+        }
+        if !std::mem::replace(&mut self.relax.has_alias, true) {
+            self.prelude
+                .push(Doc::atom(self.module.clone()).assigned(Doc::atom("cls"), Doc::ABSENT).row(Origin::none()));
+        }
+        Doc::atom(format_smolstr!("cls.{name}"))
+    }
+
+    fn exprs(&mut self, exprs: &[Expr]) -> Vec<Doc> {
+        exprs.iter().map(|expr| self.expr(expr)).collect()
+    }
+
+    fn expr(&mut self, expr: &Expr) -> Doc {
+        match expr {
+            Expr::Var(var) if var.ty.is_void() && !self.style.faithful => self.r("tuple").call([]),
+            Expr::Var(var) => self.relax.nested.get(var).cloned().unwrap_or_else(|| self.define(var)),
+            Expr::Global(global) => self.global(&global.name),
+            Expr::Extern(name) => self.r("ExternFunc").call([Doc::string(name)]),
+            Expr::Const(constant) => self.constant(constant),
+            Expr::Shape(dims) => self.r("shape").call([Doc::new(Form::List, self.prims(dims))]),
+            Expr::Prim(value) if self.style.faithful || !self.style.dialect.ty => {
+                self.r("prim_value").call([self.prim(value)])
+            }
+            Expr::Prim(value) => self.prim(value),
+            Expr::Str(text) => self.r("str").call([Doc::string(text)]),
+            Expr::DType(value) => self.r("dtype").call([dtype(*value)]),
+            Expr::Tuple(fields) if fields.is_empty() => self.r("tuple").call([]),
+            Expr::Tuple(fields) => Doc::new(Form::Tuple, self.exprs(fields)),
+            Expr::Field(tuple, index) if matches!(**tuple, Expr::Tuple(_)) && self.style.faithful => {
+                self.r("TupleGetItem").call([self.expr(tuple), Doc::int(*index as i64)])
+            }
+            Expr::Field(tuple, index) => self.expr(tuple).index([Doc::int(*index as i64)]),
+            Expr::Call(call) => match &call.callee {
+                Callee::Op(name) => self.op_call(name, call),
+                Callee::Value(function) => self.expr(function).call(self.exprs(&call.args)),
+            },
+            Expr::Opaque(code, _) => opaque(code),
+            // Normal form binds these, and `binding` prints them.
+            Expr::If(_) | Expr::Func(_) => Doc::atom("?"),
+        }
+    }
+
+    fn op_call(&mut self, name: &SmolStr, call: &Call) -> Doc {
+        let params = ops::lookup(name).map_or(&[][..], |op| op.params);
+        let operands: Vec<_> = params.iter().filter(|param| param.is_operand()).collect();
+        // An operand with a default is a keyword, and is matched from the end.
+        let keywords = operands
+            .iter()
+            .rev()
+            .take_while(|param| param.default.is_some_and(|default| default != ops::Default::None))
+            .count();
+        let (positional, named) = call.args.split_at(call.args.len().saturating_sub(keywords));
+        let mut args = Vec::new();
+        let mut late = Vec::new();
+        for (index, arg) in positional.iter().enumerate() {
+            match (arg, operands.get(index)) {
+                (Expr::Extern(symbol), _) if index == 0 => args.push(Doc::string(symbol)),
+                (_, Some(param)) if param.name == "tir_vars" => late.push(self.expr(arg).named(param.name)),
+                _ => args.push(self.expr(arg)),
+            }
+        }
+        args.extend(
+            named
+                .iter()
+                .zip(&operands[operands.len() - keywords..])
+                .map(|(arg, param)| self.expr(arg).named(param.name)),
+        );
+        let dialect = self.style.dialect;
+        let has = |kind| params.iter().any(|param| param.kind == kind);
+        if has(ParamKind::OutType) {
+            args.extend(call.ty_args.first().map(|out| {
+                match out {
+                    Type::Tuple(fields) => Doc::new(Form::List, self.types(fields)),
+                    _ => self.ty(out),
+                }
+                .named(dialect.relax_word("out_ty"))
+            }));
+        }
+        for (key, value) in &call.attrs.0 {
+            let is_dtype =
+                params.iter().any(|param| param.name == key && param.kind == ParamKind::Attr(AttrKind::DType));
+            let value = if is_dtype && !dialect.ty && matches!(value, Attr::None) {
+                dtype(DType::VOID)
+            } else {
+                self.attr(value)
+            };
+            args.push(value.named(key));
+        }
+        if !has(ParamKind::OutType) && !call.ty_args.is_empty() {
+            args.push(Doc::new(Form::Tuple, self.types(&call.ty_args)).named(dialect.relax_word("ty_args")));
+        }
+        self.r(name).call(args.into_iter().chain(late))
+    }
+
+    fn constant(&mut self, constant: &Arc<Constant>) -> Doc {
+        let is_literal = self.style.faithful
+            || constant.shape.is_empty() && matches!(constant.dtype.class, Class::Int | Class::Float | Class::Bool);
+        match (&constant.reference, is_literal.then(|| Tensor::from_constant(constant)).flatten()) {
+            (Some(reference), _) if self.style.faithful => Doc::atom(reference.clone()),
+            (_, Some(tensor)) => {
+                let elements = self.elements(&tensor.shape, tensor.dtype, &mut tensor.elements());
+                self.r("const").call([elements, dtype(tensor.dtype)])
+            }
+            _ => {
+                let table = &mut self.relax.table;
+                let index = table.iter().position(|known| Arc::ptr_eq(known, constant)).unwrap_or_else(|| {
+                    table.push(constant.clone());
+                    table.len() - 1
+                });
+                let key = if self.style.dialect.ty { "ir.GenericConst" } else { "relax.expr.Constant" };
+                Doc::atom("metadata").index([Doc::string(key)]).index([Doc::int(index as i64)])
+            }
+        }
+    }
+
+    fn elements(&self, shape: &[usize], dtype: DType, elements: &mut impl Iterator<Item = Scalar>) -> Doc {
+        if let Some((count, inner)) = shape.split_first() {
+            return Doc::new(Form::List, (0..*count).map(|_| self.elements(inner, dtype, elements)));
+        }
+        match elements.next().unwrap_or(Scalar::Int(0)) {
+            Scalar::Int(value) if dtype.is_bool() => Doc::bool(value != 0),
+            Scalar::Int(value) if dtype.class == Class::UInt => Doc::atom((value as u64).to_string()),
+            Scalar::Int(value) => Doc::int(value),
+            Scalar::Float(value) if !self.style.faithful => self.float(value),
+            Scalar::Float(value) if !value.is_finite() => Doc::atom("float").call([self.float(value)]),
+            Scalar::Float(value) => {
+                // The fewest digits that read back to the same element.
+                let rounded = (0..17).filter_map(|digits| format!("{value:.digits$e}").parse::<f64>().ok());
+                self.float(rounded.into_iter().find(|short| dtype.round(*short) == value).unwrap_or(value))
+            }
+        }
+    }
+}

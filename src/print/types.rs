@@ -1,0 +1,142 @@
+//! Prints types, buffer declarations and the sizes in signatures.
+
+use super::prim::{dtype, opaque};
+use super::{Doc, Form, Printer};
+use crate::ir::walk::{used_vars, uses_var};
+use crate::ir::{Buffer, DType, FuncType, Naming, PrimExpr, Shape, TensorType, Type, Var};
+
+impl Printer<'_> {
+    /// Prints a signature that introduces `sizes`. Python evaluates annotations before the body, so a size is
+    /// either declared above the module or quoted.
+    pub(super) fn signature<T>(
+        &mut self,
+        sizes: impl IntoIterator<Item = Var>,
+        print: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let mut quoted = Vec::new();
+        for size in sizes {
+            if !self.style.faithful && !self.names.knows(&size) {
+                let name = if self.is_type_var(&size) { self.define(&size) } else { self.var(&size) };
+                if let (Form::Atom(name), true) = (name.form, self.is_type_var(&size)) {
+                    self.type_vars.push(name);
+                }
+            }
+            quoted.push(size);
+        }
+        let outer = self.quoted.replace(quoted);
+        let result = print(self);
+        self.quoted = outer;
+        result
+    }
+
+    fn is_type_var(&self, var: &Var) -> bool {
+        if self.style.faithful {
+            var.naming == Naming::Generic
+        } else {
+            self.style.dialect.ty && var.dtype() == DType::INT64
+        }
+    }
+
+    pub(super) fn sizes(&mut self, dims: &[PrimExpr]) -> Vec<Doc> {
+        let size = |dim: &PrimExpr| {
+            let is_quoted = self.quoted.as_ref().is_some_and(|quoted| uses_var(dim, |var| quoted.contains(var)));
+            let doc = self.prim(dim);
+            match dim.as_var() {
+                Some(var) if self.is_type_var(var) => doc,
+                // TVM quotes only the first mention in a kernel's signature.
+                Some(var) if is_quoted && !self.in_relax && !self.style.faithful => {
+                    self.quoted.iter_mut().for_each(|quoted| quoted.retain(|other| other != var));
+                    Doc::new(Form::Quoted, [doc])
+                }
+                _ if is_quoted => Doc::new(Form::Quoted, [doc]),
+                _ => doc,
+            }
+        };
+        dims.iter().map(size).collect()
+    }
+
+    pub(super) fn ty(&mut self, ty: &Type) -> Doc {
+        match ty {
+            // The older name is the one that every version accepts.
+            Type::Any if self.style.faithful && !self.style.dialect.ty => self.r("Object"),
+            Type::Any => self.r("Any"),
+            Type::Prim(value) if self.in_relax && !self.style.dialect.ty => self.r("Prim").call([dtype(*value)]),
+            Type::Prim(value) => self.t(&value.to_string()),
+            Type::Pointer(pointer) if pointer.0 == DType::VOID && pointer.1 == "global" => self.t("handle"),
+            Type::Pointer(pointer) => self.t("handle").call([dtype(pointer.0), Doc::string(&pointer.1)]),
+            Type::Tensor(tensor) => self.tensor(tensor),
+            Type::Shape(shape) => {
+                let described = match shape.dims() {
+                    Some(dims) => Doc::new(Form::List, self.sizes(dims)),
+                    None => Doc::int(shape.rank().map_or(-1, |rank| rank as i64)).named("ndim"),
+                };
+                self.r("Shape").call([described])
+            }
+            Type::Tuple(fields) => self.r("Tuple").call_or_bare(self.types(fields)),
+            Type::Func(function) => self.callable(function),
+            Type::Opaque(code) => opaque(code),
+            Type::Unknown(_) => Doc::atom("?"),
+        }
+    }
+
+    pub(super) fn types(&mut self, types: &[Type]) -> Vec<Doc> {
+        types.iter().map(|ty| self.ty(ty)).collect()
+    }
+
+    fn tensor(&mut self, tensor: &TensorType) -> Doc {
+        let mut args = Vec::new();
+        match &tensor.shape {
+            Shape::Dims(dims) => args.push(Doc::new(Form::Tuple, self.sizes(dims))),
+            Shape::Of(var) => args.push(self.define(var)),
+            Shape::Unranked | Shape::Rank(_) => {}
+        }
+        args.extend(tensor.dtype.map(|value| dtype(value).named("dtype")));
+        if let Shape::Rank(rank) = tensor.shape {
+            args.push(Doc::int(rank as i64).named("ndim"));
+        }
+        args.extend(tensor.vdevice.as_ref().map(|device| Doc::string(device).named("vdevice")));
+        self.r("Tensor").call_or_bare(args)
+    }
+
+    fn callable(&mut self, function: &FuncType) -> Doc {
+        let (ret, pure) = (self.ty(&function.ret), function.pure.unwrap_or(false));
+        let args = match &function.params {
+            Some(params) => vec![Doc::new(Form::Tuple, self.types(params)), ret, Doc::bool(pure)],
+            None => {
+                let ret = (!matches!(function.ret, Type::Any)).then(|| ret.named("ret"));
+                ret.into_iter().chain(pure.then(|| Doc::bool(true).named("purity"))).collect()
+            }
+        };
+        self.r("Callable").call_or_bare(args)
+    }
+
+    pub(super) fn buffer_annotation(&mut self, buffer: &Buffer) -> Doc {
+        self.t("Buffer").call(self.buffer_arguments(buffer, true))
+    }
+
+    /// The arguments that declare a buffer, from its shape on.
+    pub(super) fn buffer_arguments(&mut self, buffer: &Buffer, always_dtype: bool) -> Vec<Doc> {
+        let mut args =
+            vec![buffer.shape.as_ref().map_or(Doc::atom("?"), |dims| Doc::new(Form::Tuple, self.sizes(dims)))];
+        if always_dtype || buffer.dtype != DType::FLOAT32 {
+            args.push(dtype(buffer.dtype));
+        }
+        args.extend(buffer.data.as_ref().map(|data| self.prim(data).named("data")));
+        if !buffer.strides.is_empty() {
+            args.push(Doc::new(Form::Tuple, self.sizes(&buffer.strides)).named("strides"));
+        }
+        args.extend(buffer.elem_offset.as_ref().map(|offset| self.prim(offset).named("elem_offset")));
+        if buffer.scope != "global" {
+            args.push(Doc::string(&buffer.scope).named("scope"));
+        }
+        args.extend(buffer.align.map(|align| Doc::int(align).named("align")));
+        args.extend(buffer.offset_factor.map(|factor| Doc::int(factor).named("offset_factor")));
+        args.extend(buffer.extras.iter().map(|(keyword, value)| self.attr(value).named(keyword)));
+        args
+    }
+}
+
+/// The variables in a buffer's shape and strides.
+pub fn buffer_sizes(buffer: &Buffer) -> impl Iterator<Item = Var> {
+    buffer.dims().iter().chain(&buffer.strides).flat_map(used_vars)
+}

@@ -1,0 +1,271 @@
+//! The syntax of one logical line. Nodes hold token positions and no text, so lines of one shape share them.
+
+use std::sync::Arc;
+
+/// The index of a token in its line.
+pub type TokenId = u32;
+
+/// A run of tokens, both ends included.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub first: TokenId,
+    pub last: TokenId,
+}
+
+impl Span {
+    pub fn of(token: TokenId) -> Span {
+        Span { first: token, last: token }
+    }
+}
+
+#[derive(Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum ExprKind {
+    Name,
+    Number,
+    /// One string, or several side by side.
+    Str,
+    None,
+    Bool(bool),
+    /// The attribute's name is the last token.
+    Attribute(Box<Expr>),
+    Call(Box<Expr>, Box<[Argument]>),
+    /// Several indices form a tuple, as in Python.
+    Subscript(Box<Expr>, Box<Expr>),
+    Slice(Box<[Option<Expr>; 3]>),
+    Tuple(Box<[Expr]>),
+    List(Box<[Expr]>),
+    /// An entry without a key is `**value`.
+    Dict(Box<[(Option<Expr>, Expr)]>),
+    Parenthesized(Box<Expr>),
+    Starred(Box<Expr>),
+    Unary(UnaryOp, Box<Expr>),
+    Binary(BinaryOp, Box<[Expr; 2]>),
+    /// Two or more comparisons in a row, such as `0 < i < n`.
+    Chain(Box<Expr>, Box<[(BinaryOp, Expr)]>),
+    /// Value, condition, alternative.
+    Conditional(Box<[Expr; 3]>),
+    Lambda(Box<[Parameter]>, Box<Expr>),
+    Comprehension(Box<Comprehension>),
+    /// Valid Python that nothing here evaluates.
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Argument {
+    pub kind: ArgumentKind,
+    pub value: Expr,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ArgumentKind {
+    Positional,
+    Keyword(TokenId),
+    /// `**value`
+    Keywords,
+}
+
+#[derive(Debug)]
+pub struct Comprehension {
+    /// Set for a dict comprehension.
+    pub key: Option<Expr>,
+    pub element: Expr,
+    pub clauses: Box<[Clause]>,
+}
+
+#[derive(Debug)]
+pub enum Clause {
+    For { target: Expr, iterable: Expr },
+    If(Expr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    Minus,
+    Plus,
+    Invert,
+    Not,
+}
+
+impl UnaryOp {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            UnaryOp::Minus => "-",
+            UnaryOp::Plus => "+",
+            UnaryOp::Invert => "~",
+            UnaryOp::Not => "not ",
+        }
+    }
+
+    /// On the scale of [`BinaryOp::precedence`].
+    pub fn precedence(self) -> u8 {
+        if self == UnaryOp::Not { 4 } else { 12 }
+    }
+}
+
+macro_rules! binary_operators {
+    ($($name:ident $symbol:literal $precedence:literal)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum BinaryOp { $($name),* }
+
+        impl BinaryOp {
+            pub fn symbol(self) -> &'static str {
+                match self { $(BinaryOp::$name => $symbol),* }
+            }
+
+            pub fn from_symbol(symbol: &str) -> Option<BinaryOp> {
+                match symbol { $($symbol => Some(BinaryOp::$name),)* _ => None }
+            }
+
+            /// Higher binds tighter.
+            pub fn precedence(self) -> u8 {
+                match self { $(BinaryOp::$name => $precedence),* }
+            }
+        }
+    };
+}
+
+binary_operators! {
+    Or "or" 2  And "and" 3
+    Lt "<" 5  Le "<=" 5  Gt ">" 5  Ge ">=" 5  Eq "==" 5  Ne "!=" 5  In "in" 5  NotIn "not in" 5  Is "is" 5  IsNot "is not" 5
+    BitOr "|" 6  BitXor "^" 7  BitAnd "&" 8  ShiftLeft "<<" 9  ShiftRight ">>" 9
+    Add "+" 10  Sub "-" 10  Mul "*" 11  MatMul "@" 11  Div "/" 11  FloorDiv "//" 11  Mod "%" 11  Pow "**" 13
+}
+
+impl BinaryOp {
+    pub fn is_comparison(self) -> bool {
+        self.precedence() == BinaryOp::Lt.precedence()
+    }
+}
+
+impl Expr {
+    /// The expression inside any parentheses.
+    pub fn bare(&self) -> &Expr {
+        match &self.kind {
+            ExprKind::Parenthesized(inner) => inner.bare(),
+            _ => self,
+        }
+    }
+
+    /// Calls `found` on each name that assigning to this target binds.
+    pub fn bound_names(&self, found: &mut impl FnMut(TokenId)) {
+        match &self.kind {
+            ExprKind::Name => found(self.span.first),
+            ExprKind::Tuple(items) | ExprKind::List(items) => items.iter().for_each(|item| item.bound_names(found)),
+            ExprKind::Parenthesized(inner) | ExprKind::Starred(inner) => inner.bound_names(found),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Parameter {
+    /// Absent for a bare `*` or `/`.
+    pub name: Option<TokenId>,
+    /// 1 for `*args`, 2 for `**kwargs`.
+    pub stars: u8,
+    pub annotation: Option<Expr>,
+    pub default: Option<Expr>,
+}
+
+/// What one logical line says: a header, simple statements, or both as in `if a: b; c`.
+#[derive(Debug, Default)]
+pub struct Syntax {
+    pub header: Option<Header>,
+    pub statements: Box<[Statement]>,
+}
+
+#[derive(Debug)]
+pub enum Header {
+    Decorator(Expr),
+    Def(Def),
+    Class {
+        name: TokenId,
+        has_bases: bool,
+    },
+    For {
+        target: Expr,
+        iterable: Expr,
+    },
+    While(Expr),
+    If(Expr),
+    Elif(Expr),
+    Else,
+    With(Box<[WithItem]>),
+    /// `try`, `except`, `finally`, `match`, `case`, and the `async` forms.
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Def {
+    pub name: TokenId,
+    pub type_parameters: Box<[TokenId]>,
+    pub parameters: Box<[Piece<Parameter>]>,
+    pub returns: Option<Piece<Expr>>,
+}
+
+/// A part of a line that was parsed by itself, since signatures are long and their parts repeat.
+#[derive(Debug)]
+pub struct Piece<T> {
+    /// Its tokens in the line. Spans inside it count from the first of these.
+    pub span: Span,
+    /// Absent if this part is not valid.
+    pub syntax: Option<Arc<T>>,
+}
+
+#[derive(Debug)]
+pub struct WithItem {
+    pub context: Expr,
+    pub target: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub struct Statement {
+    pub kind: StatementKind,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum StatementKind {
+    Expr(Expr),
+    Assign {
+        targets: Box<[Expr]>,
+        value: Expr,
+    },
+    Annotated {
+        target: Expr,
+        annotation: Expr,
+        value: Option<Expr>,
+    },
+    Augmented {
+        target: Expr,
+        operator: BinaryOp,
+        value: Expr,
+    },
+    Return(Option<Expr>),
+    Assert {
+        test: Expr,
+        message: Option<Expr>,
+    },
+    Import(Box<[Import]>),
+    /// `global` or `nonlocal`.
+    Global(Box<[TokenId]>),
+    Pass,
+    Break,
+    Continue,
+    Other,
+}
+
+/// `import name as alias`, or `from module import name as alias`.
+#[derive(Debug)]
+pub struct Import {
+    pub module: Option<Span>,
+    /// Absent for `*`.
+    pub name: Option<Span>,
+    pub alias: Option<TokenId>,
+}

@@ -1,0 +1,94 @@
+//! Run-time tensors, as the interpreter and constant folding hold them.
+
+use crate::ir::relax::Constant;
+use crate::ir::{Class, DType};
+
+/// One element. Floats are held rounded to their type; `uint64` keeps its bit pattern.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scalar {
+    Int(i64),
+    Float(f64),
+}
+
+impl Scalar {
+    /// Converts as a C cast does.
+    pub fn to(self, dtype: DType) -> Scalar {
+        match self {
+            Scalar::Int(value) if dtype.is_float() => Scalar::Float(dtype.round(value as f64)),
+            Scalar::Int(value) => Scalar::Int(dtype.wrap(value)),
+            Scalar::Float(value) if dtype.is_float() => Scalar::Float(dtype.round(value)),
+            Scalar::Float(value) if dtype.is_bool() => Scalar::Int((value != 0.0).into()),
+            Scalar::Float(value) => Scalar::Int(dtype.wrap(value as i64)),
+        }
+    }
+
+    /// The value as one machine word, to be read back by its type.
+    pub fn to_word(self) -> u64 {
+        match self {
+            Scalar::Int(value) => value as u64,
+            Scalar::Float(value) => value.to_bits(),
+        }
+    }
+
+    pub fn from_word(word: u64, dtype: DType) -> Scalar {
+        if dtype.is_float() { Scalar::Float(f64::from_bits(word)) } else { Scalar::Int(word as i64) }
+    }
+}
+
+/// Whether values of this type can be held and computed with.
+pub fn is_supported(dtype: DType) -> bool {
+    dtype.is_scalar()
+        && matches!(
+            (dtype.class, dtype.bits),
+            (Class::Int | Class::UInt, 8 | 16 | 32 | 64)
+                | (Class::Float, 16 | 32 | 64)
+                | (Class::BFloat, 16)
+                | (Class::Bool, 8)
+        )
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// The elements in row-major order, each as [`Scalar::to_word`] gives it.
+    pub words: Vec<u64>,
+}
+
+impl Tensor {
+    pub fn new(dtype: DType, shape: Vec<usize>, elements: impl IntoIterator<Item = Scalar>) -> Tensor {
+        Tensor { dtype, shape, words: elements.into_iter().map(|element| element.to(dtype).to_word()).collect() }
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = Scalar> {
+        self.words.iter().map(|word| Scalar::from_word(*word, self.dtype))
+    }
+
+    /// `None` for an element type that is not supported.
+    pub fn from_constant(constant: &Constant) -> Option<Tensor> {
+        let dtype = Some(constant.dtype).filter(|dtype| is_supported(*dtype))?;
+        let read = |bytes: &[u8]| {
+            let bits = bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
+            match (dtype.class, dtype.bits) {
+                (Class::Float, 64) => Scalar::Float(f64::from_bits(bits)),
+                (Class::Float, 32) => Scalar::Float(f32::from_bits(bits as u32).into()),
+                (Class::Float, _) => Scalar::Float(half::f16::from_bits(bits as u16).into()),
+                (Class::BFloat, _) => Scalar::Float(half::bf16::from_bits(bits as u16).into()),
+                _ => Scalar::Int(bits as i64),
+            }
+        };
+        Some(Tensor::new(dtype, constant.shape.clone(), constant.bytes.chunks_exact(dtype.bytes()).map(read)))
+    }
+
+    pub fn to_constant(&self) -> Constant {
+        let bits = |element| match (element, self.dtype.class, self.dtype.bits) {
+            (Scalar::Float(value), Class::Float, 32) => (value as f32).to_bits().into(),
+            (Scalar::Float(value), Class::Float, 16) => half::f16::from_f64(value).to_bits().into(),
+            (Scalar::Float(value), Class::BFloat, _) => half::bf16::from_f64(value).to_bits().into(),
+            _ => element.to_word(),
+        };
+        let bytes =
+            self.elements().flat_map(|element| u64::to_le_bytes(bits(element)).into_iter().take(self.dtype.bytes()));
+        Constant { dtype: self.dtype, shape: self.shape.clone(), bytes: bytes.collect(), reference: None }
+    }
+}

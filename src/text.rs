@@ -1,0 +1,88 @@
+//! Byte ranges in a text, and edits to it.
+
+pub use text_size::{TextRange, TextSize};
+
+/// The largest file that is analysed.
+pub const MAX_FILE_BYTES: usize = 256 << 20;
+
+/// A byte offset as a [`TextSize`]; [`MAX_FILE_BYTES`] keeps every offset in range.
+pub fn size(offset: usize) -> TextSize {
+    TextSize::new(offset as u32)
+}
+
+pub fn range(start: usize, end: usize) -> TextRange {
+    TextRange::new(size(start), size(end))
+}
+
+/// Replaces one range of a text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TextEdit {
+    pub range: TextRange,
+    pub text: String,
+}
+
+/// Applies edits that are sorted and do not overlap.
+pub fn apply_edits(text: &str, edits: &[TextEdit]) -> String {
+    let mut result = String::with_capacity(text.len());
+    let mut copied = 0;
+    for edit in edits {
+        result.push_str(&text[copied..edit.range.start().into()]);
+        result.push_str(&edit.text);
+        copied = edit.range.end().into();
+    }
+    result.push_str(&text[copied..]);
+    result
+}
+
+/// The whole-line edits that turn `old`, which starts at `offset`, into `new`.
+pub fn line_edits(old: &str, new: &str, offset: TextSize) -> Vec<TextEdit> {
+    let old_lines: Vec<&str> = lines(old).collect();
+    let new_lines: Vec<&str> = lines(new).collect();
+    let mut starts = vec![offset];
+    for line in &old_lines {
+        starts.push(starts[starts.len() - 1] + TextSize::of(*line));
+    }
+    similar::capture_diff_slices(similar::Algorithm::Patience, &old_lines, &new_lines)
+        .iter()
+        .filter(|step| step.tag() != similar::DiffTag::Equal)
+        .map(|step| TextEdit {
+            range: TextRange::new(starts[step.old_range().start], starts[step.old_range().end]),
+            text: new_lines[step.new_range()].concat(),
+        })
+        .collect()
+}
+
+/// The offset just past the line that holds `from`, its `\n`, `\r\n` or `\r` included.
+pub fn next_line_start(bytes: &[u8], from: usize) -> usize {
+    match memchr::memchr2(b'\n', b'\r', &bytes[from..]) {
+        Some(found) if bytes[from + found..].starts_with(b"\r\n") => from + found + 2,
+        Some(found) => from + found + 1,
+        None => bytes.len(),
+    }
+}
+
+/// The lines of a text, each with its terminator.
+pub fn lines(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (line, rest) = text.split_at(next_line_start(text.as_bytes(), 0));
+        text = rest;
+        (!line.is_empty()).then_some(line)
+    })
+}
+
+/// `1 index`, `2 indices`.
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let allowed = word.len() / 3;
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(word.len()) <= allowed)
+        .map(|candidate| (strsim::osa_distance(word, candidate), candidate))
+        .filter(|(distance, _)| *distance <= allowed)
+        .min()
+        .map(|(_, candidate)| candidate)
+}

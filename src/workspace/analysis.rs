@@ -1,0 +1,119 @@
+//! Everything known about one version of a document.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::members::{Job, Lowered, Member};
+use super::{Document, Settings};
+use crate::diagnostic::Diagnostic;
+use crate::dialect::Dialect;
+use crate::lower::{self, Context, Outline, Probed, Site};
+use crate::text::{TextRange, TextSize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The document is analysed once.
+    Batch,
+    /// Later versions will follow, so more is remembered.
+    Editing,
+}
+
+pub struct Analysis {
+    pub document: Document,
+    pub settings: Settings,
+    pub dialect: Dialect,
+    pub outline: Outline,
+    /// One for each site of the outline.
+    pub definitions: Vec<Lowered>,
+    purpose: Purpose,
+}
+
+impl Analysis {
+    /// Analyses a document, reusing whatever is still valid of an analysis of any other.
+    pub fn new(document: Document, settings: Settings, purpose: Purpose, previous: Option<&Analysis>) -> Analysis {
+        let outline = lower::outline(document.tree());
+        let fixed = settings.tvm_version.map(Dialect::of);
+        let dialect =
+            fixed.or(previous.map(|previous| previous.dialect)).unwrap_or_else(|| Dialect::detect(outline.evidence));
+        let mut analysis = Analysis { document, settings, dialect, outline, definitions: Vec::new(), purpose };
+        analysis.definitions = analysis.lower_all(previous.map_or(&[], |previous| &previous.definitions));
+        // The spellings inside functions are only seen by lowering them, and may overturn the first guess.
+        let evidence =
+            analysis.definitions.iter().fold(analysis.outline.evidence, |seen, lowered| seen | lowered.evidence());
+        analysis.dialect = fixed.unwrap_or_else(|| Dialect::detect(evidence));
+        if analysis.dialect != dialect {
+            analysis.definitions = analysis.lower_all(&[]);
+        }
+        analysis
+    }
+
+    fn job<'a>(&'a self, site: &'a Site) -> Job<'a> {
+        let cx = Context::new(self.outline.host.at(site.position), self.dialect);
+        Job {
+            site,
+            cx: Context {
+                remembers: self.purpose == Purpose::Editing,
+                check_well_formed: site.check_well_formed,
+                ..cx
+            },
+        }
+    }
+
+    fn lower_all(&self, previous: &[Lowered]) -> Vec<Lowered> {
+        let by_hash: FxHashMap<u64, &Lowered> = previous.iter().map(|lowered| (lowered.hash, lowered)).collect();
+        let unchanged = |site: &Site| by_hash.get(&site.suite().hash()).copied();
+        let lower = |index: usize| {
+            let site = &self.outline.sites[index];
+            let nearby =
+                || previous.iter().skip(index.saturating_sub(1)).take(3).find(|lowered| lowered.name == site.name());
+            self.job(site).run(unchanged(site).or_else(nearby))
+        };
+        let sites = 0..self.outline.sites.len();
+        match self.outline.sites.iter().filter(|site| unchanged(site).is_none()).nth(1) {
+            Some(_) => sites.into_par_iter().map(lower).collect(),
+            None => sites.map(lower).collect(),
+        }
+    }
+
+    /// A definition lowered with captured constants held symbolic, as an edit needs it.
+    pub fn held(&self, site: usize) -> Lowered {
+        let mut job = self.job(&self.outline.sites[site]);
+        job.cx.holds_constants = true;
+        job.run(Some(&self.definitions[site]))
+    }
+
+    /// The index of the definition that holds an offset.
+    pub fn site_at(&self, offset: TextSize) -> Option<usize> {
+        let sites = &self.outline.sites;
+        sites
+            .partition_point(|site| site.range.start() <= offset)
+            .checked_sub(1)
+            .filter(|index| offset <= sites[*index].range.end())
+    }
+
+    /// The innermost expression or bound name at an offset, with the function that holds it lowered afresh.
+    pub fn probe(&self, offset: TextSize) -> Option<(Probed, Member)> {
+        let site = self.site_at(offset)?;
+        let mut job = self.job(&self.outline.sites[site]);
+        job.cx.probe = Some(offset);
+        let member = job.lower_again(&self.definitions[site], self.definitions[site].member_at(offset)?);
+        Some((member.unit.probed.clone()?, member))
+    }
+
+    /// All reports in the order of the text, less those that a comment silences.
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let mut found = self.outline.diagnostics.clone();
+        found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
+        found.retain(|diagnostic| !self.is_silenced(diagnostic));
+        found.sort_by_key(|diagnostic| diagnostic.range.start());
+        found
+    }
+
+    fn is_silenced(&self, diagnostic: &Diagnostic) -> bool {
+        // The comment ends the line, which may be very long.
+        let line = self.document.line_at(diagnostic.range.start());
+        let rest = self.document.slice(TextRange::new(diagnostic.range.start(), line.end()));
+        let codes = rest.rsplit_once("# tvmscript: ignore[").and_then(|(_, codes)| codes.split_once(']'));
+        codes.is_some_and(|(codes, _)| codes.split(',').any(|code| code.trim() == diagnostic.rule.code()))
+    }
+}

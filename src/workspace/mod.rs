@@ -1,0 +1,14 @@
+//! Documents, their settings, and the analysis of one version of a document, which reuses the one before.
+
+mod analysis;
+mod document;
+mod members;
+mod settings;
+
+pub use analysis::{Analysis, Purpose};
+pub use document::{Document, Encoding, LineColumn, TooLarge};
+pub use members::{Lowered, Member};
+pub use settings::Settings;
+
+/// Stack for any thread that analyses. Nesting is limited, and this is far above what the limit needs.
+pub const STACK_BYTES: usize = 256 << 20;
