@@ -17,7 +17,11 @@ pub mod ops;
 pub mod analysis;
 pub mod print;
 
+pub mod interp;
 pub mod lower;
+
+pub mod passes;
+pub mod schedule;
 
 pub mod workspace;
 

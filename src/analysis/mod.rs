@@ -1,7 +1,11 @@
 //! Facts about programs that take more than one node to see.
 
+pub mod accesses;
 pub mod dependence;
 pub mod effects;
+mod refusal;
 pub mod regions;
 pub mod uses;
 pub mod well_formed;
+
+pub use refusal::Refusal;

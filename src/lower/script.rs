@@ -25,6 +25,11 @@ pub enum Datum {
 impl Datum {
     pub const NONE: Datum = Datum::Attr(Attr::None);
 
+    /// Its items if it is a list, or else itself.
+    pub fn items(&self) -> &[Datum] {
+        if let Datum::List(items) = self { items } else { std::slice::from_ref(self) }
+    }
+
     fn of(value: &Value) -> Option<Datum> {
         match value {
             Value::Handle(handle) => Some(Datum::Handle(*handle)),

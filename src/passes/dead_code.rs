@@ -1,0 +1,69 @@
+//! Removes bindings whose values are not used, and private functions that nothing calls.
+//!
+//! ```text
+//! y = R.exp(x)
+//! z = R.add(x, x)     =>     z = R.add(x, x)
+//! return z                   return z
+//! ```
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
+
+use super::{Pass, listed, prune};
+use crate::analysis::{Refusal, uses};
+use crate::ir::{Attr, Definition, Module, Naming, Origin};
+use crate::lower::script::{Datum, Invocation};
+
+pub const PASS: Pass = Pass {
+    namespace: "relax",
+    name: "DeadCodeElimination",
+    doc: "Removes unused bindings, and private functions that nothing calls.",
+    run,
+    offer,
+};
+
+fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
+    let [entries] = call.bind(["entry_functions"]).map_err(Refusal::misuse)?;
+    let name = |entry: &Datum| match entry {
+        Datum::Attr(Attr::Str(name)) if module.get(name).is_some() => Ok(name.clone()),
+        Datum::Attr(Attr::Str(name)) => Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`"))),
+        _ => Err(Refusal::misuse("`entry_functions` is a list of names")),
+    };
+    let entries = entries.map_or(&[][..], Datum::items).iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    let pruned = module.map_relax(|function| Some(prune::unused_bindings(function)?.0));
+    if module.name.is_none() {
+        return Ok(pruned);
+    }
+    let called = reachable(&pruned, entries, None);
+    Ok(module.with_functions(pruned.functions.iter().filter(|function| called.contains(function.name())).cloned().collect()))
+}
+
+/// The functions that the public ones and `entries` lead to. The search ends early once it meets `goal`.
+fn reachable(module: &Module, mut pending: Vec<SmolStr>, goal: Option<&SmolStr>) -> FxHashSet<SmolStr> {
+    let by_name: FxHashMap<&SmolStr, &Definition> = module.functions.iter().map(|function| (function.name(), function)).collect();
+    pending.extend(module.functions.iter().filter(|function| function.is_public()).map(|function| function.name().clone()));
+    let mut found: FxHashSet<SmolStr> = pending.iter().cloned().collect();
+    let mut next = 0;
+    while let Some(name) = pending.get(next).filter(|_| goal.is_none_or(|goal| !found.contains(goal))) {
+        let callees = by_name.get(name).map(|function| uses::callees(function)).unwrap_or_default();
+        pending.extend(callees.into_iter().filter(|callee| found.insert(callee.clone())));
+        next += 1;
+    }
+    found
+}
+
+fn offer(module: &Module, function: &Definition) -> Option<String> {
+    let name = function.name();
+    let unused = if module.name.is_some() && !function.is_public() && !reachable(module, Vec::new(), Some(name)).contains(name) {
+        name.to_string()
+    } else {
+        let Definition::Relax(function) = function else { return None };
+        let (_, removed) = prune::unused_bindings(function)?;
+        listed(&removed.iter().filter(|var| var.naming != Naming::Temporary).map(|var| &var.name).collect::<Vec<_>>())
+    };
+    Some(match (unused.is_empty(), module.functions.len()) {
+        (true, _) => "remove unused code".into(),
+        (false, 1) => format!("remove {unused}"),
+        (false, _) => format!("remove {unused}, and any other unused code"),
+    })
+}

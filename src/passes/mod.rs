@@ -1,0 +1,44 @@
+//! Whole-module transformations, under TVM's names. To add one, write its file and list it in [`ALL`].
+
+mod dead_code;
+mod fold_constant;
+mod lambda_lift;
+mod prune;
+
+use crate::analysis::Refusal;
+use crate::ir::{Definition, Module};
+use crate::lower::script::Invocation;
+use crate::text::nearest;
+
+pub struct Pass {
+    /// The TVM namespace that it is in.
+    pub namespace: &'static str,
+    pub name: &'static str,
+    pub doc: &'static str,
+    /// Functions that it leaves alone are returned as the same nodes.
+    pub run: fn(&Module, &Invocation) -> Result<Module, Refusal>,
+    /// What it would do to this function of the module, if anything. Much cheaper than running it.
+    pub offer: fn(&Module, &Definition) -> Option<String>,
+}
+
+pub const ALL: &[Pass] = &[fold_constant::PASS, lambda_lift::PASS, dead_code::PASS];
+
+/// The pass that a call such as `relax.transform.LambdaLift()` names.
+pub fn lookup(path: &str) -> Result<&'static Pass, Refusal> {
+    let mut parts = path.rsplit('.').filter(|part| !matches!(*part, "tvm" | "transform"));
+    let (name, namespace) = (parts.next().unwrap_or(""), parts.next());
+    ALL.iter().find(|pass| pass.name == name && namespace.is_none_or(|namespace| namespace == pass.namespace)).ok_or_else(|| {
+        let hint = nearest(name, ALL.iter().map(|pass| pass.name)).map_or("see `tvmscript list passes`".into(), |guess| format!("did you mean `{guess}`?"));
+        Refusal::misuse(format!("the pass `{path}` is unknown or not implemented; {hint}"))
+    })
+}
+
+/// `a`, `a and b`, or `a, b and 3 more`.
+fn listed(names: &[impl AsRef<str>]) -> String {
+    match names {
+        [] => String::new(),
+        [only] => only.as_ref().into(),
+        [first, second] => format!("{} and {}", first.as_ref(), second.as_ref()),
+        [first, second, rest @ ..] => format!("{}, {} and {} more", first.as_ref(), second.as_ref(), rest.len()),
+    }
+}
