@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{DType, Opaque, PrimExpr};
+use super::{DType, Opaque, PrimExpr, Var};
 
 #[derive(Clone, Debug)]
 pub enum Attr {
@@ -17,7 +17,19 @@ pub enum Attr {
     Prim(PrimExpr),
     List(Arc<[Attr]>),
     Map(Attrs),
+    Lambda(Arc<Lambda>),
     Opaque(Arc<Opaque>),
+}
+
+/// A function of scalars: an index map, or the combiner of a reduction.
+#[derive(Clone, Debug)]
+pub struct Lambda {
+    pub params: Vec<Var>,
+    pub results: Vec<PrimExpr>,
+    /// The inverse of an index map, where it is given.
+    pub inverse: Option<Attr>,
+    /// The value that each result of a combiner starts from. An index map has none.
+    pub identity: Vec<PrimExpr>,
 }
 
 impl Attr {

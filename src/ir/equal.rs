@@ -8,7 +8,8 @@ use smol_str::SmolStr;
 use super::relax::{self, Binding, Call, Callee, Constant, Expr, Form, Function, Seq};
 use super::tir::{self, Axis, Branch, Clause, Loop, Match, Param, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
 use super::{
-    Attr, Attrs, Buffer, DType, Definition, Module, Opaque, Origin, PrimExpr, PrimKind, Shape, Symbol, Type, Var,
+    Attr, Attrs, Buffer, DType, Definition, Lambda, Module, Opaque, Origin, PrimExpr, PrimKind, Shape, Symbol, Type,
+    Var,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -166,6 +167,8 @@ same! {
     (SmolStr, Attr): |left, right, matcher| left.0 == right.0 && left.1.same(&right.1, matcher);
     Attrs: |left, right, matcher| matcher.all(&left.sorted(), &right.sorted(), |matcher, a, b| a.same(b, matcher));
     Constant: |left, right, _| (left.dtype, &left.shape, &left.bytes) == (right.dtype, &right.shape, &right.bytes);
+    Lambda: |left, right, matcher| matcher.all(&left.params, &right.params, Matcher::define)
+        && fields!(left, right, matcher; results, inverse, identity);
     Range: |left, right, matcher| fields!(left, right, matcher; min, extent);
     Region: |left, right, matcher| fields!(left, right, matcher; buffer, ranges);
     Match: |left, right, matcher| left.source.same(&right.source, matcher) && matcher.define_buffer(&left.buffer, &right.buffer);
@@ -208,6 +211,7 @@ impl Same for Attr {
             (Attr::Prim(left), Attr::Prim(right)) => left.same(right, matcher),
             (Attr::List(left), Attr::List(right)) => left.same(right, matcher),
             (Attr::Map(left), Attr::Map(right)) => left.same(right, matcher),
+            (Attr::Lambda(left), Attr::Lambda(right)) => left.same(right, matcher),
             (Attr::Opaque(left), Attr::Opaque(right)) => left.same(right, matcher),
             _ => false,
         }

@@ -17,7 +17,7 @@ mod ty;
 mod var;
 pub mod walk;
 
-pub use attr::{Attr, Attrs};
+pub use attr::{Attr, Attrs, Lambda};
 pub use dtype::{Class, DType};
 pub use module::{Definition, Module};
 pub use operator::{BinOp, OperandError};

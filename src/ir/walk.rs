@@ -10,7 +10,7 @@ use super::tir::{
     self, Axis, Body, Branch, Clause, Loop, Match, Param, PrimFunc, Range, Region, Scope, ScopeKind, Stmt, StmtKind,
 };
 use super::{
-    Attr, Attrs, Buffer, BufferData, Definition, FuncType, Opaque, PrimExpr, PrimKind, PrimNode, Shape, Symbol,
+    Attr, Attrs, Buffer, BufferData, Definition, FuncType, Lambda, Opaque, PrimExpr, PrimKind, PrimNode, Shape, Symbol,
     TensorType, Type, Var,
 };
 
@@ -178,6 +178,7 @@ impl Node for Attr {
             Attr::Prim(value) => value.walk(walker).map(Attr::Prim),
             Attr::List(items) => items.walk(walker).map(Attr::List),
             Attr::Map(entries) => entries.walk(walker).map(Attr::Map),
+            Attr::Lambda(lambda) => lambda.walk(walker).map(|lambda| Attr::Lambda(lambda.into())),
             Attr::Opaque(code) => {
                 walker.opaque(code);
                 None
@@ -229,6 +230,7 @@ fn suite(clause: &Option<Clause<Body>>, walker: &mut impl Walker) -> Option<Opti
     Some(Some(Clause { value: walker.body(&clause.value)?, origin: clause.origin }))
 }
 
+record!(Lambda, walker; params: each(params, |param| walker.define(param)), results, inverse, identity);
 record!(Range, walker; min, extent);
 record!(Region, walker; buffer, ranges);
 record!(Match, walker; source, buffer: walker.define_buffer(buffer));

@@ -198,6 +198,11 @@ impl Lowerer<'_> {
 
     /// Any value as an attribute. What has no such form is carried along as text.
     pub fn attr(&mut self, arg: &Arg) -> Attr {
+        if let Value::Closure(closure) = &arg.value
+            && let Ok(map) = self.index_map(closure, DType::INT64, arg.at)
+        {
+            return Attr::Lambda(map.into());
+        }
         plain_attr(&arg.value).unwrap_or_else(|| {
             let entries = matches!(arg.value, Value::Dict(_)).then(|| self.attrs(arg).ok()).flatten();
             entries.map_or_else(|| Attr::Opaque(self.opaque(arg.at)), Attr::Map)
@@ -236,6 +241,7 @@ pub fn plain_attr(value: &Value) -> Option<Attr> {
         Value::Float(value) => Attr::Float(*value),
         Value::Str(text) => Attr::Str(text.clone()),
         Value::Prim(value) => Attr::Prim(value.clone()),
+        Value::Attr(attr) => attr.clone(),
         Value::Tuple(items) | Value::List(items) => Attr::List(items.iter().map(plain_attr).collect::<Option<_>>()?),
         Value::Dict(entries) => {
             let entry = |(key, value): &(Value, Value)| {

@@ -96,7 +96,8 @@ impl Lowerer<'_> {
                     None => Value::List(found.into_iter().map(|(_, element)| element).collect()),
                 })
             }
-            ExprKind::Lambda(..) | ExprKind::Starred(_) | ExprKind::Other => {
+            ExprKind::Lambda(..) => Ok(self.close_lambda(at)),
+            ExprKind::Starred(_) | ExprKind::Other => {
                 // An assignment expression may bind any of these.
                 if at.text().contains(":=") {
                     self.assume_bound(at);

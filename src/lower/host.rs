@@ -350,6 +350,7 @@ fn is_capturable(value: &Value) -> bool {
         | Value::Region(..)
         | Value::Frame(_)
         | Value::MatchCast(_)
+        | Value::Closure(_)
         | Value::Meta(_)
         | Value::Unknown(_)
         | Value::Slice(_) => false,

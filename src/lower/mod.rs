@@ -7,9 +7,11 @@
 
 mod args;
 mod builtins;
+mod closure;
 mod env;
 mod eval;
 mod host;
+mod lambda;
 mod lowerer;
 mod namespace;
 mod python;

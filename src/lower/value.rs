@@ -5,12 +5,13 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::args::Args;
+use super::closure::Closure;
 use super::lowerer::Lowerer;
 use super::namespace::Namespace;
 use super::tir::Frame;
 use crate::ir::relax::Expr;
 use crate::ir::tir::Region;
-use crate::ir::{Buffer, DType, PrimExpr, Type, Var, Why, equal};
+use crate::ir::{Attr, Buffer, DType, PrimExpr, Type, Var, Why, equal};
 use crate::ops::Op;
 
 /// A result, or why there is none. With [`Why::Reported`] the user has been told.
@@ -33,6 +34,9 @@ pub enum Value {
     Path(SmolStr),
     Namespace(Namespace),
     Builtin(&'static Builtin),
+    Closure(Arc<Closure>),
+    /// An object that only an attribute can hold, such as an index map.
+    Attr(Attr),
     Op(&'static Op),
     /// A member that exists, and whose calls are carried along by name.
     Member(Namespace, SmolStr),
@@ -158,6 +162,8 @@ impl Value {
                 left.len() == right.len() && left.iter().zip(right.iter()).all(|(a, b)| a.0.is(&b.0) && a.1.is(&b.1))
             }
             (Builtin(left), Builtin(right)) => std::ptr::eq(*left, *right),
+            (Closure(left), Closure(right)) => left.is(right),
+            (Attr(left), Attr(right)) => equal::same(left, right),
             (Op(left), Op(right)) => left.name == right.name,
             (Member(a, left), Member(b, right)) => a == b && left == right,
             (DType(left), DType(right)) => left == right,
@@ -183,7 +189,10 @@ impl Value {
             Value::Dict(_) => "a dict",
             Value::Slice(_) => "a slice",
             Value::Namespace(_) | Value::Module => "a module",
-            Value::Builtin(_) | Value::Op(_) | Value::Decorator(_) | Value::Method(_) => "a function",
+            Value::Attr(_) => "a compile-time object",
+            Value::Builtin(_) | Value::Closure(_) | Value::Op(_) | Value::Decorator(_) | Value::Method(_) => {
+                "a function"
+            }
             Value::DType(_) | Value::Type(_) | Value::TypeVar(_) => "a type",
             Value::Prim(_) => "a scalar",
             Value::Buffer(_) => "a whole buffer",

@@ -29,6 +29,8 @@ pub enum Form {
     Entry,
     Binary(BinaryOp),
     Unary(UnaryOp),
+    /// Parameters, result.
+    Lambda,
     /// Its part, inside a string.
     Quoted,
     /// Target, annotation, value. Also a parameter.

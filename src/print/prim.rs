@@ -1,7 +1,7 @@
 //! Prints scalar expressions and attributes.
 
 use super::{Doc, Form, Printer};
-use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Opaque, Origin, PrimExpr, PrimKind, Var};
+use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Var};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
 
 /// The operator that builds a node, and the constructor that builds it without folding.
@@ -140,8 +140,34 @@ impl Printer<'_> {
             Attr::Prim(value) => self.prim(value),
             Attr::List(items) => Doc::new(Form::List, items.iter().map(|item| self.attr(item))),
             Attr::Map(entries) => self.attrs(entries),
+            Attr::Lambda(lambda) => self.function_attr(lambda),
             Attr::Opaque(code) => opaque(code),
         }
+    }
+
+    fn function_attr(&mut self, lambda: &Lambda) -> Doc {
+        let function = self.lambda(lambda);
+        if !lambda.identity.is_empty() {
+            return self.t("comm_reducer").call([function, Doc::new(Form::List, self.prims(&lambda.identity))]);
+        }
+        let inverse = match &lambda.inverse {
+            Some(Attr::Lambda(inverse)) => Some(self.lambda(inverse).named("inverse_index_map")),
+            _ => None,
+        };
+        let dtype = lambda.params.first().map(|first| first.dtype()).filter(|first| *first != DType::INT64);
+        let dtype = dtype.filter(|_| self.style.faithful).map(|index| self::dtype(index).named("index_dtype"));
+        self.t("index_map").call([function].into_iter().chain(inverse).chain(dtype))
+    }
+
+    fn lambda(&mut self, lambda: &Lambda) -> Doc {
+        self.scoped(|printer| {
+            let params = Doc::new(Form::Targets, lambda.params.iter().map(|param| printer.define(param)));
+            let result = match &lambda.results[..] {
+                [only] if !lambda.identity.is_empty() => printer.prim(only),
+                results => Doc::new(Form::Tuple, printer.prims(results)),
+            };
+            Doc::new(Form::Lambda, [params, result])
+        })
     }
 
     pub(super) fn attrs(&mut self, attrs: &Attrs) -> Doc {

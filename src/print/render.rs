@@ -45,7 +45,7 @@ impl Form {
             Form::Binary(op) => op.precedence(),
             Form::Unary(op) => op.precedence(),
             Form::Atom(text) if text.starts_with('-') => crate::syntax::ast::UnaryOp::Minus.precedence(),
-            Form::Raw(_) => 1,
+            Form::Raw(_) | Form::Lambda => 1,
             _ => ATOM,
         }
     }
@@ -127,6 +127,7 @@ impl Writer<'_> {
             Form::Entry => self.around(doc, &[("", ""), (": ", "")]),
             Form::Binary(op) => self.around(doc, &[("", " "), (&format!("{} ", op.symbol()), "")]),
             Form::Unary(op) => self.around(doc, &[(op.symbol(), "")]),
+            Form::Lambda => self.around(doc, &[("lambda ", ""), (": ", "")]),
             Form::Quoted => self.out.push_str(&render(&Doc::string(&render(&parts[0])))),
             Form::Assign => self.around(doc, &[("", ""), (": ", ""), (" = ", "")]),
             Form::Return => self.around(doc, &[("return ", "")]),

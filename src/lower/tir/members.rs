@@ -10,10 +10,10 @@ pub const OTHERS: &str = "\
     allocate_const anylist_getitem anylist_resetitem anylist_setitem_call_cpacked anylist_setitem_call_packed arg \
     assume bind block_name_suffix_context break_loop buffer buffer_decl buffer_store buffer_var builder \
     call_cpacked call_cpacked_lowered call_ffi_kernel call_kernel call_packed_lowered cluster cluster_id clz \
-    comm_reducer constexpr continue_loop cooperative_tensor_fill cooperative_tensor_load \
+    constexpr continue_loop cooperative_tensor_fill cooperative_tensor_load \
     cooperative_tensor_multiply_accumulate cooperative_tensor_store create_barriers cta cta_id cta_id_in_cluster \
     cta_id_in_pair cuda decl_scalar device_entry dp4a end_profile_intrinsic filter func_name func_ret \
-    get_active_lane_mask handle_add_byte_offset hint ignore_loop_partition index_map infinity inline isfinite \
+    get_active_lane_mask handle_add_byte_offset hint ignore_loop_partition infinity inline isfinite \
     isinf isnullptr iter_var jit lane_id ldexp llvm_lookup_intrinsic_id local_scalar lookup_param macro \
     make_filled_simdgroup_matrix masked_load masked_store meta_class metal mma_fill mma_store nextafter nki \
     nvshmem parser prefetch preflattened_buffer print_buffer ptr ptr_byte_offset ptx ptx_legacy realize \

@@ -27,6 +27,7 @@ pub const BUILTINS: &[&[Builtin]] = &[
     function::BUILTINS,
     loops::BUILTINS,
     scope::BUILTINS,
+    super::lambda::BUILTINS,
 ];
 
 /// What a `for` or a `with` enters.
