@@ -23,6 +23,10 @@ pub mod lower;
 pub mod passes;
 pub mod schedule;
 
+pub mod rewrite;
 pub mod workspace;
 
+pub mod ide;
+
 pub mod cli;
+pub mod lsp;

@@ -144,7 +144,8 @@ impl Walker for Lister {
             StmtKind::Alloc { buffer, .. } => self.own.extend([buffer.clone()]),
             StmtKind::For(inner) => {
                 inner.range.walk(self);
-                let (range, step) = (self.values.apply(&inner.range), step_condition(inner).map(|step| self.values.apply(&step)));
+                let (range, step) =
+                    (self.values.apply(&inner.range), step_condition(inner).map(|step| self.values.apply(&step)));
                 let enter = |lister: &mut Self| {
                     lister.context.loops.push((inner.var.clone(), range));
                     lister.context.conditions.extend(step);
@@ -153,12 +154,17 @@ impl Walker for Lister {
             }
             StmtKind::Scope(scope) if let ScopeKind::Launch { var, extent, .. } = &scope.kind => {
                 let range = Range::up_to(self.values.apply(extent));
-                self.within(|lister| lister.context.loops.push((var.clone(), range)), |lister| drop(lister.body(&scope.body)));
+                self.within(
+                    |lister| lister.context.loops.push((var.clone(), range)),
+                    |lister| drop(lister.body(&scope.body)),
+                );
             }
             StmtKind::If(branch) => {
                 self.prim(&branch.condition);
                 self.given(branch.condition.clone(), |lister| drop(lister.body(&branch.then)));
-                self.given(!branch.condition.clone(), |lister| drop(branch.otherwise.as_ref().and_then(|other| lister.body(&other.value))));
+                self.given(!branch.condition.clone(), |lister| {
+                    drop(branch.otherwise.as_ref().and_then(|other| lister.body(&other.value)))
+                });
             }
             StmtKind::While { condition, body } => {
                 self.prim(condition);
@@ -167,15 +173,22 @@ impl Walker for Lister {
             StmtKind::Block(block) => {
                 let outer = self.context.clone();
                 self.context.block = Some(stmt.clone());
-                self.context.predicates.extend(block.predicate.as_ref().map(|predicate| self.values.apply(&predicate.value)));
+                self.context
+                    .predicates
+                    .extend(block.predicate.as_ref().map(|predicate| self.values.apply(&predicate.value)));
                 for axis in &block.axes {
                     let value = self.values.apply(&axis.value);
-                    self.context.reduced.extend(used_vars(&value).into_iter().filter(|_| axis.kind == AxisKind::Reduce));
+                    self.context
+                        .reduced
+                        .extend(used_vars(&value).into_iter().filter(|_| axis.kind == AxisKind::Reduce));
                     self.values.set(&axis.var, value);
                 }
                 self.own.extend(block.allocs.iter().cloned());
                 self.matches.extend(block.matches.iter().cloned());
-                self.within(|lister| lister.context.in_init = true, |lister| drop(block.init.as_ref().and_then(|init| lister.body(&init.value))));
+                self.within(
+                    |lister| lister.context.in_init = true,
+                    |lister| drop(block.init.as_ref().and_then(|init| lister.body(&init.value))),
+                );
                 self.body(&block.body);
                 self.context = outer;
             }

@@ -1,5 +1,6 @@
 //! The `tvmscript` command.
 
+mod apply;
 mod check;
 mod files;
 mod print;
@@ -26,10 +27,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the language server on standard input and output.
+    Server {
+        /// Accepted for clients that always pass it.
+        #[arg(long)]
+        stdio: bool,
+    },
     /// Report the mistakes in files and folders.
     Check(check::Options),
     /// Print a definition with everything inferred, as TVM does.
     Print(print::Options),
+    /// Transform a definition in place, as the editor's code actions do.
+    Apply(apply::Options),
     /// Explain a diagnostic code.
     Explain { code: String },
     /// List what is available.
@@ -67,6 +76,12 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Outcome {
     match command {
+        Command::Server { .. } => match crate::lsp::serve() {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Failure::No("the client left without a shutdown request".into())),
+            Err(error) => Err(Failure::Unable(format!("cannot start the server: {error}"))),
+        },
+        Command::Apply(options) => apply::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Print(options) => print::run(&options),
         Command::Explain { code } => reference::explain(&code),

@@ -2,11 +2,13 @@
 
 use super::{Failure, Outcome, output};
 use crate::diagnostic::Rule;
-use crate::ops;
 use crate::text::nearest;
+use crate::{ops, passes, schedule};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Topic {
+    Passes,
+    Primitives,
     Operators,
     Rules,
 }
@@ -24,6 +26,8 @@ pub fn explain(code: &str) -> Outcome {
 
 pub fn list(topic: Topic) -> Outcome {
     let mut rows: Vec<(&str, &str)> = match topic {
+        Topic::Passes => passes::ALL.iter().map(|pass| (pass.name, pass.doc)).collect(),
+        Topic::Primitives => schedule::PRIMITIVES.iter().map(|primitive| (primitive.name, primitive.doc)).collect(),
         Topic::Operators => ops::all().map(|op| (op.name, op.doc)).collect(),
         Topic::Rules => Rule::ALL
             .iter()

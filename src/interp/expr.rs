@@ -38,7 +38,11 @@ impl Compiler {
                 Ok(Box::new(move |machine| {
                     let position = position(machine)?;
                     let memory = &machine.buffers[slot];
-                    if memory.is_written[position] { Ok(memory.words[position]) } else { Err(Fault::new(FaultKind::Uninitialised, origin)) }
+                    if memory.is_written[position] {
+                        Ok(memory.words[position])
+                    } else {
+                        Err(Fault::new(FaultKind::Uninitialised, origin))
+                    }
                 }))
             }
             PrimKind::Intrinsic(name, args) => self.intrinsic(name, args, dtype),
@@ -47,13 +51,26 @@ impl Compiler {
     }
 
     /// The buffer's slot, and the code that gives the element's position in it.
-    pub(super) fn element(&mut self, buffer: &Buffer, indices: &[PrimExpr]) -> Result<(usize, impl Fn(&mut Machine) -> Result<usize, Fault> + use<>), Fault> {
-        let slot = *self.buffers.get(buffer).filter(|_| indices.len() == buffer.dims().len()).ok_or(self.fault(FaultKind::Unsupported))?;
-        let (indices, origin) = (indices.iter().map(|index| self.expr(index)).collect::<Result<Vec<_>, _>>()?, self.origin);
+    pub(super) fn element(
+        &mut self,
+        buffer: &Buffer,
+        indices: &[PrimExpr],
+    ) -> Result<(usize, impl Fn(&mut Machine) -> Result<usize, Fault> + use<>), Fault> {
+        let slot = *self
+            .buffers
+            .get(buffer)
+            .filter(|_| indices.len() == buffer.dims().len())
+            .ok_or(self.fault(FaultKind::Unsupported))?;
+        let (indices, origin) =
+            (indices.iter().map(|index| self.expr(index)).collect::<Result<Vec<_>, _>>()?, self.origin);
         Ok((slot, move |machine: &mut Machine| {
             indices.iter().enumerate().try_fold(0, |position, (axis, index)| {
                 let (index, size) = (index(machine)?, machine.buffers[slot].shape[axis]);
-                if index < size as u64 { Ok(position * size + index as usize) } else { Err(Fault::new(FaultKind::OutOfBounds, origin)) }
+                if index < size as u64 {
+                    Ok(position * size + index as usize)
+                } else {
+                    Err(Fault::new(FaultKind::OutOfBounds, origin))
+                }
             })
         }))
     }
@@ -63,12 +80,19 @@ impl Compiler {
         Ok(Box::new(move |machine| apply(operand(machine)?).ok_or_else(|| Fault::new(FaultKind::Undefined, origin))))
     }
 
-    fn pair(&mut self, left: &PrimExpr, right: &PrimExpr, apply: impl Fn(u64, u64) -> Option<u64> + 'static) -> Result<Code<u64>, Fault> {
+    fn pair(
+        &mut self,
+        left: &PrimExpr,
+        right: &PrimExpr,
+        apply: impl Fn(u64, u64) -> Option<u64> + 'static,
+    ) -> Result<Code<u64>, Fault> {
         if left.dtype().is_float() != right.dtype().is_float() {
             return Err(self.fault(FaultKind::Unsupported));
         }
         let (left, right, origin) = (self.expr(left)?, self.expr(right)?, self.origin);
-        Ok(Box::new(move |machine| apply(left(machine)?, right(machine)?).ok_or_else(|| Fault::new(FaultKind::Undefined, origin))))
+        Ok(Box::new(move |machine| {
+            apply(left(machine)?, right(machine)?).ok_or_else(|| Fault::new(FaultKind::Undefined, origin))
+        }))
     }
 
     fn binary(&mut self, op: BinOp, left: &PrimExpr, right: &PrimExpr) -> Result<Code<u64>, Fault> {
@@ -78,19 +102,33 @@ impl Compiler {
                 let (left, right, decisive) = (self.expr(left)?, self.expr(right)?, u64::from(op == BinOp::Or));
                 Ok(Box::new(move |machine| if left(machine)? == decisive { Ok(decisive) } else { right(machine) }))
             }
-            _ if dtype.is_float() && op.is_comparison() => self.pair(left, right, move |a, b| Some(op.compare(float(a), float(b)).into())),
+            _ if dtype.is_float() && op.is_comparison() => {
+                self.pair(left, right, move |a, b| Some(op.compare(float(a), float(b)).into()))
+            }
             BinOp::FloorDiv | BinOp::FloorMod if dtype.is_float() => self.pair(left, right, move |a, b| {
                 let quotient = dtype.round(float(a) / float(b)).floor();
-                Some(dtype.round(if op == BinOp::FloorDiv { quotient } else { float(a) - dtype.round(quotient * float(b)) }).to_bits())
+                Some(
+                    dtype
+                        .round(if op == BinOp::FloorDiv {
+                            quotient
+                        } else {
+                            float(a) - dtype.round(quotient * float(b))
+                        })
+                        .to_bits(),
+                )
             }),
-            _ if dtype.is_float() => self.pair(left, right, move |a, b| Some(dtype.round(op.on_floats(float(a), float(b))).to_bits())),
-            _ if is_wide_unsigned(dtype) && !matches!(op, BinOp::Add | BinOp::Sub | BinOp::Mul) => self.pair(left, right, move |a, b| match op {
-                BinOp::Div | BinOp::FloorDiv => a.checked_div(b),
-                BinOp::Mod | BinOp::FloorMod => a.checked_rem(b),
-                BinOp::Min => Some(a.min(b)),
-                BinOp::Max => Some(a.max(b)),
-                _ => Some(op.compare(a, b).into()),
-            }),
+            _ if dtype.is_float() => {
+                self.pair(left, right, move |a, b| Some(dtype.round(op.on_floats(float(a), float(b))).to_bits()))
+            }
+            _ if is_wide_unsigned(dtype) && !matches!(op, BinOp::Add | BinOp::Sub | BinOp::Mul) => {
+                self.pair(left, right, move |a, b| match op {
+                    BinOp::Div | BinOp::FloorDiv => a.checked_div(b),
+                    BinOp::Mod | BinOp::FloorMod => a.checked_rem(b),
+                    BinOp::Min => Some(a.min(b)),
+                    BinOp::Max => Some(a.max(b)),
+                    _ => Some(op.compare(a, b).into()),
+                })
+            }
             _ => self.pair(left, right, move |a, b| Some(dtype.wrap(op.on_ints(a as i64, b as i64)?) as u64)),
         }
     }
@@ -104,11 +142,21 @@ impl Compiler {
             }
             ("likely", _, [inner]) => self.expr(inner),
             ("bitwise_not", _, [inner]) if dtype.is_bool() => self.unary(inner, |word| Some(word ^ 1)),
-            ("shift_right", _, [value, amount]) if is_wide_unsigned(dtype) => self.pair(value, amount, |a, b| a.checked_shr(b.try_into().ok()?)),
-            (_, Some(Meaning::Float(apply)), [x]) if dtype.is_float() => self.unary(x, move |x| Some(dtype.round(apply(float(x))).to_bits())),
-            (_, Some(Meaning::Floats(apply)), [x, y]) if dtype.is_float() => self.pair(x, y, move |x, y| Some(dtype.round(apply(float(x), float(y))).to_bits())),
-            (_, Some(Meaning::Int(apply)), [x]) if !dtype.is_float() => self.unary(x, move |x| Some(dtype.wrap(apply(x as i64)) as u64)),
-            (_, Some(Meaning::Ints(apply)), [x, y]) if !dtype.is_float() => self.pair(x, y, move |x, y| Some(dtype.wrap(apply(x as i64, y as i64, dtype)?) as u64)),
+            ("shift_right", _, [value, amount]) if is_wide_unsigned(dtype) => {
+                self.pair(value, amount, |a, b| a.checked_shr(b.try_into().ok()?))
+            }
+            (_, Some(Meaning::Float(apply)), [x]) if dtype.is_float() => {
+                self.unary(x, move |x| Some(dtype.round(apply(float(x))).to_bits()))
+            }
+            (_, Some(Meaning::Floats(apply)), [x, y]) if dtype.is_float() => {
+                self.pair(x, y, move |x, y| Some(dtype.round(apply(float(x), float(y))).to_bits()))
+            }
+            (_, Some(Meaning::Int(apply)), [x]) if !dtype.is_float() => {
+                self.unary(x, move |x| Some(dtype.wrap(apply(x as i64)) as u64))
+            }
+            (_, Some(Meaning::Ints(apply)), [x, y]) if !dtype.is_float() => {
+                self.pair(x, y, move |x, y| Some(dtype.wrap(apply(x as i64, y as i64, dtype)?) as u64))
+            }
             _ => Err(self.fault(FaultKind::Unsupported)),
         }
     }
@@ -124,7 +172,8 @@ fn convert(word: u64, from: DType, to: DType) -> Option<u64> {
         Scalar::Int(_) if is_wide_unsigned(from) && to.is_float() => Some(to.round(word as f64).to_bits()),
         Scalar::Float(value) if to.is_integer() => {
             let whole = value as i64;
-            (whole as f64 == value.trunc() && to.wrap(whole) == whole && (whole >= 0 || to.class == Class::Int)).then_some(whole as u64)
+            (whole as f64 == value.trunc() && to.wrap(whole) == whole && (whole >= 0 || to.class == Class::Int))
+                .then_some(whole as u64)
         }
         value => Some(value.to(to).to_word()),
     }

@@ -52,7 +52,10 @@ impl Memory {
     }
 
     pub fn empty(shape: Vec<usize>, budget: Budget) -> Option<Memory> {
-        let count = shape.iter().try_fold(1usize, |count, size| count.checked_mul(*size)).filter(|count| *count <= budget.elements)?;
+        let count = shape
+            .iter()
+            .try_fold(1usize, |count, size| count.checked_mul(*size))
+            .filter(|count| *count <= budget.elements)?;
         Some(Memory { shape, words: vec![0; count], is_written: vec![false; count] })
     }
 
@@ -74,7 +77,8 @@ impl Machine {
     }
 
     pub fn spend(&mut self, iterations: u64, origin: Origin) -> Result<(), Fault> {
-        self.budget.iterations = self.budget.iterations.checked_sub(iterations).ok_or_else(|| Fault::new(FaultKind::OverBudget, origin))?;
+        self.budget.iterations =
+            self.budget.iterations.checked_sub(iterations).ok_or_else(|| Fault::new(FaultKind::OverBudget, origin))?;
         Ok(())
     }
 }

@@ -76,7 +76,9 @@ pub fn run(function: &PrimFunc, arguments: Vec<Argument>, budget: Budget) -> Res
     machine.vars.resize(compiler.vars.len(), 0);
     machine.buffers.resize_with(compiler.buffers.len(), Memory::default);
     body(&mut machine)?;
-    let result = |(buffer, memory): (&&Buffer, Memory)| memory.into_tensor(buffer.dtype).ok_or(compiler.fault(FaultKind::Uninitialised));
+    let result = |(buffer, memory): (&&Buffer, Memory)| {
+        memory.into_tensor(buffer.dtype).ok_or(compiler.fault(FaultKind::Uninitialised))
+    };
     params.iter().zip(machine.buffers).map(result).collect()
 }
 
@@ -91,7 +93,10 @@ impl Compiler {
     }
 
     fn define_buffer(&mut self, buffer: &Buffer) -> Result<usize, Fault> {
-        let is_plain = buffer.shape.is_some() && buffer.data.is_none() && buffer.strides.is_empty() && buffer.elem_offset.is_none();
+        let is_plain = buffer.shape.is_some()
+            && buffer.data.is_none()
+            && buffer.strides.is_empty()
+            && buffer.elem_offset.is_none();
         if !is_plain || !crate::tensor::is_supported(buffer.dtype) {
             return Err(self.fault(FaultKind::Unsupported));
         }

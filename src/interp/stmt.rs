@@ -55,7 +55,9 @@ impl Compiler {
             StmtKind::Alloc { buffer, .. } => self.allocate(buffer),
             StmtKind::Assert { condition, .. } => {
                 let condition = self.expr(condition)?;
-                Ok(Box::new(move |machine| if condition(machine)? != 0 { Ok(()) } else { Err(Fault::new(FaultKind::AssertionFailed, origin)) }))
+                Ok(Box::new(move |machine| {
+                    if condition(machine)? != 0 { Ok(()) } else { Err(Fault::new(FaultKind::AssertionFailed, origin)) }
+                }))
             }
             _ => Err(self.fault(FaultKind::Unsupported)),
         }
@@ -71,7 +73,8 @@ impl Compiler {
         let (slot, origin) = (self.define_buffer(buffer)?, self.origin);
         Ok(Box::new(move |machine| {
             let shape = dims.iter().map(|dim| Ok(dim(machine)? as usize)).collect::<Result<_, _>>()?;
-            machine.buffers[slot] = Memory::empty(shape, machine.budget).ok_or_else(|| Fault::new(FaultKind::OverBudget, origin))?;
+            machine.buffers[slot] =
+                Memory::empty(shape, machine.budget).ok_or_else(|| Fault::new(FaultKind::OverBudget, origin))?;
             machine.spend(machine.buffers[slot].words.len() as u64 / 16, origin)
         }))
     }
@@ -82,7 +85,10 @@ impl Compiler {
         let (slot, body) = (self.define(&inner.var), self.body(&inner.body)?);
         Ok(Box::new(move |machine| {
             let (min, extent) = (min(machine)?, (extent(machine)? as i64).max(0) as u64);
-            let step = usize::try_from(step(machine)? as i64).ok().filter(|step| *step > 0).ok_or_else(|| Fault::new(FaultKind::Unsupported, origin))?;
+            let step = usize::try_from(step(machine)? as i64)
+                .ok()
+                .filter(|step| *step > 0)
+                .ok_or_else(|| Fault::new(FaultKind::Unsupported, origin))?;
             machine.spend(extent / step as u64, origin)?;
             (0..extent).step_by(step).try_for_each(|offset| {
                 machine.vars[slot] = min.wrapping_add(offset);
@@ -93,13 +99,16 @@ impl Compiler {
 
     fn block(&mut self, block: &Block) -> Result<Code<()>, Fault> {
         let predicate = block.predicate.as_ref().map(|predicate| self.expr(&predicate.value)).transpose()?;
-        let mut steps = block.axes.iter().map(|axis| self.assign(&axis.var, &axis.value)).collect::<Result<Vec<_>, _>>()?;
+        let mut steps =
+            block.axes.iter().map(|axis| self.assign(&axis.var, &axis.value)).collect::<Result<Vec<_>, _>>()?;
         for buffer in &block.allocs {
             steps.push(self.allocate(buffer)?);
         }
         if let Some(init) = &block.init {
             let reduced = block.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce);
-            let is_first = reduced.fold(PrimExpr::bool(true), |all, axis| all.and(PrimExpr::binary(BinOp::Eq, &axis.var, &axis.domain.min)));
+            let is_first = reduced.fold(PrimExpr::bool(true), |all, axis| {
+                all.and(PrimExpr::binary(BinOp::Eq, &axis.var, &axis.domain.min))
+            });
             let (is_first, init) = (self.expr(&is_first)?, self.body(&init.value)?);
             steps.push(Box::new(move |machine| if is_first(machine)? != 0 { init(machine) } else { Ok(()) }));
         }

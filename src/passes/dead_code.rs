@@ -26,7 +26,9 @@ fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     let [entries] = call.bind(["entry_functions"]).map_err(Refusal::misuse)?;
     let name = |entry: &Datum| match entry {
         Datum::Attr(Attr::Str(name)) if module.get(name).is_some() => Ok(name.clone()),
-        Datum::Attr(Attr::Str(name)) => Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`"))),
+        Datum::Attr(Attr::Str(name)) => {
+            Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`")))
+        }
         _ => Err(Refusal::misuse("`entry_functions` is a list of names")),
     };
     let entries = entries.map_or(&[][..], Datum::items).iter().map(name).collect::<Result<Vec<_>, _>>()?;
@@ -35,13 +37,17 @@ fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         return Ok(pruned);
     }
     let called = reachable(&pruned, entries, None);
-    Ok(module.with_functions(pruned.functions.iter().filter(|function| called.contains(function.name())).cloned().collect()))
+    Ok(module
+        .with_functions(pruned.functions.iter().filter(|function| called.contains(function.name())).cloned().collect()))
 }
 
 /// The functions that the public ones and `entries` lead to. The search ends early once it meets `goal`.
 fn reachable(module: &Module, mut pending: Vec<SmolStr>, goal: Option<&SmolStr>) -> FxHashSet<SmolStr> {
-    let by_name: FxHashMap<&SmolStr, &Definition> = module.functions.iter().map(|function| (function.name(), function)).collect();
-    pending.extend(module.functions.iter().filter(|function| function.is_public()).map(|function| function.name().clone()));
+    let by_name: FxHashMap<&SmolStr, &Definition> =
+        module.functions.iter().map(|function| (function.name(), function)).collect();
+    pending.extend(
+        module.functions.iter().filter(|function| function.is_public()).map(|function| function.name().clone()),
+    );
     let mut found: FxHashSet<SmolStr> = pending.iter().cloned().collect();
     let mut next = 0;
     while let Some(name) = pending.get(next).filter(|_| goal.is_none_or(|goal| !found.contains(goal))) {
@@ -54,7 +60,10 @@ fn reachable(module: &Module, mut pending: Vec<SmolStr>, goal: Option<&SmolStr>)
 
 fn offer(module: &Module, function: &Definition) -> Option<String> {
     let name = function.name();
-    let unused = if module.name.is_some() && !function.is_public() && !reachable(module, Vec::new(), Some(name)).contains(name) {
+    let unused = if module.name.is_some()
+        && !function.is_public()
+        && !reachable(module, Vec::new(), Some(name)).contains(name)
+    {
         name.to_string()
     } else {
         let Definition::Relax(function) = function else { return None };

@@ -24,7 +24,13 @@ use crate::lower::script::Invocation;
 use crate::ops;
 use crate::tensor::Tensor;
 
-pub const PASS: Pass = Pass { namespace: "relax", name: "FoldConstant", doc: "Computes calls whose operands are all constants.", run, offer };
+pub const PASS: Pass = Pass {
+    namespace: "relax",
+    name: "FoldConstant",
+    doc: "Computes calls whose operands are all constants.",
+    run,
+    offer,
+};
 
 /// The most elements that are written out as a literal.
 const MAX_ELEMENTS: usize = 4096;
@@ -44,8 +50,11 @@ fn offer(module: &Module, function: &Definition) -> Option<String> {
     // Only enough to find that something folds; the edit itself has the whole budget.
     let mut folder = Folder::new(module, function, Budget { iterations: 1 << 16, ..BUDGET });
     function.walk(&mut folder);
-    let names: Vec<_> = folder.folded.iter().filter(|var| var.naming != Naming::Temporary).map(|var| &var.name).collect();
-    (!folder.folded.is_empty()).then(|| if names.is_empty() { "compute the nested constants".into() } else { format!("compute {}", listed(&names)) })
+    let names: Vec<_> =
+        folder.folded.iter().filter(|var| var.naming != Naming::Temporary).map(|var| &var.name).collect();
+    (!folder.folded.is_empty()).then(|| {
+        if names.is_empty() { "compute the nested constants".into() } else { format!("compute {}", listed(&names)) }
+    })
 }
 
 struct Folder<'a> {
@@ -62,7 +71,15 @@ struct Folder<'a> {
 
 impl<'a> Folder<'a> {
     fn new(module: &'a Module, function: &'a Function, budget: Budget) -> Folder<'a> {
-        Folder { module, function, budget, overwritten: None, constants: FxHashMap::default(), folded: Vec::new(), in_dataflow: false }
+        Folder {
+            module,
+            function,
+            budget,
+            overwritten: None,
+            constants: FxHashMap::default(),
+            folded: Vec::new(),
+            in_dataflow: false,
+        }
     }
 
     fn is_overwritten(&mut self, var: &Var) -> bool {
@@ -71,11 +88,15 @@ impl<'a> Folder<'a> {
 
     fn evaluate(&self, call: &Call) -> Option<Expr> {
         let (kernel, operands): (Arc<PrimFunc>, &[Expr]) = match (call.op_name()?, &call.args[..]) {
-            ("call_tir", [Expr::Global(global), Expr::Tuple(operands)]) if operands.iter().all(is_constant) => match self.module.get(&global.name)? {
-                Definition::Prim(kernel) => (kernel.clone(), operands),
-                _ => return None,
-            },
-            (_, operands) if self.in_dataflow && operands.iter().all(is_constant) => (ops::loop_program(call)?.into(), operands),
+            ("call_tir", [Expr::Global(global), Expr::Tuple(operands)]) if operands.iter().all(is_constant) => {
+                match self.module.get(&global.name)? {
+                    Definition::Prim(kernel) => (kernel.clone(), operands),
+                    _ => return None,
+                }
+            }
+            (_, operands) if self.in_dataflow && operands.iter().all(is_constant) => {
+                (ops::loop_program(call)?.into(), operands)
+            }
             _ => return None,
         };
         let mut inputs = Vec::new();
@@ -88,7 +109,8 @@ impl<'a> Folder<'a> {
         let (after, results) = tensors.split_at(inputs.len());
         let mut results = results.iter().map(|tensor| Expr::Const(tensor.to_constant().into()));
         // A kernel that writes to its inputs is more than its result.
-        (after == inputs).then(|| if matches!(result, Type::Tuple(_)) { Some(Expr::tuple(results)) } else { results.next() })?
+        (after == inputs)
+            .then(|| if matches!(result, Type::Tuple(_)) { Some(Expr::tuple(results)) } else { results.next() })?
     }
 }
 
@@ -110,8 +132,13 @@ fn add_tensors(operand: &Expr, tensors: &mut Vec<Tensor>) -> Option<()> {
 
 /// The shape of a tensor that nested lists can spell.
 fn writable_shape(ty: &Type) -> Option<Vec<usize>> {
-    let shape: Vec<usize> = ty.as_tensor()?.dims()?.iter().map(|dim| dim.as_int()?.try_into().ok()).collect::<Option<_>>()?;
-    shape.iter().try_fold(1usize, |count, size| count.checked_mul(*size)).filter(|count| (1..=MAX_ELEMENTS).contains(count)).map(|_| shape)
+    let shape: Vec<usize> =
+        ty.as_tensor()?.dims()?.iter().map(|dim| dim.as_int()?.try_into().ok()).collect::<Option<_>>()?;
+    shape
+        .iter()
+        .try_fold(1usize, |count, size| count.checked_mul(*size))
+        .filter(|count| (1..=MAX_ELEMENTS).contains(count))
+        .map(|_| shape)
 }
 
 impl Walker for Folder<'_> {
@@ -123,7 +150,9 @@ impl Walker for Folder<'_> {
         let mut changed = binding.value.walk(self);
         if binding.form != Form::MatchCast {
             let value = changed.as_ref().unwrap_or(&binding.value);
-            if let Some(result) = value.as_call().and_then(|call| self.evaluate(call)).filter(|_| !self.is_overwritten(&binding.var)) {
+            if let Some(result) =
+                value.as_call().and_then(|call| self.evaluate(call)).filter(|_| !self.is_overwritten(&binding.var))
+            {
                 self.folded.push(binding.var.clone());
                 changed = Some(result);
             }
@@ -140,11 +169,18 @@ impl Walker for Folder<'_> {
         let outer = self.in_dataflow;
         let blocks = each(&seq.blocks, |block| {
             self.in_dataflow = block.is_dataflow();
-            block.bindings.walk(self).map(|bindings| Block { bindings, outputs: block.outputs.clone(), origin: block.origin })
+            block.bindings.walk(self).map(|bindings| Block {
+                bindings,
+                outputs: block.outputs.clone(),
+                origin: block.origin,
+            })
         });
         self.in_dataflow = outer;
         let result = seq.result.walk(self);
-        (blocks.is_some() || result.is_some()).then(|| Seq { blocks: blocks.unwrap_or_else(|| seq.blocks.clone()), result: result.unwrap_or_else(|| seq.result.clone()) })
+        (blocks.is_some() || result.is_some()).then(|| Seq {
+            blocks: blocks.unwrap_or_else(|| seq.blocks.clone()),
+            result: result.unwrap_or_else(|| seq.result.clone()),
+        })
     }
 }
 
@@ -167,9 +203,12 @@ fn all_bindings(function: &Function) -> Vec<Binding> {
 
 /// The variables that may share memory with an operand which some call overwrites.
 fn overwritten(module: &Module, function: &Function) -> FxHashSet<Var> {
-    let overwrites = |call: &Call| effects::may_overwrite_operand(call) && !matches!(call.op_name(), Some("print" | "assert_op"));
+    let overwrites =
+        |call: &Call| effects::may_overwrite_operand(call) && !matches!(call.op_name(), Some("print" | "assert_op"));
     let any_overwrites = |definition: &Definition| match definition {
-        Definition::Relax(function) => all_bindings(function).iter().filter_map(|binding| binding.value.as_call()).any(overwrites),
+        Definition::Relax(function) => {
+            all_bindings(function).iter().filter_map(|binding| binding.value.as_call()).any(overwrites)
+        }
         _ => false,
     };
     let functions_may = std::cell::LazyCell::new(|| module.functions.iter().any(any_overwrites));
@@ -178,7 +217,10 @@ fn overwritten(module: &Module, function: &Function) -> FxHashSet<Var> {
         let passes_on = match &binding.value {
             Expr::Call(call) if overwrites(call) || matches!(call.callee, Callee::Value(_)) && *functions_may => true,
             // Compiled code makes a reshaped tensor a view of its operand.
-            Expr::Call(call) => found.contains(&binding.var) && call.op_name().is_none_or(|name| ops::lookup(name).is_none_or(|op| op.compute.is_none())),
+            Expr::Call(call) => {
+                found.contains(&binding.var)
+                    && call.op_name().is_none_or(|name| ops::lookup(name).is_none_or(|op| op.compute.is_none()))
+            }
             other => found.contains(&binding.var) || effects::is_opaque(other),
         };
         if passes_on {

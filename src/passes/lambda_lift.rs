@@ -21,7 +21,13 @@ use crate::ir::{Definition, Module, Opaque, Symbol, Type, Var};
 use crate::lower::script::Invocation;
 use crate::ops::relation;
 
-pub const PASS: Pass = Pass { namespace: "relax", name: "LambdaLift", doc: "Moves nested functions to the top of the module.", run, offer };
+pub const PASS: Pass = Pass {
+    namespace: "relax",
+    name: "LambdaLift",
+    doc: "Moves nested functions to the top of the module.",
+    run,
+    offer,
+};
 
 fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
@@ -31,7 +37,10 @@ fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     }
     if module.name.is_none() {
         let origin = module.functions.first().map(Definition::origin).unwrap_or_default();
-        return Err(Refusal::illegal(origin, "this function stands in no `@I.ir_module`, so there is nowhere to lift to"));
+        return Err(Refusal::illegal(
+            origin,
+            "this function stands in no `@I.ir_module`, so there is nowhere to lift to",
+        ));
     }
     for definition in &module.functions {
         let changed = if let Definition::Relax(function) = definition { lifter.function(function) } else { None };
@@ -63,7 +72,9 @@ fn nested_functions(definition: &Definition) -> Vec<(Var, Vec<SmolStr>)> {
                     found.push((binding.var.clone(), path.clone()));
                     search(&inner.body, &path, found);
                 }
-                Expr::If(branch) => [&branch.then, &branch.otherwise.value].into_iter().for_each(|arm| search(arm, path, found)),
+                Expr::If(branch) => {
+                    [&branch.then, &branch.otherwise.value].into_iter().for_each(|arm| search(arm, path, found))
+                }
                 _ => {}
             }
         }
@@ -93,7 +104,12 @@ fn lifted_names(module: &Module) -> FxHashMap<Var, SmolStr> {
         });
     }
     for (var, path) in pending {
-        names.extend((0..).map(|number| format_smolstr!("{}_{number}", ends(&path))).find(|name| taken.insert(name.clone())).map(|name| (var, name)));
+        names.extend(
+            (0..)
+                .map(|number| format_smolstr!("{}_{number}", ends(&path)))
+                .find(|name| taken.insert(name.clone()))
+                .map(|name| (var, name)),
+        );
     }
     names
 }
@@ -156,7 +172,10 @@ impl Lifter {
         let mut defined = FxHashSet::default();
         captured.iter().for_each(|var| relation::defined_sizes(&var.ty, &mut |size| defined.extend([size.clone()])));
         let sizes: Vec<Var> = captured.iter().flat_map(|var| crate::ir::walk::used_vars(&var.ty)).collect();
-        function.params.iter().for_each(|param| relation::defined_sizes(&param.ty, &mut |size| defined.extend([size.clone()])));
+        function
+            .params
+            .iter()
+            .for_each(|param| relation::defined_sizes(&param.ty, &mut |size| defined.extend([size.clone()])));
         let mut seen = FxHashSet::default();
         captured.into_iter().chain(sizes).filter(|var| !defined.contains(var) && seen.insert(var.clone())).collect()
     }
@@ -165,10 +184,18 @@ impl Lifter {
     fn lift(&mut self, binding: &Binding, function: &Function) -> Option<Binding> {
         let name = self.names.get(&binding.var)?.clone();
         let captured = self.captured(&binding.var, function);
-        if let Some((var, why)) = captured.iter().find_map(|var| if let Type::Unknown(why) = var.ty { Some((var, why)) } else { None }) {
-            self.refuse(format!("`{}` captures `{}`, whose type is not known: {}; annotate it", binding.var.name, var.name, why.describe()));
+        if let Some((var, why)) =
+            captured.iter().find_map(|var| if let Type::Unknown(why) = var.ty { Some((var, why)) } else { None })
+        {
+            self.refuse(format!(
+                "`{}` captures `{}`, whose type is not known: {}; annotate it",
+                binding.var.name,
+                var.name,
+                why.describe()
+            ));
         }
-        let mut lifted = Function { name: name.clone(), params: [&function.params[..], &captured].concat(), ..function.clone() };
+        let mut lifted =
+            Function { name: name.clone(), params: [&function.params[..], &captured].concat(), ..function.clone() };
         let itself = Expr::global(name.clone(), lifted.ty());
         match captured.is_empty() {
             true => drop(self.replaced.insert(binding.var.clone(), itself)),
@@ -200,7 +227,11 @@ impl Lifter {
             Type::Any => {
                 let invoke = if function.pure == Some(true) { "invoke_pure_closure" } else { "invoke_closure" };
                 let ty = if matches!(old.ty, Type::Func(_)) { Type::Any } else { old.ty.clone() };
-                call = Call { ty_args: vec![ty.clone()], origin: old.origin, ..Call::op(invoke, vec![new.clone(), Expr::tuple(call.args)], ty) };
+                call = Call {
+                    ty_args: vec![ty.clone()],
+                    origin: old.origin,
+                    ..Call::op(invoke, vec![new.clone(), Expr::tuple(call.args)], ty)
+                };
             }
             Type::Func(new) if became_closure(&function.ret, &new.ret) => call.ty = new.ret.clone(),
             _ => {}

@@ -27,10 +27,13 @@ pub const ALL: &[Pass] = &[fold_constant::PASS, lambda_lift::PASS, dead_code::PA
 pub fn lookup(path: &str) -> Result<&'static Pass, Refusal> {
     let mut parts = path.rsplit('.').filter(|part| !matches!(*part, "tvm" | "transform"));
     let (name, namespace) = (parts.next().unwrap_or(""), parts.next());
-    ALL.iter().find(|pass| pass.name == name && namespace.is_none_or(|namespace| namespace == pass.namespace)).ok_or_else(|| {
-        let hint = nearest(name, ALL.iter().map(|pass| pass.name)).map_or("see `tvmscript list passes`".into(), |guess| format!("did you mean `{guess}`?"));
-        Refusal::misuse(format!("the pass `{path}` is unknown or not implemented; {hint}"))
-    })
+    ALL.iter()
+        .find(|pass| pass.name == name && namespace.is_none_or(|namespace| namespace == pass.namespace))
+        .ok_or_else(|| {
+            let hint = nearest(name, ALL.iter().map(|pass| pass.name))
+                .map_or("see `tvmscript list passes`".into(), |guess| format!("did you mean `{guess}`?"));
+            Refusal::misuse(format!("the pass `{path}` is unknown or not implemented; {hint}"))
+        })
 }
 
 /// `a`, `a and b`, or `a, b and 3 more`.

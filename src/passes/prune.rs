@@ -46,19 +46,29 @@ impl Pruner {
         seq.result.walk(self);
         let mut kept: Vec<Vec<Cow<Binding>>> = Vec::new();
         for block in seq.blocks.iter().rev() {
-            kept.push(block.bindings.iter().rev().filter_map(|binding| self.keep(binding, block.is_dataflow())).collect());
+            kept.push(
+                block.bindings.iter().rev().filter_map(|binding| self.keep(binding, block.is_dataflow())).collect(),
+            );
         }
         let rebuild = |(block, bindings): (&Block, Vec<Cow<Binding>>)| {
             let bindings: Vec<Binding> = bindings.into_iter().rev().map(Cow::into_owned).collect();
             let bound: FxHashSet<&Var> = bindings.iter().map(|binding| &binding.var).collect();
-            let outputs = block.outputs.as_ref().map(|outputs| Clause { value: outputs.value.iter().filter(|var| bound.contains(var)).cloned().collect(), origin: outputs.origin });
+            let outputs = block.outputs.as_ref().map(|outputs| Clause {
+                value: outputs.value.iter().filter(|var| bound.contains(var)).cloned().collect(),
+                origin: outputs.origin,
+            });
             (!bindings.is_empty()).then_some(Block { bindings, outputs, origin: block.origin })
         };
-        (self.removed.len() > before).then(|| Seq { blocks: seq.blocks.iter().zip(kept.into_iter().rev()).filter_map(rebuild).collect(), result: seq.result.clone() })
+        (self.removed.len() > before).then(|| Seq {
+            blocks: seq.blocks.iter().zip(kept.into_iter().rev()).filter_map(rebuild).collect(),
+            result: seq.result.clone(),
+        })
     }
 
     fn is_needed(&self, binding: &Binding, in_dataflow: bool) -> bool {
-        let overwrites_live = |call: &crate::ir::relax::Call| call.attrs.get("inplace_indices").is_some() && uses_var(&call.args, |var| self.live.contains(var));
+        let overwrites_live = |call: &crate::ir::relax::Call| {
+            call.attrs.get("inplace_indices").is_some() && uses_var(&call.args, |var| self.live.contains(var))
+        };
         self.live.contains(&binding.var)
             // It checks a shape, and may define sizes.
             || binding.form == Form::MatchCast
@@ -72,7 +82,10 @@ impl Pruner {
             return None;
         }
         let mut kept = Cow::Borrowed(binding);
-        if binding.var.naming == Naming::Temporary && binding.form != Form::Statement && !self.live.contains(&binding.var) {
+        if binding.var.naming == Naming::Temporary
+            && binding.form != Form::Statement
+            && !self.live.contains(&binding.var)
+        {
             // It was nested in an expression that is gone, so it needs a name of its own.
             kept.to_mut().var = Var::new("_", binding.var.ty.clone(), Naming::Generated);
         }

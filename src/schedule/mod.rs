@@ -63,11 +63,13 @@ impl Schedule {
     /// Carries out a primitive or a query. After a refusal the module is as it was.
     pub fn call(&mut self, call: &Invocation) -> Result<Datum, Refusal> {
         let name = call.name.as_str();
-        let steps = || PRIMITIVES.iter().map(|primitive| (primitive.name, primitive.apply)).chain(queries::ALL.iter().copied());
+        let steps =
+            || PRIMITIVES.iter().map(|primitive| (primitive.name, primitive.apply)).chain(queries::ALL.iter().copied());
         match steps().find(|(known, _)| *known == name) {
             Some((_, apply)) => apply(self, call),
             None => {
-                let hint = nearest(name, steps().map(|(known, _)| known)).map_or("see `tvmscript list primitives`".into(), |guess| format!("did you mean `{guess}`?"));
+                let hint = nearest(name, steps().map(|(known, _)| known))
+                    .map_or("see `tvmscript list primitives`".into(), |guess| format!("did you mean `{guess}`?"));
                 Err(Refusal::misuse(format!("the primitive `{name}` is unknown or not implemented; {hint}")))
             }
         }
@@ -93,7 +95,9 @@ impl Schedule {
 
     fn find(&self, function: usize, what: &str, test: impl Fn(&Stmt) -> bool) -> Result<Path, Refusal> {
         let path = self.kernel(function).and_then(|kernel| Path::find(kernel, function, test));
-        path.ok_or_else(|| Refusal::illegal(Origin::none(), format!("{what} no longer exists: an earlier step replaced it")))
+        path.ok_or_else(|| {
+            Refusal::illegal(Origin::none(), format!("{what} no longer exists: an earlier step replaced it"))
+        })
     }
 
     /// The loop that an argument stands for.
@@ -101,14 +105,18 @@ impl Schedule {
         let Some((function, Handle::Loop(var))) = self.handle(argument) else {
             return Err(Refusal::misuse("a loop is needed here, as `get_loops` gives one"));
         };
-        self.find(*function, &format!("loop `{}`", var.name), |stmt| stmt.as_loop().is_some_and(|inner| inner.var == *var))
+        self.find(*function, &format!("loop `{}`", var.name), |stmt| {
+            stmt.as_loop().is_some_and(|inner| inner.var == *var)
+        })
     }
 
     fn block_path(&self, argument: Option<&Datum>) -> Result<Path, Refusal> {
         let Some((function, Handle::Block(name))) = self.handle(argument) else {
             return Err(Refusal::misuse("a block is needed here, as `get_sblock` gives one"));
         };
-        self.find(*function, &format!("block `{name}`"), |stmt| stmt.as_block().is_some_and(|block| block.name == *name))
+        self.find(*function, &format!("block `{name}`"), |stmt| {
+            stmt.as_block().is_some_and(|block| block.name == *name)
+        })
     }
 
     /// Puts `new` in place of the statement at the end of the path.

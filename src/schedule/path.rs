@@ -34,7 +34,12 @@ impl Path {
 
         let mut paths = Vec::new();
         let mut add = |stmt: &Stmt, around: &[Stmt]| {
-            paths.extend(test(stmt).then(|| Path { function: function.clone(), position, around: around.to_vec(), stmt: stmt.clone() }));
+            paths.extend(test(stmt).then(|| Path {
+                function: function.clone(),
+                position,
+                around: around.to_vec(),
+                stmt: stmt.clone(),
+            }));
         };
         function.body.iter().for_each(|stmt| search(stmt, &mut Vec::new(), &mut add));
         paths

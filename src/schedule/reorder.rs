@@ -15,7 +15,8 @@ use crate::ir::{PrimKind, Var};
 use crate::lower::script::{Datum, Invocation};
 use crate::print;
 
-pub const PRIMITIVE: Primitive = Primitive { name: "reorder", doc: "Puts loops of one nest in a given order.", apply, offers };
+pub const PRIMITIVE: Primitive =
+    Primitive { name: "reorder", doc: "Puts loops of one nest in a given order.", apply, offers };
 
 fn name(stmt: &Stmt) -> &str {
     stmt.as_loop().map_or("", |inner| &inner.var.name)
@@ -25,9 +26,11 @@ fn apply(schedule: &mut Schedule, call: &Invocation) -> Result<Datum, Refusal> {
     if let Some((keyword, _)) = call.keywords.first() {
         return Err(Refusal::misuse(format!("`reorder` has no parameter `{keyword}`")));
     }
-    let named = call.positional.iter().map(|argument| schedule.loop_path(Some(argument))).collect::<Result<Vec<_>, _>>()?;
+    let named =
+        call.positional.iter().map(|argument| schedule.loop_path(Some(argument))).collect::<Result<Vec<_>, _>>()?;
     let depth = |path: &&Path| path.around.len();
-    let (Some(top), Some(bottom), 2..) = (named.iter().min_by_key(depth), named.iter().max_by_key(depth), named.len()) else {
+    let (Some(top), Some(bottom), 2..) = (named.iter().min_by_key(depth), named.iter().max_by_key(depth), named.len())
+    else {
         return Ok(Datum::NONE);
     };
     let chain = chain(&named, top, bottom)?;
@@ -65,16 +68,26 @@ fn chain(named: &[Path], top: &Path, bottom: &Path) -> Result<Vec<Stmt>, Refusal
             return refuse(format!("loop `{}` is named twice", name(&path.stmt)));
         }
         if !chain.iter().any(|link| link.is(&path.stmt)) {
-            return refuse(format!("loops `{}` and `{}` are not in one nest: neither is inside the other", name(&path.stmt), name(&bottom.stmt)));
+            return refuse(format!(
+                "loops `{}` and `{}` are not in one nest: neither is inside the other",
+                name(&path.stmt),
+                name(&bottom.stmt)
+            ));
         }
     }
     let between = format!("loops `{}` and `{}`", name(&top.stmt), name(&bottom.stmt));
     if let Some((stmt, block)) = chain.iter().find_map(|stmt| Some((stmt, stmt.as_block()?))) {
-        return Err(Refusal::illegal(stmt.origin, format!("{between} are not in one scope: block `{}` stands between them", block.name)));
+        return Err(Refusal::illegal(
+            stmt.origin,
+            format!("{between} are not in one scope: block `{}` stands between them", block.name),
+        ));
     }
     for pair in chain.windows(2) {
         if let Some(other) = pair[0].children().find(|child| !child.is(&pair[1]) || child.as_loop().is_none()) {
-            return Err(Refusal::illegal(other.origin, format!("{between} are not directly nested: `{}` also holds this statement", name(&pair[0]))));
+            return Err(Refusal::illegal(
+                other.origin,
+                format!("{between} are not directly nested: `{}` also holds this statement", name(&pair[0])),
+            ));
         }
     }
     Ok(chain)
@@ -84,7 +97,8 @@ fn chain(named: &[Path], top: &Path, bottom: &Path) -> Result<Vec<Stmt>, Refusal
 fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
     fn search(stmt: &Stmt, loops: &mut Vec<(Var, Range)>, outer: usize) -> Result<(), Refusal> {
         if let Some(block) = stmt.as_block() {
-            return check_block(block, &loops[outer..]).or_else(|refusal| check_block(block, loops).map_err(|_| refusal));
+            return check_block(block, &loops[outer..])
+                .or_else(|refusal| check_block(block, loops).map_err(|_| refusal));
         }
         let depth = loops.len();
         loops.extend(stmt.as_loop().map(|inner| (inner.var.clone(), inner.range.clone())));
@@ -93,7 +107,8 @@ fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
         Ok(())
     }
 
-    let mut loops: Vec<_> = top.scope_loops().filter_map(Stmt::as_loop).map(|outer| (outer.var.clone(), outer.range.clone())).collect();
+    let mut loops: Vec<_> =
+        top.scope_loops().filter_map(Stmt::as_loop).map(|outer| (outer.var.clone(), outer.range.clone())).collect();
     let outer = loops.len();
     loops.extend(chain.iter().map(|inner| (inner.var.clone(), inner.range.clone())));
     chain.last().iter().flat_map(|bottom| &bottom.body).try_for_each(|stmt| search(stmt, &mut loops, outer))
@@ -102,21 +117,45 @@ fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
 fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
     let Some(first) = block.axes.first() else { return Ok(()) };
     if let Some(axis) = block.axes.iter().find(|axis| !matches!(axis.kind, AxisKind::Spatial | AxisKind::Reduce)) {
-        let message = format!("axis `{}` of block `{}` is of kind {}, so the order of its iterations matters", axis.var.name, block.name, axis.kind.name());
+        let message = format!(
+            "axis `{}` of block `{}` is of kind {}, so the order of its iterations matters",
+            axis.var.name,
+            block.name,
+            axis.kind.name()
+        );
         return Err(Refusal::illegal(axis.origin, message));
     }
     let values: Vec<_> = block.axes.iter().map(|axis| axis.value.clone()).collect();
     let predicate = block.predicate.as_ref();
-    let dependent = loops.iter().find_map(|(var, range)| Some((var, used_vars(range).into_iter().find(|used| loops.iter().any(|(other, _)| other == used))?)));
-    let (origin, problem) = match (arith::check_affine(&values, loops, predicate.map(|predicate| &predicate.value)), predicate, dependent) {
+    let dependent = loops.iter().find_map(|(var, range)| {
+        Some((var, used_vars(range).into_iter().find(|used| loops.iter().any(|(other, _)| other == used))?))
+    });
+    let (origin, problem) = match (
+        arith::check_affine(&values, loops, predicate.map(|predicate| &predicate.value)),
+        predicate,
+        dependent,
+    ) {
         (Ok(()), ..) => return Ok(()),
-        (Err(_), _, Some((var, outer))) => (first.origin, format!("the range of loop `{}` depends on loop `{}`", var.name, outer.name)),
+        (Err(_), _, Some((var, outer))) => {
+            (first.origin, format!("the range of loop `{}` depends on loop `{}`", var.name, outer.name))
+        }
         (Err(NotAffine::Value(index)), ..) => {
             let axis = &block.axes[index];
-            (axis.origin, format!("axis `{}` is bound to `{}`, which does not step through a range without gaps", axis.var.name, print::prim(&axis.value)))
+            (
+                axis.origin,
+                format!(
+                    "axis `{}` is bound to `{}`, which does not step through a range without gaps",
+                    axis.var.name,
+                    print::prim(&axis.value)
+                ),
+            )
         }
-        (Err(_), Some(predicate), _) if arith::check_affine(&values, loops, None).is_ok() => (predicate.origin, "its `T.where` ties loops together in another way than its axes do".into()),
-        (Err(NotAffine::Predicate), Some(predicate), _) => (predicate.origin, "its `T.where` is more than bounds on the loops".into()),
+        (Err(_), Some(predicate), _) if arith::check_affine(&values, loops, None).is_ok() => {
+            (predicate.origin, "its `T.where` ties loops together in another way than its axes do".into())
+        }
+        (Err(NotAffine::Predicate), Some(predicate), _) => {
+            (predicate.origin, "its `T.where` is more than bounds on the loops".into())
+        }
         (Err(_), ..) => (first.origin, "two of its axes share a part of one loop".into()),
     };
     Err(Refusal::illegal(origin, format!("block `{}` has no affine binding: {problem}", block.name)))
@@ -129,11 +168,27 @@ fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), 
         let bounds = (inner.range.clone(), inner.step.clone());
         let used = used_vars(&bounds.0).into_iter().chain(used_vars(&bounds.1)).collect::<Vec<_>>();
         if let Some(needed) = order[rank..].iter().map(|later| &loops[*later].var).find(|var| used.contains(var)) {
-            return Err(Refusal::illegal(origin, format!("the range of loop `{}` depends on loop `{}`, which would be inside it", inner.var.name, needed.name)));
+            return Err(Refusal::illegal(
+                origin,
+                format!(
+                    "the range of loop `{}` depends on loop `{}`, which would be inside it",
+                    inner.var.name, needed.name
+                ),
+            ));
         }
-        let is_written = |buffer| chain[0].any(&mut |stmt| matches!(&stmt.kind, StmtKind::Store { buffer: target, .. } if *target == buffer));
-        if rank != position && any_prim(&bounds.0, |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if is_written(buffer.clone()))) {
-            return Err(Refusal::illegal(origin, format!("the range of loop `{}` is read from a buffer that the nest writes", inner.var.name)));
+        let is_written = |buffer| {
+            chain[0].any(&mut |stmt| matches!(&stmt.kind, StmtKind::Store { buffer: target, .. } if *target == buffer))
+        };
+        if rank != position
+            && any_prim(
+                &bounds.0,
+                |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if is_written(buffer.clone())),
+            )
+        {
+            return Err(Refusal::illegal(
+                origin,
+                format!("the range of loop `{}` is read from a buffer that the nest writes", inner.var.name),
+            ));
         }
     }
     Ok(())
@@ -143,10 +198,16 @@ fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), 
 fn check_statements(bottom: &Stmt) -> Result<(), Refusal> {
     fn search(stmt: &Stmt, in_own_loop: bool) -> Result<(), Refusal> {
         let problem = match &stmt.kind {
-            StmtKind::Opaque { .. } => "the analyzer cannot follow this statement, so it may depend on the order of the loops",
+            StmtKind::Opaque { .. } => {
+                "the analyzer cannot follow this statement, so it may depend on the order of the loops"
+            }
             StmtKind::Return(_) => "this `return` ends the loops early, so their order matters",
             StmtKind::Break if !in_own_loop => "this `break` ends a loop early, so their order matters",
-            kind => return stmt.children().try_for_each(|child| search(child, in_own_loop || matches!(kind, StmtKind::For(_) | StmtKind::While { .. }))),
+            kind => {
+                return stmt.children().try_for_each(|child| {
+                    search(child, in_own_loop || matches!(kind, StmtKind::For(_) | StmtKind::While { .. }))
+                });
+            }
         };
         Err(Refusal::illegal(stmt.origin, problem))
     }
@@ -156,26 +217,43 @@ fn check_statements(bottom: &Stmt) -> Result<(), Refusal> {
 
 fn describe(hazard: &Hazard, loops: &[&Loop]) -> Refusal {
     match hazard {
-        Hazard::Unproved(stmt) => Refusal::illegal(stmt.origin, "this statement is in no block, and its iterations cannot be shown to be independent"),
+        Hazard::Unproved(stmt) => Refusal::illegal(
+            stmt.origin,
+            "this statement is in no block, and its iterations cannot be shown to be independent",
+        ),
         Hazard::Swapped { buffer, element, iterations, stmt } => {
             let [first, second] = iterations.each_ref().map(|(values, writes)| {
-                let values: Vec<String> = loops.iter().zip(values).map(|(inner, value)| format!("{} = {value}", inner.var.name)).collect();
+                let values: Vec<String> =
+                    loops.iter().zip(values).map(|(inner, value)| format!("{} = {value}", inner.var.name)).collect();
                 format!("{} at {}", if *writes { "written" } else { "read" }, values.join(", "))
             });
             let element: Vec<String> = element.iter().map(print::prim).collect();
-            Refusal::illegal(stmt.origin, format!("`{}[{}]` is {first} and then {second}, and the new order would reverse that", buffer.name, element.join(", ")))
+            Refusal::illegal(
+                stmt.origin,
+                format!(
+                    "`{}[{}]` is {first} and then {second}, and the new order would reverse that",
+                    buffer.name,
+                    element.join(", ")
+                ),
+            )
         }
     }
 }
 
 /// Swaps with each loop around this one, and with each that it leads straight down to.
 fn offers(path: &Path) -> Vec<Offer> {
-    let below = std::iter::successors(Some(&path.stmt), |stmt| stmt.children().find(|child| child.as_loop().is_some() || child.as_block().is_some()));
+    let below = std::iter::successors(Some(&path.stmt), |stmt| {
+        stmt.children().find(|child| child.as_loop().is_some() || child.as_block().is_some())
+    });
     let inner = below.skip(1).filter(|stmt| stmt.as_loop().is_some()).map(|inner| [path.stmt.clone(), inner.clone()]);
     let outer = path.scope_loops().rev().map(|outer| [outer.clone(), path.stmt.clone()]);
     let offer = |loops: [Stmt; 2]| Offer {
         summary: format!("swap {} and {}", name(&loops[0]), name(&loops[1])),
-        call: Invocation { name: PRIMITIVE.name.into(), positional: vec![Datum::Handle(1), Datum::Handle(0)], keywords: Vec::new() },
+        call: Invocation {
+            name: PRIMITIVE.name.into(),
+            positional: vec![Datum::Handle(1), Datum::Handle(0)],
+            keywords: Vec::new(),
+        },
         loops: loops.into(),
         explains_refusal: true,
     };

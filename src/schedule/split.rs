@@ -17,10 +17,13 @@ use crate::ir::{Attr, BinOp, Origin, PrimExpr, PrimKind, Var};
 use crate::lower::script::{Datum, Invocation};
 use crate::print;
 
-pub const PRIMITIVE: Primitive = Primitive { name: "split", doc: "Splits a loop into several, by given factors.", apply, offers };
+pub const PRIMITIVE: Primitive =
+    Primitive { name: "split", doc: "Splits a loop into several, by given factors.", apply, offers };
 
 fn apply(schedule: &mut Schedule, call: &Invocation) -> Result<Datum, Refusal> {
-    let [target, factors, _, unguarded, divisible] = call.bind(["loop", "factors", "preserve_unit_iters", "disable_predication", "assume_divisible"]).map_err(Refusal::misuse)?;
+    let [target, factors, _, unguarded, divisible] = call
+        .bind(["loop", "factors", "preserve_unit_iters", "disable_predication", "assume_divisible"])
+        .map_err(Refusal::misuse)?;
     let path = schedule.loop_path(target)?;
     let old = path.stmt.as_loop().ok_or(Refusal::misuse("`split` needs a loop"))?;
     let refuse = |problem: String| Refusal::illegal(path.stmt.origin, format!("loop `{}` {problem}", old.var.name));
@@ -29,18 +32,28 @@ fn apply(schedule: &mut Schedule, call: &Invocation) -> Result<Datum, Refusal> {
     let extents = extents(old, &read_factors(factors)?, flag(divisible), &mut analyzer).map_err(refuse)?;
 
     let dtype = old.var.dtype();
-    let vars: Vec<Var> = (0..extents.len()).map(|index| Var::generated(format!("{}_{index}", old.var.name), dtype)).collect();
-    let index = vars.iter().zip(&extents).fold(PrimExpr::constant(0, dtype), |index, (var, extent)| index * extent + var);
+    let vars: Vec<Var> =
+        (0..extents.len()).map(|index| Var::generated(format!("{}_{index}", old.var.name), dtype)).collect();
+    let index =
+        vars.iter().zip(&extents).fold(PrimExpr::constant(0, dtype), |index, (var, extent)| index * extent + var);
     let covered = extents.iter().fold(PrimExpr::constant(1, dtype), |product, extent| product * extent);
     let is_exact = analyzer.at_most(&covered, &old.range.extent);
-    if (flag(unguarded) || flag(divisible)) && arith::simplify(&today(&(covered - &old.range.extent))).as_int().is_some_and(|excess| excess != 0) {
-        return Err(refuse(format!("has {} iterations, which the factors do not divide, so it needs its guard", print::prim(&today(&old.range.extent)))));
+    if (flag(unguarded) || flag(divisible))
+        && arith::simplify(&today(&(covered - &old.range.extent))).as_int().is_some_and(|excess| excess != 0)
+    {
+        return Err(refuse(format!(
+            "has {} iterations, which the factors do not divide, so it needs its guard",
+            print::prim(&today(&old.range.extent))
+        )));
     }
 
     let mut replacement = Substitution::of([(old.var.clone(), index.clone())]);
     let mut body = replacement.apply(&old.body);
     if let Some(code) = replacement.blocked_by {
-        return Err(refuse(format!("is used by `{}`, which the analyzer cannot follow", code.text.lines().next().unwrap_or(""))));
+        return Err(refuse(format!(
+            "is used by `{}`, which the analyzer cannot follow",
+            code.text.lines().next().unwrap_or("")
+        )));
     }
     vars.iter().zip(&extents).for_each(|(var, extent)| analyzer.bind(var, &Range::up_to(extent.clone())));
     body = body.rewritten(&mut Bindings { analyzer, new_vars: &vars });
@@ -63,7 +76,9 @@ fn check(old: &Loop, analyzer: &mut Analyzer) -> Result<(), &'static str> {
     }
 
     let varies = |part: &PrimExpr| match part.kind() {
-        Some(PrimKind::Load(buffer, _)) => old.body.iter().any(|stmt| stmt.any(&mut |inner| matches!(&inner.kind, StmtKind::Store { buffer: target, .. } if target == buffer))),
+        Some(PrimKind::Load(buffer, _)) => old.body.iter().any(|stmt| {
+            stmt.any(&mut |inner| matches!(&inner.kind, StmtKind::Store { buffer: target, .. } if target == buffer))
+        }),
         _ => false,
     };
     match old.kind {
@@ -83,8 +98,14 @@ fn read_factors(factors: Option<&Datum>) -> Result<Vec<Option<i64>>, Refusal> {
         Datum::Attr(factor) => factor.as_int().map(Some),
         _ => None,
     };
-    let factors = if let Some(Datum::List(factors)) = factors { factors.iter().map(read).collect::<Option<Vec<_>>>() } else { None };
-    factors.filter(|factors| !factors.is_empty()).ok_or(Refusal::misuse("`split` needs `factors`: a list of integers, with at most one `None`"))
+    let factors = if let Some(Datum::List(factors)) = factors {
+        factors.iter().map(read).collect::<Option<Vec<_>>>()
+    } else {
+        None
+    };
+    factors
+        .filter(|factors| !factors.is_empty())
+        .ok_or(Refusal::misuse("`split` needs `factors`: a list of integers, with at most one `None`"))
 }
 
 /// An expression with each Python constant at its present value.
@@ -93,7 +114,11 @@ fn today(expr: &PrimExpr) -> PrimExpr {
 
     impl Walker for Values {
         fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-            if let Some(PrimKind::Host(_, Some(value))) = expr.kind() { Some(PrimExpr::literal(*value)) } else { expr.descend(self) }
+            if let Some(PrimKind::Host(_, Some(value))) = expr.kind() {
+                Some(PrimExpr::literal(*value))
+            } else {
+                expr.descend(self)
+            }
         }
     }
 
@@ -101,16 +126,27 @@ fn today(expr: &PrimExpr) -> PrimExpr {
 }
 
 /// The extents of the new loops.
-fn extents(old: &Loop, factors: &[Option<i64>], is_divisible: bool, analyzer: &mut Analyzer) -> Result<Vec<PrimExpr>, String> {
+fn extents(
+    old: &Loop,
+    factors: &[Option<i64>],
+    is_divisible: bool,
+    analyzer: &mut Analyzer,
+) -> Result<Vec<PrimExpr>, String> {
     let (extent, dtype) = (&old.range.extent, old.var.dtype());
     if let Some(factor) = factors.iter().flatten().find(|factor| **factor <= 0) {
         return Err(format!("cannot be split by {factor}: a factor must be positive"));
     }
-    let product = factors.iter().flatten().try_fold(1i64, |product, factor| product.checked_mul(*factor)).filter(|product| dtype.wrap(*product) == *product);
+    let product = factors
+        .iter()
+        .flatten()
+        .try_fold(1i64, |product, factor| product.checked_mul(*factor))
+        .filter(|product| dtype.wrap(*product) == *product);
     let product = product.ok_or(format!("counts in {dtype}, which cannot hold the product of these factors"))?;
     let number = |value: i64| PrimExpr::constant(value, dtype);
     let missing = match factors.iter().filter(|factor| factor.is_none()).count() {
-        0 if analyzer.at_most(extent, &number(product)) => return Ok(factors.iter().flatten().map(|factor| number(*factor)).collect()),
+        0 if analyzer.at_most(extent, &number(product)) => {
+            return Ok(factors.iter().flatten().map(|factor| number(*factor)).collect());
+        }
         // The factors fit a Python constant's present value. The first is made to follow the constant.
         0 if let (Some(now), [Some(first), rest @ ..]) = (today(extent).as_int(), factors)
             && now > 0
@@ -118,10 +154,18 @@ fn extents(old: &Loop, factors: &[Option<i64>], is_divisible: bool, analyzer: &m
         {
             return match (now - 1) / (product / first) + 1 == *first {
                 true => extents(old, &[&[None], rest].concat(), is_divisible, analyzer),
-                false => Err(format!("runs to `{}`, which these factors cover only at its present value; write `None` for one", print::prim(extent))),
+                false => Err(format!(
+                    "runs to `{}`, which these factors cover only at its present value; write `None` for one",
+                    print::prim(extent)
+                )),
             };
         }
-        0 => return Err(format!("has {} iterations, but the factors cover only {product}; write `None` for one", print::prim(extent))),
+        0 => {
+            return Err(format!(
+                "has {} iterations, but the factors cover only {product}; write `None` for one",
+                print::prim(extent)
+            ));
+        }
         1 if is_divisible => extent.clone().floor_div(product),
         1 => extent.clone().ceil_div(product),
         _ => return Err("can have only one factor of `None`".into()),
@@ -166,7 +210,10 @@ impl Walker for Bindings<'_> {
             StmtKind::Block(block) if !block.axes.is_empty() => {
                 let axes = each(&block.axes, |axis| {
                     let is_new = uses_var(&axis.value, |var| self.new_vars.contains(var));
-                    is_new.then(|| crate::ir::tir::Axis { value: shortest(&mut self.analyzer, &axis.value), ..axis.clone() })
+                    is_new.then(|| crate::ir::tir::Axis {
+                        value: shortest(&mut self.analyzer, &axis.value),
+                        ..axis.clone()
+                    })
                 })?;
                 Some(Block { axes, ..(**block).clone() }.at(stmt.origin))
             }
@@ -196,10 +243,19 @@ fn guarded(body: &[Stmt], guard: &PrimExpr) -> Body {
                 };
                 StmtKind::Block(Box::new(Block { predicate: Some(predicate), ..(**block).clone() }))
             }
-            StmtKind::For(inner) if is_harmless(&inner.range) => StmtKind::For(Box::new(Loop { body: guarded(&inner.body, guard), ..(**inner).clone() })),
+            StmtKind::For(inner) if is_harmless(&inner.range) => {
+                StmtKind::For(Box::new(Loop { body: guarded(&inner.body, guard), ..(**inner).clone() }))
+            }
             StmtKind::If(branch) if is_harmless(&branch.condition) => {
-                let otherwise = branch.otherwise.as_ref().map(|other| Clause { value: guarded(&other.value, guard), origin: other.origin });
-                StmtKind::If(Box::new(Branch { condition: branch.condition.clone(), then: guarded(&branch.then, guard), otherwise }))
+                let otherwise = branch
+                    .otherwise
+                    .as_ref()
+                    .map(|other| Clause { value: guarded(&other.value, guard), origin: other.origin });
+                StmtKind::If(Box::new(Branch {
+                    condition: branch.condition.clone(),
+                    then: guarded(&branch.then, guard),
+                    otherwise,
+                }))
             }
             StmtKind::Bind { value, .. } if is_harmless(value) => return Some(stmt.clone()),
             _ => return None,
@@ -207,7 +263,10 @@ fn guarded(body: &[Stmt], guard: &PrimExpr) -> Body {
         stmt.any(&mut |inner| inner.as_block().is_some()).then(|| Stmt::new(kind, stmt.origin))
     };
     body.iter().map(inside).collect::<Option<Body>>().unwrap_or_else(|| {
-        vec![Stmt::new(StmtKind::If(Box::new(Branch { condition: guard.clone(), then: body.to_vec(), otherwise: None })), Origin::none())]
+        vec![Stmt::new(
+            StmtKind::If(Box::new(Branch { condition: guard.clone(), then: body.to_vec(), otherwise: None })),
+            Origin::none(),
+        )]
     })
 }
 
@@ -217,13 +276,18 @@ fn offers(path: &Path) -> Vec<Offer> {
     let now = today(&old.range.extent).as_int();
     let fits = |factor: &i64| now.is_none_or(|now| *factor < now);
     let divides = |factor: &i64| now.is_some_and(|now| now % factor == 0);
-    let mut factors: Vec<i64> = [4, 8, 16, 32, 2, 3, 5, 7].into_iter().filter(|factor| fits(factor) && divides(factor)).take(4).collect();
+    let mut factors: Vec<i64> =
+        [4, 8, 16, 32, 2, 3, 5, 7].into_iter().filter(|factor| fits(factor) && divides(factor)).take(4).collect();
     if factors.is_empty() {
         factors = [4, 8, 32].into_iter().filter(fits).collect();
     }
     factors.sort_unstable();
     let offer = |factor: i64, assumes: bool| {
-        let assumption = if assumes { format!(", assuming {} stays a multiple of {factor}", print::prim(&old.range.extent)) } else { String::new() };
+        let assumption = if assumes {
+            format!(", assuming {} stays a multiple of {factor}", print::prim(&old.range.extent))
+        } else {
+            String::new()
+        };
         let factors = Datum::List(vec![Datum::NONE, Datum::Attr(Attr::Int(factor))]);
         let keywords = vec![("assume_divisible".into(), Datum::Attr(Attr::Bool(assumes)))];
         Offer {
@@ -234,5 +298,9 @@ fn offers(path: &Path) -> Vec<Offer> {
         }
     };
     let is_symbolic = old.range.extent.as_int().is_none();
-    factors.into_iter().flat_map(|factor| [Some(offer(factor, false)), (is_symbolic && divides(&factor)).then(|| offer(factor, true))]).flatten().collect()
+    factors
+        .into_iter()
+        .flat_map(|factor| [Some(offer(factor, false)), (is_symbolic && divides(&factor)).then(|| offer(factor, true))])
+        .flatten()
+        .collect()
 }

@@ -47,6 +47,11 @@ impl Analysis {
         analysis
     }
 
+    /// The analysis of a later version of the document.
+    pub fn followed_by(&self, document: Document) -> Analysis {
+        Analysis::new(document, self.settings.clone(), self.purpose, Some(self))
+    }
+
     fn job<'a>(&'a self, site: &'a Site) -> Job<'a> {
         let cx = Context::new(self.outline.host.at(site.position), self.dialect);
         Job {
@@ -80,6 +85,14 @@ impl Analysis {
         let mut job = self.job(&self.outline.sites[site]);
         job.cx.holds_constants = true;
         job.run(Some(&self.definitions[site]))
+    }
+
+    /// One function of a definition, lowered in the same way.
+    pub fn held_member(&self, site: usize, index: usize) -> Member {
+        let (lowered, mut job) = (&self.definitions[site], self.job(&self.outline.sites[site]));
+        job.cx.holds_constants = true;
+        let member = &lowered.members[index];
+        if member.unit.captures_constants() { job.lower_again(lowered, index) } else { member.clone() }
     }
 
     /// The index of the definition that holds an offset.

@@ -161,26 +161,23 @@ fn header_hash(group: &Suite) -> u64 {
     group.parts().0.iter().fold(0, |hash, stmt| hash.rotate_left(1) ^ stmt.line.hash())
 }
 
-impl<'a> Job<'a> {
-    /// The statements of each member.
-    fn groups(&self) -> Vec<Suite<'a>> {
-        let whole = self.site.suite();
-        match whole.clone().last().filter(|_| self.site.is_module) {
-            Some(class) => {
-                let mut body = class.body();
-                let mut groups = Vec::with_capacity(body.parts().0.len() / 2 + 1);
-                while !body.is_empty() {
-                    groups.push(body.next_decorated());
-                }
-                groups
-            }
-            None => vec![whole],
-        }
+/// The statements of each member of a definition.
+pub fn member_statements(site: &Site) -> Vec<Suite<'_>> {
+    let Some(class) = site.suite().last().filter(|_| site.is_module) else {
+        return vec![site.suite()];
+    };
+    let mut body = class.body();
+    let mut groups = Vec::with_capacity(body.parts().0.len() / 2 + 1);
+    while !body.is_empty() {
+        groups.push(body.next_decorated());
     }
+    groups
+}
 
+impl Job<'_> {
     /// Lowers one member of a finished result again.
     pub fn lower_again(&self, lowered: &Lowered, index: usize) -> Member {
-        let groups = self.groups();
+        let groups = member_statements(self.site);
         let siblings = Siblings { job: self, groups: &groups, names: &lowered.names, declared: Mutex::default() };
         let units: Vec<_> = lowered.members.iter().map(|member| Some(member.unit.clone())).collect();
         Member { unit: siblings.lower(index, &units, units[index].as_deref()), ..lowered.members[index].clone() }
@@ -191,7 +188,7 @@ impl<'a> Job<'a> {
         let previous = previous.filter(|previous| {
             previous.mode == mode && previous.is_module == self.site.is_module && previous.name == self.site.name()
         });
-        let groups = self.groups();
+        let groups = member_statements(self.site);
         let hashes: Vec<u64> = groups.iter().map(Suite::hash).collect();
         let same_text = match_members(&hashes, previous.map_or(&[], |previous| &previous.members));
         let names = name_members(&groups, &same_text, previous);

@@ -1,0 +1,67 @@
+//! `tvmscript apply`
+
+use std::path::PathBuf;
+
+use super::target::Target;
+use super::{Failure, Outcome, files, output};
+use crate::lower::script;
+use crate::rewrite::{self, Declined, Step};
+use crate::text::{TextRange, apply_edits, lines};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("steps").required(true))]
+pub struct Options {
+    target: String,
+    /// A pass, such as `LambdaLift` or `'relax.DeadCodeElimination(["main"])'`. Several run in order.
+    #[arg(long = "pass", value_name = "CALL", group = "steps")]
+    passes: Vec<String>,
+    /// A file of calls in TVM's schedule API, with `sch` already bound.
+    #[arg(long, value_name = "SCRIPT", group = "steps")]
+    schedule: Option<PathBuf>,
+    /// Replace the file instead of printing it.
+    #[arg(long, conflicts_with = "diff")]
+    write: bool,
+    /// Print a unified diff instead of the whole file.
+    #[arg(long)]
+    diff: bool,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let script = options.schedule.as_deref().map(files::read).transpose()?;
+    let mut steps = options
+        .passes
+        .iter()
+        .map(|call| script::read_call(call).map(Step::Pass))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Failure::Unable)?;
+    steps.extend(script.as_deref().map(Step::Script));
+    let Target { file, site } = Target::open(&options.target)?;
+    if options.write && files::is_stdin(&file.path) {
+        return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
+    }
+    let explain = |declined: Declined| {
+        let mut message =
+            declined.range.map_or(String::new(), |range| file.place(range.start()) + ": ") + &declined.message;
+        if let (Some(at), Some(path), Some(text)) = (declined.script_range, &options.schedule, &script) {
+            let line = lines(&text[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
+            message += &format!("\n  at {}:{line}", path.display());
+        }
+        if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
+    };
+    let edits = rewrite::run_steps(&file.analysis, site, &steps).map_err(explain)?;
+    let document = &file.analysis.document;
+    let old = document.slice(TextRange::up_to(document.end()));
+    let new = apply_edits(&old, &edits);
+    if edits.is_empty() {
+        eprintln!("nothing to change");
+    }
+    match (options.write, options.diff) {
+        (true, _) if edits.is_empty() => Ok(()),
+        (true, _) => files::replace(&file.path, &new),
+        (_, true) => {
+            let name = file.path.to_string_lossy();
+            output(&similar::TextDiff::from_lines(&*old, &*new).unified_diff().header(&name, &name).to_string())
+        }
+        _ => output(&new),
+    }
+}

@@ -1,0 +1,134 @@
+//! What is known of the name or expression under the cursor.
+
+use crate::dialect::Dialect;
+use crate::ir::relax::Expr;
+use crate::ir::tir::{LoopKind, PrimFunc, Range};
+use crate::ir::{Buffer, Definition, PrimExpr, Type, Var, Why};
+use crate::lower::Value;
+use crate::ops::{Op, ParamKind};
+use crate::text::{TextRange, TextSize};
+use crate::workspace::Analysis;
+use crate::{arith, ops, print};
+
+pub struct Hover {
+    pub range: TextRange,
+    /// Python, and anything else that holds the user's text.
+    pub code: String,
+    /// Plain sentences of our own.
+    pub note: String,
+}
+
+impl Hover {
+    pub fn markdown(&self) -> String {
+        // The fence is longer than any run of backticks inside it.
+        let longest = self.code.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+        let fence = "`".repeat(longest.max(2) + 1);
+        format!("{fence}python\n{}\n{fence}\n\n{}", self.code, self.note.replace('*', "\\*")).trim_end().into()
+    }
+
+    pub fn plain(&self) -> String {
+        format!("{}\n\n{}", self.code, self.note).trim_end().into()
+    }
+}
+
+pub fn hover(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
+    let (probed, member) = analysis.probe(offset)?;
+    let (dialect, text) = (analysis.dialect, analysis.document.slice(probed.range));
+    let is_name = text.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '.'));
+    let named = |ty: String| if is_name { format!("{text}: {ty}") } else { ty };
+    let kernel = member
+        .unit
+        .definition()
+        .and_then(|found| if let Definition::Prim(kernel) = found { Some(&**kernel) } else { None });
+    let (code, note) = match &probed.value {
+        Value::Relax(value) => typed(&value.ty(), dialect, named, matches!(value, Expr::Const(_))),
+        Value::MatchCast(cast) => typed(&cast.1, dialect, named, false),
+        Value::Buffer(buffer) => (named(print::buffer_type(buffer)), storage(buffer)),
+        Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => found,
+        Value::Prim(value) if value.dtype().is_unknown() => (named("?".into()), unknown(Why::Host)),
+        Value::Prim(value) => (named(value.dtype().to_string()), String::new()),
+        Value::Op(op) => (signature(&text, op, dialect), op.doc.into()),
+        Value::Int(value) if text.parse::<i64>().is_err() && is_name => {
+            (format!("{text} = {value}"), "A Python constant.".into())
+        }
+        Value::Unknown(why) if is_name => (named("?".into()), unknown(*why)),
+        _ => return None,
+    };
+    Some(Hover { range: probed.range, code, note })
+}
+
+fn unknown(why: Why) -> String {
+    format!("Not inferred: {}.", why.describe())
+}
+
+fn typed(ty: &Type, dialect: Dialect, named: impl Fn(String) -> String, is_constant: bool) -> (String, String) {
+    let note = ty.unknown().map_or(if is_constant { "A constant.".into() } else { String::new() }, unknown);
+    (named(print::ty(ty, dialect)), note)
+}
+
+fn storage(buffer: &Buffer) -> String {
+    let elements = buffer.shape.as_ref().filter(|_| !buffer.dtype.is_unknown()).and_then(|dims| {
+        dims.iter()
+            .try_fold(buffer.dtype.bytes() as i64, |bytes, dim| bytes.checked_mul(arith::simplify(dim).as_int()?))
+    });
+    elements.map_or(String::new(), |bytes| format!("{bytes} bytes."))
+}
+
+fn bounds(var: &Var, range: &Range) -> String {
+    format!(
+        "{}: {}\n{} <= {0} < {}",
+        var.name,
+        var.dtype(),
+        print::prim(&range.min),
+        print::prim(&arith::simplify(&range.end()))
+    )
+}
+
+/// The range of a loop variable or a block axis.
+fn iteration(kernel: &PrimFunc, var: &Var) -> Option<(String, String)> {
+    let mut found = None;
+    let mut describe = |stmt: &crate::ir::tir::Stmt| {
+        if let Some(inner) = stmt.as_loop().filter(|inner| inner.var == *var) {
+            let (kind, tag) = match &inner.kind {
+                LoopKind::Serial => ("serial", String::new()),
+                LoopKind::Parallel => ("parallel", String::new()),
+                LoopKind::Vectorized => ("vectorized", String::new()),
+                LoopKind::Unrolled => ("unrolled", String::new()),
+                LoopKind::Thread(tag) => ("thread-bound", format!("\nthread = {tag:?}")),
+            };
+            let step = inner.step.as_ref().map_or(String::new(), |step| format!("\nstep = {}", print::prim(step)));
+            found = Some((bounds(var, &inner.range) + &step + &tag, format!("The variable of a {kind} loop.")));
+        } else if let Some(axis) = stmt.as_block().and_then(|block| block.axes.iter().find(|axis| axis.var == *var)) {
+            found = Some((
+                format!("{}\n{} = {}", bounds(var, &axis.domain), var.name, print::prim(&axis.value)),
+                format!("A block axis of kind {}.", axis.kind.name()),
+            ));
+        }
+        found.is_some()
+    };
+    kernel.body.iter().any(|stmt| stmt.any(&mut describe));
+    found
+}
+
+fn signature(callee: &str, op: &Op, dialect: Dialect) -> String {
+    let param = |param: &ops::Param| {
+        let name = dialect.relax_word(param.name);
+        match (param.kind, param.default) {
+            (ParamKind::Rest, _) => format!("*{name}"),
+            (ParamKind::OtherAttrs, _) => format!("**{name}"),
+            (_, None) => name.into(),
+            (_, Some(default)) => format!("{name}={}", default_text(default)),
+        }
+    };
+    format!("{callee}({})", op.params.iter().map(param).collect::<Vec<_>>().join(", "))
+}
+
+fn default_text(default: ops::Default) -> String {
+    match default {
+        ops::Default::None => "None".into(),
+        ops::Default::Bool(value) => if value { "True" } else { "False" }.into(),
+        ops::Default::Int(value) => value.to_string(),
+        ops::Default::Float(value) => format!("{value:?}"),
+        ops::Default::Str(text) => format!("{text:?}"),
+    }
+}

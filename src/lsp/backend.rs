@@ -1,0 +1,243 @@
+//! The handlers. Each applies its change, or takes its snapshot, before its first `await`.
+
+use std::sync::{Mutex, OnceLock};
+
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+use tower_lsp::jsonrpc::{Error, Result};
+use tower_lsp::lsp_types::*;
+use tower_lsp::{Client, LanguageServer};
+
+use super::actions::{self, Cursor};
+use super::convert::{Abilities, Positions, encoding_kind};
+use super::documents::{Snapshot, lock};
+use crate::ide;
+use crate::workspace::{Document, Settings, TooLarge};
+
+pub struct Backend {
+    client: Client,
+    abilities: OnceLock<Abilities>,
+    /// What the editor sets, over the settings files.
+    overrides: Mutex<Settings>,
+    documents: Mutex<FxHashMap<Url, Snapshot>>,
+}
+
+impl Backend {
+    pub fn new(client: Client) -> Backend {
+        Backend { client, abilities: OnceLock::new(), overrides: Mutex::default(), documents: Mutex::default() }
+    }
+
+    fn abilities(&self) -> Abilities {
+        self.abilities.get().copied().unwrap_or_else(|| Abilities::of(&ClientCapabilities::default()))
+    }
+
+    fn snapshot(&self, uri: &Url) -> Option<Snapshot> {
+        lock(&self.documents).get(uri).cloned()
+    }
+
+    fn close(&self, uri: &Url) {
+        lock(&self.documents).remove(uri).iter_mut().for_each(Snapshot::advance);
+    }
+
+    /// The settings for a document, and what is wrong with its settings file, if anything.
+    fn settings(&self, uri: &Url) -> (Settings, Option<String>) {
+        let path = uri.to_file_path().unwrap_or_default();
+        let found = path.parent().map_or(Ok(Settings::default()), |folder| {
+            Settings::nearest(folder, |path| std::fs::read_to_string(path).ok())
+        });
+        (found.clone().unwrap_or_default().overridden_by(&lock(&self.overrides)), found.err())
+    }
+
+    async fn diagnostics(&self, uri: Url, snapshot: Snapshot) -> Result<Vec<Diagnostic>> {
+        let encoding = self.abilities().encoding;
+        let all = snapshot.query(move |analysis| {
+            let positions = Positions { document: &analysis.document, encoding };
+            Ok(analysis.diagnostics().into_iter().map(|found| positions.diagnostic(&uri, found)).collect())
+        });
+        all.await
+    }
+
+    /// Sends a document's diagnostics, unless the client asks for them itself.
+    async fn push(&self, uri: Url) {
+        match self.snapshot(&uri) {
+            _ if self.abilities().pulls_diagnostics => {}
+            None => self.client.publish_diagnostics(uri, Vec::new(), None).await,
+            Some(snapshot) => {
+                if let Ok(found) = self.diagnostics(uri.clone(), snapshot.clone()).await
+                    && !snapshot.is_stale()
+                {
+                    self.client.publish_diagnostics(uri, found, Some(snapshot.version)).await;
+                }
+            }
+        }
+    }
+
+    fn apply_changes(&self, params: DidChangeTextDocumentParams) -> std::result::Result<(), TooLarge> {
+        let mut documents = lock(&self.documents);
+        let Some(snapshot) = documents.get_mut(&params.text_document.uri) else { return Ok(()) };
+        snapshot.advance();
+        snapshot.version = params.text_document.version;
+        for change in params.content_changes {
+            match change.range.map(|range| {
+                Positions { document: &snapshot.document, encoding: self.abilities().encoding }.text_range(range)
+            }) {
+                Some(range) => snapshot.document.replace(range, &change.text)?,
+                None => snapshot.document = Document::new(&change.text)?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn give_up(&self, uri: &Url, why: TooLarge) {
+        self.close(uri);
+        self.client.show_message(MessageType::WARNING, format!("{uri} is not checked: {why}")).await;
+    }
+}
+
+#[tower_lsp::async_trait]
+impl LanguageServer for Backend {
+    async fn initialize(&self, params: InitializeParams) -> Result<InitializeResult> {
+        let abilities = *self.abilities.get_or_init(|| Abilities::of(&params.capabilities));
+        // Some clients send an empty table as an empty list.
+        match params.initialization_options.filter(Value::is_object).map(serde_json::from_value).transpose() {
+            Ok(overrides) => *lock(&self.overrides) = overrides.unwrap_or_default(),
+            Err(error) => {
+                self.client
+                    .show_message(MessageType::WARNING, format!("tvmscript ignores the editor's settings: {error}"))
+                    .await
+            }
+        }
+        let sync = TextDocumentSyncOptions {
+            open_close: Some(true),
+            change: Some(TextDocumentSyncKind::INCREMENTAL),
+            ..Default::default()
+        };
+        let pull = DiagnosticOptions { identifier: Some("tvmscript".into()), ..Default::default() };
+        let code_actions = CodeActionOptions {
+            code_action_kinds: Some(vec![actions::KIND]),
+            resolve_provider: Some(true),
+            ..Default::default()
+        };
+        Ok(InitializeResult {
+            capabilities: ServerCapabilities {
+                position_encoding: Some(encoding_kind(abilities.encoding)),
+                text_document_sync: Some(sync.into()),
+                diagnostic_provider: abilities.pulls_diagnostics.then_some(DiagnosticServerCapabilities::Options(pull)),
+                hover_provider: Some(true.into()),
+                code_action_provider: Some(code_actions.into()),
+                execute_command_provider: Some(ExecuteCommandOptions {
+                    commands: vec![actions::SHOW_REASON.into()],
+                    ..Default::default()
+                }),
+                ..Default::default()
+            },
+            server_info: Some(ServerInfo { name: "tvmscript".into(), version: Some(env!("CARGO_PKG_VERSION").into()) }),
+        })
+    }
+
+    async fn shutdown(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn did_open(&self, params: DidOpenTextDocumentParams) {
+        let TextDocumentItem { uri, version, text, .. } = params.text_document;
+        self.close(&uri);
+        let (settings, problem) = self.settings(&uri);
+        match Document::new(&text) {
+            Ok(document) => drop(lock(&self.documents).insert(uri.clone(), Snapshot::new(document, version, settings))),
+            Err(why) => self.give_up(&uri, why).await,
+        }
+        drop(text);
+        if let Some(problem) = problem {
+            self.client.show_message(MessageType::WARNING, problem).await;
+        }
+        self.push(uri).await;
+    }
+
+    async fn did_change(&self, params: DidChangeTextDocumentParams) {
+        let uri = params.text_document.uri.clone();
+        if let Err(why) = self.apply_changes(params) {
+            self.give_up(&uri, why).await;
+        }
+        self.push(uri).await;
+    }
+
+    async fn did_close(&self, params: DidCloseTextDocumentParams) {
+        self.close(&params.text_document.uri);
+        self.push(params.text_document.uri).await;
+    }
+
+    async fn diagnostic(&self, params: DocumentDiagnosticParams) -> Result<DocumentDiagnosticReportResult> {
+        let uri = params.text_document.uri;
+        // A report for a later version serves the client better than an error.
+        let items = loop {
+            let Some(snapshot) = self.snapshot(&uri) else { break Vec::new() };
+            match self.diagnostics(uri.clone(), snapshot).await {
+                Err(error) if error == Error::content_modified() => {}
+                found => break found?,
+            }
+        };
+        let full_document_diagnostic_report = FullDocumentDiagnosticReport { result_id: None, items };
+        Ok(DocumentDiagnosticReport::Full(RelatedFullDocumentDiagnosticReport {
+            related_documents: None,
+            full_document_diagnostic_report,
+        })
+        .into())
+    }
+
+    async fn hover(&self, params: HoverParams) -> Result<Option<Hover>> {
+        let (at, abilities) = (params.text_document_position_params, self.abilities());
+        let Some(snapshot) = self.snapshot(&at.text_document.uri) else { return Ok(None) };
+        let found = snapshot.query(move |analysis| {
+            let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
+            Ok(ide::hover::hover(analysis, positions.offset(at.position)).map(|hover| {
+                let (kind, value) = if abilities.markdown {
+                    (MarkupKind::Markdown, hover.markdown())
+                } else {
+                    (MarkupKind::PlainText, hover.plain())
+                };
+                Hover {
+                    contents: HoverContents::Markup(MarkupContent { kind, value }),
+                    range: Some(positions.range(hover.range)),
+                }
+            }))
+        });
+        found.await
+    }
+
+    async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
+        let (uri, abilities) = (params.text_document.uri, self.abilities());
+        let is_wanted = params
+            .context
+            .only
+            .is_none_or(|kinds| kinds.iter().any(|kind| actions::KIND.as_str().starts_with(kind.as_str())));
+        let Some(snapshot) = self.snapshot(&uri).filter(|_| is_wanted) else { return Ok(None) };
+        let cursor = Cursor { uri, version: snapshot.version, position: params.range.start };
+        snapshot.query(move |analysis| Ok(Some(cursor.list(analysis, abilities)))).await
+    }
+
+    async fn code_action_resolve(&self, mut action: CodeAction) -> Result<CodeAction> {
+        let Some(data) = action.data.clone() else { return Ok(action) };
+        let cursor: Cursor = serde_json::from_value(data).map_err(|error| Error::invalid_params(error.to_string()))?;
+        let stale = || actions::failed("the file has changed since this action was offered".into());
+        let snapshot =
+            self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
+        let (title, abilities) = (action.title.clone(), self.abilities());
+        let edit = snapshot.clone().query(move |analysis| cursor.resolve(&title, analysis, abilities)).await;
+        if snapshot.is_stale() {
+            return Err(stale());
+        }
+        action.edit = Some(edit?);
+        Ok(action)
+    }
+
+    async fn execute_command(&self, params: ExecuteCommandParams) -> Result<Option<Value>> {
+        match (params.command.as_str(), &params.arguments[..]) {
+            (actions::SHOW_REASON, [Value::String(reason)]) => {
+                self.client.show_message(MessageType::WARNING, reason).await
+            }
+            _ => return Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,104 @@
+//! Between the core's offsets and the protocol's types.
+
+use tower_lsp::lsp_types as lsp;
+
+use crate::diagnostic::{Diagnostic, Severity};
+use crate::text::{TextEdit, TextRange, TextSize};
+use crate::workspace::{Document, Encoding, LineColumn};
+
+/// A document with the encoding in which the client counts its columns.
+#[derive(Clone, Copy)]
+pub struct Positions<'a> {
+    pub document: &'a Document,
+    pub encoding: Encoding,
+}
+
+impl Positions<'_> {
+    pub fn offset(self, position: lsp::Position) -> TextSize {
+        self.document.offset(LineColumn { line: position.line, column: position.character }, self.encoding)
+    }
+
+    pub fn text_range(self, range: lsp::Range) -> TextRange {
+        let (start, end) = (self.offset(range.start), self.offset(range.end));
+        TextRange::new(start.min(end), start.max(end))
+    }
+
+    pub fn range(self, range: TextRange) -> lsp::Range {
+        let [start, end] = [range.start(), range.end()]
+            .map(|offset| self.document.position(offset, self.encoding))
+            .map(|at| lsp::Position::new(at.line, at.column));
+        lsp::Range { start, end }
+    }
+
+    pub fn edit(self, edit: TextEdit) -> lsp::TextEdit {
+        lsp::TextEdit { range: self.range(edit.range), new_text: edit.text }
+    }
+
+    pub fn diagnostic(self, uri: &lsp::Url, diagnostic: Diagnostic) -> lsp::Diagnostic {
+        let related = |(range, message)| lsp::DiagnosticRelatedInformation {
+            location: lsp::Location::new(uri.clone(), self.range(range)),
+            message,
+        };
+        lsp::Diagnostic {
+            range: self.range(diagnostic.range),
+            severity: Some(match diagnostic.rule.severity() {
+                Severity::Error => lsp::DiagnosticSeverity::ERROR,
+                Severity::Warning => lsp::DiagnosticSeverity::WARNING,
+                Severity::Hint => lsp::DiagnosticSeverity::HINT,
+            }),
+            code: Some(lsp::NumberOrString::String(diagnostic.rule.code().into())),
+            source: Some("tvmscript".into()),
+            message: diagnostic.message,
+            related_information: (!diagnostic.related.is_empty())
+                .then(|| diagnostic.related.into_iter().map(related).collect()),
+            ..lsp::Diagnostic::default()
+        }
+    }
+}
+
+/// What the client has said that it can do.
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    pub encoding: Encoding,
+    pub pulls_diagnostics: bool,
+    pub markdown: bool,
+    pub resolves_edits: bool,
+    pub disabled_actions: bool,
+    pub versioned_edits: bool,
+}
+
+impl Abilities {
+    pub fn of(client: &lsp::ClientCapabilities) -> Abilities {
+        let offered =
+            client.general.as_ref().and_then(|general| general.position_encodings.as_deref()).unwrap_or_default();
+        let preferred = [Encoding::Utf8, Encoding::Utf16, Encoding::Utf32]
+            .into_iter()
+            .find(|encoding| offered.contains(&encoding_kind(*encoding)));
+        let document = client.text_document.clone().unwrap_or_default();
+        let actions = document.code_action.unwrap_or_default();
+        Abilities {
+            encoding: preferred.unwrap_or(Encoding::Utf16),
+            pulls_diagnostics: document.diagnostic.is_some(),
+            markdown: document
+                .hover
+                .and_then(|hover| hover.content_format)
+                .is_some_and(|formats| formats.contains(&lsp::MarkupKind::Markdown)),
+            resolves_edits: actions.data_support == Some(true)
+                && actions.resolve_support.is_some_and(|support| support.properties.iter().any(|name| name == "edit")),
+            disabled_actions: actions.disabled_support == Some(true),
+            versioned_edits: client
+                .workspace
+                .as_ref()
+                .and_then(|workspace| workspace.workspace_edit.as_ref()?.document_changes)
+                == Some(true),
+        }
+    }
+}
+
+pub fn encoding_kind(encoding: Encoding) -> lsp::PositionEncodingKind {
+    match encoding {
+        Encoding::Utf8 => lsp::PositionEncodingKind::UTF8,
+        Encoding::Utf16 => lsp::PositionEncodingKind::UTF16,
+        Encoding::Utf32 => lsp::PositionEncodingKind::UTF32,
+    }
+}

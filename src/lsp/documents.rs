@@ -1,0 +1,76 @@
+//! The open documents, and their analyses.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tower_lsp::jsonrpc::{Error, Result};
+
+use crate::workspace::{Analysis, Document, Purpose, Settings};
+
+/// A document as it was when a request arrived.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub document: Document,
+    pub version: i32,
+    pub settings: Settings,
+    /// Counts every change, whatever versions the client gives them.
+    revision: u64,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    latest_revision: AtomicU64,
+    /// Held while analysing, so that requests for one revision share the work.
+    analysed: Mutex<Option<(u64, Arc<Analysis>)>>,
+}
+
+/// A panic under a lock leaves the data as it was, since it is only ever replaced whole.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Snapshot {
+    pub fn new(document: Document, version: i32, settings: Settings) -> Snapshot {
+        Snapshot { document, version, settings, revision: 0, shared: Arc::default() }
+    }
+
+    /// Makes every earlier snapshot of this document stale.
+    pub fn advance(&mut self) {
+        self.revision += 1;
+        self.shared.latest_revision.store(self.revision, Ordering::Relaxed);
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.shared.latest_revision.load(Ordering::Relaxed) != self.revision
+    }
+
+    /// Runs `query` on the analysis of this revision, off the runtime's thread. If the document changes before
+    /// the work starts, nothing is done.
+    pub async fn query<T: Send + 'static>(
+        self,
+        query: impl FnOnce(&Analysis) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, answer) = tokio::sync::oneshot::channel();
+        tokio::task::spawn_blocking(move || {
+            let mut analysed = lock(&self.shared.analysed);
+            if sender.is_closed() || self.is_stale() {
+                return drop(sender.send(Err(Error::content_modified())));
+            }
+            let analysis = match &*analysed {
+                Some((revision, analysis)) if *revision == self.revision => analysis.clone(),
+                previous => Arc::new(Analysis::new(
+                    self.document.clone(),
+                    self.settings.clone(),
+                    Purpose::Editing,
+                    previous.as_ref().map(|(_, analysis)| &**analysis),
+                )),
+            };
+            // The old one is freed only after the answer is on its way.
+            let _previous = analysed.replace((self.revision, analysis.clone()));
+            drop(analysed);
+            drop(sender.send(query(&analysis)));
+        });
+        answer.await.unwrap_or(Err(Error::internal_error()))
+    }
+}

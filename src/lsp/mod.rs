@@ -1,0 +1,25 @@
+//! The language server.
+
+mod actions;
+mod backend;
+mod convert;
+mod documents;
+mod transport;
+
+use tower_lsp::LspService;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::workspace::STACK_BYTES;
+
+/// Serves one client on standard input and output. Returns whether it asked to shut down before it left.
+pub fn serve() -> std::io::Result<bool> {
+    let level = std::env::var("TVMSCRIPT_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::ERROR);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).max_blocking_threads(4).build()?;
+    let (service, socket) = LspService::new(backend::Backend::new);
+    let was_shut_down = runtime.block_on(transport::run(service, socket));
+    // An analysis that nobody waits for any more must not keep the process alive.
+    runtime.shutdown_background();
+    was_shut_down
+}

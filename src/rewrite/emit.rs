@@ -1,0 +1,262 @@
+//! Writes the new rows of a function as text, taking all that it can from the old lines.
+
+use super::merge::Merger;
+use super::source::{Source, reindent_code, reindent_comments};
+use super::{Declined, Width};
+use crate::print::{Form, Row, render};
+use crate::text::{TextRange, TextSize};
+
+/// Text of the old function that spells no row, and waits for its place.
+#[derive(Clone, Copy)]
+enum Loose {
+    /// A statement such as a docstring or `cls = Module`.
+    Statement(usize),
+    /// The remarks above a line.
+    Remarks(usize),
+}
+
+impl Loose {
+    fn line(self) -> usize {
+        let (Loose::Statement(line) | Loose::Remarks(line)) = self;
+        line
+    }
+}
+
+pub struct Emitter<'a> {
+    source: &'a Source<'a>,
+    width: Width,
+    line_end: &'static str,
+    /// One level of indentation.
+    step: String,
+    /// Whether the function being written was nested in another.
+    is_moved: bool,
+    /// The lines whose comments have been written.
+    is_placed: Vec<bool>,
+    /// The headers whose loose text has been taken up.
+    is_opened: Vec<bool>,
+    loose: Vec<Loose>,
+    out: String,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(source: &'a Source<'a>, width: Width, line_end: &'static str) -> Emitter<'a> {
+        let step = (0..source.lines.len()).find_map(|line| source.indent_step(line)).unwrap_or("    ").into();
+        let none = vec![false; source.lines.len()];
+        Emitter {
+            source,
+            width,
+            line_end,
+            step,
+            is_moved: false,
+            is_placed: none.clone(),
+            is_opened: none,
+            loose: Vec::new(),
+            out: String::new(),
+        }
+    }
+
+    /// The text of a function from its indentation on. What stands above one that stays in place is not included.
+    pub fn function(&mut self, rows: &[Row], indent: &str) -> Result<String, Declined> {
+        let first = rows.first().and_then(|row| self.source.line_of(row));
+        self.is_moved = first.is_some_and(|first| self.source.lines[first].parent.is_some());
+        if let Some(first) = first.filter(|_| !self.is_moved) {
+            self.is_placed[first] = true;
+        }
+        self.suite(rows, indent)?;
+        let text = std::mem::take(&mut self.out);
+        Ok(crate::text::lines(&text).skip_while(|line| line.trim().is_empty()).collect())
+    }
+
+    fn suite(&mut self, rows: &[Row], indent: &str) -> Result<(), Declined> {
+        let rows = self.in_written_order(rows);
+        let together = |one: &&Row, next: &&Row| {
+            self.source.line_of(one).is_some() && self.source.line_of(one) == self.source.line_of(next)
+        };
+        for group in rows.chunk_by(together).collect::<Vec<_>>() {
+            let group: Vec<Row> = group.iter().map(|row| (*row).clone()).collect();
+            self.place_loose_before(&group, indent);
+            self.group(&group, indent)?;
+        }
+        Ok(())
+    }
+
+    /// Puts each declaration that may stand anywhere back among the other rows, where the author had it.
+    fn in_written_order<'r>(&self, rows: &'r [Row]) -> Vec<&'r Row> {
+        if !rows.iter().any(|row| row.floats) {
+            return rows.iter().collect();
+        }
+        let mut previous = 0;
+        let mut position = |row: &Row| {
+            let mut first = None;
+            self.source.each_line(std::slice::from_ref(row), &mut |line| first = Some(first.unwrap_or(line).min(line)));
+            previous = first.unwrap_or(previous);
+            previous
+        };
+        let (mut floating, fixed): (Vec<_>, Vec<_>) =
+            rows.iter().map(|row| (position(row), row)).partition(|(_, row)| row.floats);
+        floating.sort_by_key(|(position, _)| *position);
+        let mut floating = floating.into_iter().peekable();
+        let mut ordered = Vec::new();
+        for (position, row) in fixed {
+            ordered.extend(std::iter::from_fn(|| floating.next_if(|(own, _)| *own <= position)).map(|(_, row)| row));
+            ordered.push(row);
+        }
+        ordered.extend(floating.map(|(_, row)| row));
+        ordered
+    }
+
+    /// Writes the loose text that stood before some of these rows, unless a header that it stood under is among them.
+    fn place_loose_before(&mut self, rows: &[Row], indent: &str) {
+        if self.loose.is_empty() {
+            return;
+        }
+        let (lines, mut within) = (&self.source.lines, Vec::new());
+        self.source.each_line(rows, &mut |line| within.push(line));
+        let is_due = |loose: &mut Loose| {
+            let (line, end) = (loose.line(), lines[loose.line()].parent.map_or(0, |parent| lines[parent].end));
+            within.iter().any(|other| (line..end).contains(other))
+                && !within.iter().any(|other| (other + 1..lines[*other].end).contains(&line))
+        };
+        let mut due: Vec<Loose> = self.loose.extract_if(.., is_due).collect();
+        due.sort_by_key(|loose| loose.line());
+        due.into_iter().for_each(|loose| self.write_loose(loose, indent));
+    }
+
+    fn write_loose(&mut self, loose: Loose, indent: &str) {
+        match loose {
+            Loose::Statement(line) => self.copy(line, indent),
+            Loose::Remarks(line) => {
+                self.out +=
+                    &reindent_comments(&self.source.lines[line].remarks, &self.source.lines[line].indent, indent)
+            }
+        }
+    }
+
+    /// Writes rows that one line spelt, or one new row.
+    fn group(&mut self, rows: &[Row], indent: &str) -> Result<(), Declined> {
+        let source = self.source;
+        let Some(index) = source.line_of(&rows[0]) else {
+            return self.print(rows, None, "", indent);
+        };
+        let line = &source.lines[index];
+        let is_rewritten =
+            self.width == Width::Statements && self.is_moved && !matches!(rows[0].head.form, Form::Raw(_));
+        if !self.is_opened[index] && !is_rewritten && line.rows.iter().copied().eq(rows) {
+            self.copy(index, indent);
+            return Ok(());
+        }
+        if line.is_python_branch {
+            return Err(Declined::new(
+                "Python chooses whether this branch runs, so an edit cannot be made in it",
+                Some(line.placed.line_range()),
+            ));
+        }
+        let merger = (self.width == Width::Parts).then(|| Merger::new(line.placed.line(), &line.rows));
+        let has_own_body = |row: &Row| row.children().iter().all(|child| source.line_of(child) != Some(index));
+        let is_first = !self.is_opened[index];
+        let merged = match (&line.rows[..], rows) {
+            _ if !is_first => None,
+            ([old], [new]) if old.head == new.head && has_own_body(old) && !is_rewritten => {
+                Some((line.placed.line().text().into(), Vec::new()))
+            }
+            ([old], [new])
+                if has_own_body(old) && old.head.form == new.head.form || old.body.is_none() && new.body.is_none() =>
+            {
+                merger.as_ref().and_then(|merger| merger.merge_head(&old.head, &new.head))
+            }
+            (old, new) if line.end == index + 1 => {
+                if let Some((text, replaced)) = merger.as_ref().and_then(|merger| merger.merge_rows(old, new)) {
+                    self.write_line(index, &text, &replaced, indent);
+                    return Ok(());
+                }
+                None
+            }
+            _ => None,
+        };
+        match merged {
+            Some((text, replaced)) => {
+                self.write_line(index, &text, &replaced, indent);
+                self.body(&rows[0], indent)
+            }
+            None => {
+                let code = line.placed.source().local_range(line.placed.source().span());
+                if is_first {
+                    self.write_comments(index, &[code], indent);
+                }
+                let after = if is_first {
+                    line.placed.line().text()[code.end().into()..].trim_end_matches(['\r', '\n'])
+                } else {
+                    ""
+                };
+                self.print(rows, merger.as_ref(), after, indent)
+            }
+        }
+    }
+
+    /// Prints rows afresh. `after` is the comment that follows the first.
+    fn print(&mut self, rows: &[Row], merger: Option<&Merger>, mut after: &str, indent: &str) -> Result<(), Declined> {
+        for row in rows {
+            let head = merger.map_or_else(|| render(&row.head), |merger| merger.render(&row.head, 0));
+            self.out.extend([indent, &head, std::mem::take(&mut after), self.line_end]);
+            self.body(row, indent)?;
+        }
+        Ok(())
+    }
+
+    fn body(&mut self, header: &Row, indent: &str) -> Result<(), Declined> {
+        let (source, line) = (self.source, self.source.line_of(header));
+        let opened = line.filter(|line| !std::mem::replace(&mut self.is_opened[*line], true));
+        for child in opened.into_iter().flat_map(|line| source.children(line)) {
+            self.loose.extend((!source.lines[child].remarks.is_empty()).then_some(Loose::Remarks(child)));
+            self.loose.extend((!source.lines[child].is_ir).then_some(Loose::Statement(child)));
+        }
+        let inner = format!("{indent}{}", line.and_then(|line| source.indent_step(line)).unwrap_or(&self.step));
+        let before = self.out.len();
+        self.suite(header.children(), &inner)?;
+        let left: Vec<Loose> =
+            self.loose.extract_if(.., |loose| line.is_some() && source.lines[loose.line()].parent == line).collect();
+        let has_statement = self.out.len() > before || left.iter().any(|loose| matches!(loose, Loose::Statement(_)));
+        left.into_iter().for_each(|loose| self.write_loose(loose, &inner));
+        if header.body.is_some() && !has_statement {
+            self.out.extend([&inner, "pass", self.line_end]);
+        }
+        Ok(())
+    }
+
+    /// Writes what stands above a line, and there too the comments in the parts of it that are replaced.
+    fn write_comments(&mut self, index: usize, replaced: &[TextRange], indent: &str) {
+        let line = &self.source.lines[index];
+        if !std::mem::replace(&mut self.is_placed[index], true) {
+            self.out += &reindent_comments(&line.lead, &line.indent, indent);
+        }
+        let text = line.placed.line();
+        for comment in text
+            .source(TextSize::new(0))
+            .comments()
+            .filter(|comment| replaced.iter().any(|range| range.contains_range(*comment)))
+        {
+            self.out.extend([indent, &text.text()[comment], self.line_end]);
+        }
+    }
+
+    fn write_line(&mut self, index: usize, text: &str, replaced: &[TextRange], indent: &str) {
+        self.write_comments(index, replaced, indent);
+        self.out.extend([indent, &reindent_code(text, &self.source.lines[index].indent, indent)]);
+        if !text.ends_with(['\r', '\n']) {
+            self.out += self.line_end;
+        }
+    }
+
+    /// Copies a line with all that is under it.
+    fn copy(&mut self, index: usize, indent: &str) {
+        let (lines, outer) = (&self.source.lines, &self.source.lines[index].indent);
+        for (inner, line) in lines.iter().enumerate().take(lines[index].end).skip(index) {
+            if inner > index {
+                self.out += &reindent_comments(&line.remarks, outer, indent);
+            }
+            let deeper = line.indent.strip_prefix(outer.as_str()).unwrap_or(&line.indent);
+            self.write_line(inner, line.placed.line().text(), &[], &format!("{indent}{deeper}"));
+        }
+        self.is_opened[index] = true;
+    }
+}

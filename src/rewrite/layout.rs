@@ -1,0 +1,188 @@
+//! Lays out the functions of the new module in the text of the old one.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
+
+use super::emit::Emitter;
+use super::source::{Source, split_lead};
+use super::{Declined, Width, habits};
+use crate::ir::{Definition, Module};
+use crate::print::{Doc, Form, Names, Printer, Row};
+use crate::syntax::Suite;
+use crate::text::{TextEdit, TextRange, TextSize, line_edits};
+use crate::workspace::{Analysis, Document, Lowered, Member, member_statements};
+
+/// A function of the old module, where it stands.
+struct Old<'a> {
+    member: &'a Member,
+    definition: &'a Definition,
+    statements: Suite<'a>,
+    /// What takes its name in the new module.
+    new: Option<&'a Definition>,
+    /// The new functions that come directly before that one.
+    added: Vec<&'a Definition>,
+}
+
+impl Old<'_> {
+    fn is_kept(&self) -> bool {
+        self.new.is_some_and(|new| new.is(self.definition))
+    }
+
+    /// Where its own comments start, with the blank lines above them; where its comments proper start; and its indentation.
+    fn above(&self, document: &Document) -> (TextSize, TextSize, String) {
+        let start = self.member.range.start();
+        let before = document.slice(TextRange::new(self.statements.parts().1, start));
+        let (_, lead, indent) = split_lead(&before);
+        let comments = lead.find('#').map_or(0, |first| lead.len() - first + indent.len());
+        let indent = indent.trim_start_matches('\u{feff}');
+        let line = start - TextSize::of(indent);
+        (line - TextSize::of(lead), line - crate::text::size(comments), indent.into())
+    }
+}
+
+pub fn edits(
+    analysis: &Analysis,
+    site: usize,
+    old: &Lowered,
+    new: &Module,
+    width: Width,
+) -> Result<Vec<TextEdit>, Declined> {
+    let (document, whole) = (&analysis.document, &analysis.outline.sites[site]);
+    let (functions, trailing) = match_functions(old, member_statements(whole), new);
+    if !trailing.is_empty() || new.functions.is_empty() {
+        return Err(Declined::new(
+            "the module would be left without a function to place the others by",
+            Some(whole.range),
+        ));
+    }
+    let changed: Vec<&Old> =
+        functions.iter().filter(|function| !function.is_kept() && function.new.is_some()).collect();
+    let mut source = Source::new(document);
+    changed.iter().for_each(|function| source.add(function.member, function.statements.clone()));
+    let words: Vec<&str> = source.lines.iter().flat_map(|line| line.placed.source().words()).collect();
+    let style = habits::style(analysis, site, &words);
+    let mut names = Names::default();
+    names.reserve(
+        words
+            .iter()
+            .map(|word| word.trim_matches(['"', '\'']).into())
+            .chain(analysis.outline.host.at(whole.position).names().cloned()),
+    );
+    let mut print = |definition: &Definition| {
+        let def = source.line_at(definition.origin().line).map(|line| &source.lines[line]);
+        let alias = def.filter(|_| width == Width::Parts).and_then(|def| habits::module_alias(def.placed, &old.name));
+        let mut printer = Printer::new(&style, &mut names);
+        printer.module = alias.unwrap_or(old.name.clone());
+        printer.definition(definition)
+    };
+    let old_rows: Vec<Vec<Row>> = changed.iter().map(|function| print(function.definition)).collect();
+    let new_rows: FxHashMap<&SmolStr, Vec<Row>> = (functions.iter())
+        .flat_map(|function| function.added.iter().copied().chain(function.new.filter(|_| !function.is_kept())))
+        .map(|definition| (definition.name(), print(definition)))
+        .collect();
+    source.assign(&old_rows);
+    check_dead_branches(&source, &old_rows, &new_rows)?;
+
+    let line_end = habits::line_end(&document.slice(document.line_at(whole.range.start())));
+    let mut emitter = Emitter::new(&source, width, line_end);
+    let mut edits = Vec::new();
+    for function in functions.iter().filter(|function| !function.is_kept() || !function.added.is_empty()) {
+        let (lead, comments, indent) = function.above(document);
+        for added in &function.added {
+            edits.push(TextEdit {
+                range: TextRange::empty(comments),
+                text: emitter.function(&new_rows[added.name()], &indent)? + line_end,
+            });
+        }
+        let range = TextRange::new(function.member.range.start() - TextSize::of(&indent), function.member.range.end());
+        match function.new {
+            None => edits.push(TextEdit { range: TextRange::new(lead, range.end()), text: String::new() }),
+            Some(_) if function.is_kept() => {}
+            Some(new) => {
+                let (old_text, new_text) = (document.slice(range), emitter.function(&new_rows[new.name()], &indent)?);
+                let new_text =
+                    if old_text.ends_with(['\r', '\n']) { &new_text } else { new_text.trim_end_matches(['\r', '\n']) };
+                edits.extend(line_edits(&old_text, new_text, range.start()));
+            }
+        }
+    }
+    Ok(joined(edits))
+}
+
+/// The old functions, and any new ones that come after the last of them.
+fn match_functions<'a>(
+    old: &'a Lowered,
+    statements: Vec<Suite<'a>>,
+    new: &'a Module,
+) -> (Vec<Old<'a>>, Vec<&'a Definition>) {
+    let function = |(member, statements): (&'a Member, Suite<'a>)| {
+        Some(Old { member, definition: member.unit.definition()?, statements, new: None, added: Vec::new() })
+    };
+    let mut functions: Vec<Old> = old.members.iter().zip(statements).filter_map(function).collect();
+    let positions: FxHashMap<&SmolStr, usize> =
+        functions.iter().enumerate().map(|(position, function)| (function.definition.name(), position)).collect();
+    let mut added = Vec::new();
+    for definition in &new.functions {
+        match positions.get(definition.name()) {
+            Some(position) => {
+                (functions[*position].new, functions[*position].added) = (Some(definition), std::mem::take(&mut added))
+            }
+            None => added.push(definition),
+        }
+    }
+    (functions, added)
+}
+
+/// A branch that Python does not take today is not lowered, so verification cannot see that an edit breaks it.
+fn check_dead_branches(source: &Source, old: &[Vec<Row>], new: &FxHashMap<&SmolStr, Vec<Row>>) -> Result<(), Declined> {
+    fn atoms<'r>(rows: &'r [Row], found: &mut FxHashSet<&'r str>) {
+        fn of_doc<'d>(doc: &'d Doc, found: &mut FxHashSet<&'d str>) {
+            if let Form::Atom(text) = &doc.form {
+                found.insert(text);
+            }
+            doc.parts.iter().for_each(|part| of_doc(part, found));
+        }
+
+        for row in rows {
+            of_doc(&row.head, found);
+            atoms(row.children(), found);
+        }
+    }
+
+    let is_dead = |index: &usize| {
+        !source.lines[*index].is_ir
+            && ["if", "elif", "else"].iter().any(|keyword| source.lines[*index].placed.line().starts_with(keyword))
+    };
+    let Some(first) = (0..source.lines.len()).find(is_dead) else { return Ok(()) };
+    let (mut before, mut after) = Default::default();
+    old.iter().for_each(|rows| atoms(rows, &mut before));
+    new.values().for_each(|rows| atoms(rows, &mut after));
+    for line in
+        (first..source.lines.len()).filter(is_dead).flat_map(|branch| &source.lines[branch..source.lines[branch].end])
+    {
+        let text = line.placed.source();
+        if let Some((_, name)) =
+            text.names(text.span()).find(|(_, name)| before.contains(name) && !after.contains(name) && *name != "range")
+        {
+            return Err(Declined::new(
+                format!("this branch, which Python does not take today, uses `{name}`"),
+                Some(line.placed.line_range()),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Joins edits that touch, since clients differ in how they order edits at one position.
+fn joined(edits: Vec<TextEdit>) -> Vec<TextEdit> {
+    let mut joined: Vec<TextEdit> = Vec::new();
+    for edit in edits {
+        match joined.last_mut() {
+            Some(last) if last.range.end() == edit.range.start() => {
+                (last.range, last.text) = (last.range.cover(edit.range), std::mem::take(&mut last.text) + &edit.text)
+            }
+            _ => joined.push(edit),
+        }
+    }
+    joined
+}

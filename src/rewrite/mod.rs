@@ -1,0 +1,84 @@
+//! Turns a change of the IR into edits of the text, for every action in the editor and on the command line.
+//!
+//! The old and the new IR are both printed in the author's style. Where the two agree, the author's text stays;
+//! where they differ, the difference is merged into it. The edited text is then lowered again and must give the new
+//! IR. If it does not, the edit is widened, and in the end refused.
+
+mod emit;
+mod habits;
+mod layout;
+mod merge;
+mod source;
+mod steps;
+mod written;
+
+pub use steps::{Step, run_on_loops, run_steps};
+
+use crate::analysis::Refusal;
+use crate::arith::Analyzer;
+use crate::ir::walk::Node;
+use crate::ir::{Module, equal};
+use crate::text::{TextEdit, TextRange};
+use crate::workspace::{Analysis, Lowered};
+
+/// Why the text is left as it is.
+#[derive(Clone, Debug)]
+pub struct Declined {
+    pub message: String,
+    /// The place in the document that it is about.
+    pub range: Option<TextRange>,
+    /// The place in the schedule script, if one was running.
+    pub script_range: Option<TextRange>,
+    /// The request is malformed or not implemented, as opposed to illegal for this program.
+    pub is_misuse: bool,
+}
+
+impl Declined {
+    fn new(message: impl Into<String>, range: Option<TextRange>) -> Declined {
+        Declined { message: message.into(), range, script_range: None, is_misuse: false }
+    }
+
+    fn of(refusal: Refusal, lowered: &Lowered) -> Declined {
+        Declined { is_misuse: refusal.is_misuse, ..Declined::new(refusal.message, lowered.locate(refusal.origin)) }
+    }
+}
+
+/// How much of a changed statement is written anew.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Width {
+    /// Only the parts that differ.
+    Parts,
+    /// All of it, and every statement that moves to another function.
+    Statements,
+}
+
+/// The verified edits that make the definition at `site`, lowered as `old`, into `new`.
+fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> Result<Vec<TextEdit>, Declined> {
+    if old.module().is(new) {
+        return Ok(Vec::new());
+    }
+    let attempt = |width| {
+        let edits = layout::edits(analysis, site, old, new, width)?;
+        verify(analysis, site, old, new, &edits).map(|()| edits)
+    };
+    attempt(Width::Parts).or_else(|declined| attempt(Width::Statements).map_err(|_| declined))
+}
+
+fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: &[TextEdit]) -> Result<(), Declined> {
+    let decline = |why: &str, range| Declined::new(format!("the result cannot be written in this file: {why}"), range);
+    let document = analysis.document.edited(edits).map_err(|error| decline(&error.to_string(), None))?;
+    let after = analysis.followed_by(document);
+    if after.outline.sites.len() != analysis.outline.sites.len() || after.dialect != analysis.dialect {
+        return Err(decline("it would change how the rest of the file is read", None));
+    }
+    if let Some(error) = after.definitions[site].diagnostics().find(|found| found.is_error()) {
+        return Err(decline(&error.message, None));
+    }
+    let written = after.held(site).module();
+    let options = equal::Options { written_types_only: true, ..equal::Options::default() };
+    // Reading a range turns its end back into an extent, which may come out spelt another way.
+    let tidied = |module: &Module| module.with_functions(module.functions.rewritten(&mut Analyzer::default()));
+    equal::compare(new, &written, options)
+        .or_else(|mismatch| equal::compare(&tidied(new), &tidied(&written), options).map_err(|_| mismatch))
+        .map_err(|mismatch| decline("this statement would then mean something else", old.locate(mismatch.left)))
+}
