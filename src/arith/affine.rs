@@ -3,7 +3,7 @@
 use super::analyzer::Analyzer;
 use super::poly::Poly;
 use crate::ir::tir::Range;
-use crate::ir::walk::uses_var;
+use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{BinOp, PrimExpr, PrimKind, Var};
 
 /// What keeps a map from being made of splits and fusions.
@@ -76,6 +76,12 @@ struct Map<'a> {
     loops: &'a [(Var, Range)],
     /// The loops come first.
     sources: Vec<Source>,
+}
+
+/// Undoes `x // d * d + x % d`, which fusing loops leaves in predicates.
+fn rejoined(expr: &PrimExpr) -> PrimExpr {
+    let divides = |expr: &PrimExpr| any_prim(expr, |part| part.as_binary().is_some_and(|(op, ..)| op.divides()));
+    Some(super::simplify(expr)).filter(|simplified| !divides(simplified)).unwrap_or_else(|| expr.clone())
 }
 
 fn is_one(poly: &Poly) -> bool {
@@ -217,7 +223,7 @@ impl Map<'_> {
         }
         let (slack, strict) = match bound.as_binary()? {
             (op @ (BinOp::Lt | BinOp::Le), low, high) | (op @ (BinOp::Gt | BinOp::Ge), high, low) => {
-                (PrimExpr::raw(BinOp::Sub, high.clone(), low.clone()), matches!(op, BinOp::Lt | BinOp::Gt))
+                (PrimExpr::raw(BinOp::Sub, rejoined(high), rejoined(low)), matches!(op, BinOp::Lt | BinOp::Gt))
             }
             _ => return None,
         };

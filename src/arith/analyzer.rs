@@ -220,8 +220,10 @@ impl Analyzer {
         }
         let mut sum: Option<PrimExpr> = None;
         for (monomial, weight) in terms {
-            let product =
-                monomial.iter().map(|atom| self.atom_expr(*atom, dtype)).reduce(|product, atom| product * atom);
+            // Loop variables read best before the sizes that scale them.
+            let mut atoms = monomial.clone();
+            atoms.sort_by_key(|atom| !self.ranges.iter().any(|(bound, ..)| bound == atom));
+            let product = atoms.iter().map(|atom| self.atom_expr(*atom, dtype)).reduce(|product, atom| product * atom);
             let term = |weight: i64| product.map_or(number(weight), |product| product * number(weight));
             sum = Some(match sum {
                 None => term(*weight),

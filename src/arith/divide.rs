@@ -14,10 +14,10 @@ impl Analyzer {
             return whole.add(&self.floor_div(&coarse, &divisor.exact_div(&Poly::constant(unit))?)?);
         }
         if let Some(Atom::Op(BinOp::FloorDiv, inner, first)) =
-            rest.as_atom().map(|atom| self.atoms[atom as usize].clone())
+            rest.plus(-rest.offset())?.as_atom().map(|atom| self.atoms[atom as usize].clone())
             && self.interval(divisor).min > 0
         {
-            return whole.add(&self.floor_div(&inner, &first.mul(divisor)?)?);
+            return whole.add(&self.floor_div(&inner.add(&first.scale(rest.offset())?)?, &first.mul(divisor)?)?);
         }
         whole.add(&Poly::atom(self.atom(Atom::Op(BinOp::FloorDiv, rest, divisor.clone()))))
     }

@@ -18,11 +18,11 @@ pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "DeadCodeElimination",
     doc: "Removes unused bindings, and private functions that nothing calls.",
-    run,
+    transform,
     offer,
 };
 
-fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
+fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     let [entries] = call.bind(["entry_functions"]).map_err(Refusal::misuse)?;
     let name = |entry: &Datum| match entry {
         Datum::Attr(Attr::Str(name)) if module.get(name).is_some() => Ok(name.clone()),

@@ -28,7 +28,7 @@ pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "FoldConstant",
     doc: "Computes calls whose operands are all constants.",
-    run,
+    transform,
     offer,
 };
 
@@ -37,7 +37,7 @@ const MAX_ELEMENTS: usize = 4096;
 
 const BUDGET: Budget = Budget { iterations: 1 << 26, elements: 1 << 22 };
 
-fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
+fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
     Ok(module.map_relax(|function| {
         let folded = function.walk(&mut Folder::new(module, function, BUDGET));

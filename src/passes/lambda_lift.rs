@@ -25,11 +25,11 @@ pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "LambdaLift",
     doc: "Moves nested functions to the top of the module.",
-    run,
+    transform,
     offer,
 };
 
-fn run(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
+fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
     let mut lifter = Lifter { names: lifted_names(module), ..Lifter::default() };
     if lifter.names.is_empty() {

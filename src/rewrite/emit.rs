@@ -4,7 +4,7 @@ use super::merge::Merger;
 use super::source::{Source, reindent_code, reindent_comments};
 use super::{Declined, Width};
 use crate::print::{Form, Row, render};
-use crate::text::{TextRange, TextSize};
+use crate::text::{TextRange, TextSize, lines};
 
 /// Text of the old function that spells no row, and waits for its place.
 #[derive(Clone, Copy)]
@@ -36,6 +36,8 @@ pub struct Emitter<'a> {
     is_opened: Vec<bool>,
     loose: Vec<Loose>,
     out: String,
+    /// Where in it the body of the latest header starts.
+    suite_start: usize,
 }
 
 impl<'a> Emitter<'a> {
@@ -52,6 +54,7 @@ impl<'a> Emitter<'a> {
             is_opened: none,
             loose: Vec::new(),
             out: String::new(),
+            suite_start: 0,
         }
     }
 
@@ -63,8 +66,7 @@ impl<'a> Emitter<'a> {
             self.is_placed[first] = true;
         }
         self.suite(rows, indent)?;
-        let text = std::mem::take(&mut self.out);
-        Ok(crate::text::lines(&text).skip_while(|line| line.trim().is_empty()).collect())
+        Ok(std::mem::take(&mut self.out))
     }
 
     fn suite(&mut self, rows: &[Row], indent: &str) -> Result<(), Declined> {
@@ -73,6 +75,14 @@ impl<'a> Emitter<'a> {
             self.source.line_of(one).is_some() && self.source.line_of(one) == self.source.line_of(next)
         };
         for group in rows.chunk_by(together).collect::<Vec<_>>() {
+            // Between a decorator and its `def` there is no suite whose remarks these would be.
+            if let Some(line) = self
+                .source
+                .line_of(group[0])
+                .filter(|line| self.source.lines[*line].parent.is_none() && !self.is_placed[*line])
+            {
+                self.write_loose(Loose::Remarks(line), indent);
+            }
             let group: Vec<Row> = group.iter().map(|row| (*row).clone()).collect();
             self.place_loose_before(&group, indent);
             self.group(&group, indent)?;
@@ -125,9 +135,14 @@ impl<'a> Emitter<'a> {
     fn write_loose(&mut self, loose: Loose, indent: &str) {
         match loose {
             Loose::Statement(line) => self.copy(line, indent),
-            Loose::Remarks(line) => {
-                self.out +=
-                    &reindent_comments(&self.source.lines[line].remarks, &self.source.lines[line].indent, indent)
+            Loose::Remarks(index) => {
+                let line = &self.source.lines[index];
+                // Blank lines set a statement apart from the one before it, which may be gone.
+                let follows_header = self.out.len() == self.suite_start && line.parent != index.checked_sub(1);
+                let is_apart = follows_header || self.out.ends_with(&self.line_end.repeat(2));
+                let remarks: String =
+                    lines(&line.remarks).skip_while(|text| is_apart && text.trim().is_empty()).collect();
+                self.out += &reindent_comments(&remarks, &line.indent, indent);
             }
         }
     }
@@ -212,11 +227,19 @@ impl<'a> Emitter<'a> {
         }
         let inner = format!("{indent}{}", line.and_then(|line| source.indent_step(line)).unwrap_or(&self.step));
         let before = self.out.len();
+        self.suite_start = if header.body.is_some() { before } else { 0 };
+        // New rows may rely on the statements that open a suite, such as `cls = Module`.
+        let opening = opened.into_iter().flat_map(|line| source.children(line));
+        for child in opening.take_while(|child| !source.lines[*child].is_ir) {
+            let due: Vec<Loose> = self.loose.extract_if(.., |loose| loose.line() == child).collect();
+            due.into_iter().for_each(|loose| self.write_loose(loose, &inner));
+        }
         self.suite(header.children(), &inner)?;
         let left: Vec<Loose> =
             self.loose.extract_if(.., |loose| line.is_some() && source.lines[loose.line()].parent == line).collect();
         let has_statement = self.out.len() > before || left.iter().any(|loose| matches!(loose, Loose::Statement(_)));
-        left.into_iter().for_each(|loose| self.write_loose(loose, &inner));
+        let is_blank = |loose: &Loose| matches!(loose, Loose::Remarks(line) if source.lines[*line].remarks.trim().is_empty() && source.lines[*line].is_ir);
+        left.into_iter().filter(|loose| !is_blank(loose)).for_each(|loose| self.write_loose(loose, &inner));
         if header.body.is_some() && !has_statement {
             self.out.extend([&inner, "pass", self.line_end]);
         }

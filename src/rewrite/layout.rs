@@ -9,7 +9,7 @@ use super::{Declined, Width, habits};
 use crate::ir::{Definition, Module};
 use crate::print::{Doc, Form, Names, Printer, Row};
 use crate::syntax::Suite;
-use crate::text::{TextEdit, TextRange, TextSize, line_edits};
+use crate::text::{TextEdit, TextRange, TextSize, line_edits, lines};
 use crate::workspace::{Analysis, Document, Lowered, Member, member_statements};
 
 /// A function of the old module, where it stands.
@@ -32,11 +32,11 @@ impl Old<'_> {
     fn above(&self, document: &Document) -> (TextSize, TextSize, String) {
         let start = self.member.range.start();
         let before = document.slice(TextRange::new(self.statements.parts().1, start));
-        let (_, lead, indent) = split_lead(&before);
-        let comments = lead.find('#').map_or(0, |first| lead.len() - first + indent.len());
+        let (remarks, lead, indent) = split_lead(&before);
         let indent = indent.trim_start_matches('\u{feff}');
-        let line = start - TextSize::of(indent);
-        (line - TextSize::of(lead), line - crate::text::size(comments), indent.into())
+        let comments = start - TextSize::of(indent) - TextSize::of(lead);
+        let blank = lines(remarks).collect::<Vec<_>>().into_iter().rev().take_while(|line| line.trim().is_empty());
+        (comments - blank.map(TextSize::of).sum::<TextSize>(), comments, indent.into())
     }
 }
 
@@ -49,9 +49,9 @@ pub fn edits(
 ) -> Result<Vec<TextEdit>, Declined> {
     let (document, whole) = (&analysis.document, &analysis.outline.sites[site]);
     let (functions, trailing) = match_functions(old, member_statements(whole), new);
-    if !trailing.is_empty() || new.functions.is_empty() {
+    if !trailing.is_empty() {
         return Err(Declined::new(
-            "the module would be left without a function to place the others by",
+            "a new function must come before one that the module has already",
             Some(whole.range),
         ));
     }
@@ -96,7 +96,12 @@ pub fn edits(
         }
         let range = TextRange::new(function.member.range.start() - TextSize::of(&indent), function.member.range.end());
         match function.new {
-            None => edits.push(TextEdit { range: TextRange::new(lead, range.end()), text: String::new() }),
+            None => {
+                let leaves_class_empty =
+                    new.functions.is_empty() && functions.len() == old.members.len() && edits.is_empty();
+                let text = if leaves_class_empty { format!("{indent}pass{line_end}") } else { String::new() };
+                edits.push(TextEdit { range: TextRange::new(lead, range.end()), text });
+            }
             Some(_) if function.is_kept() => {}
             Some(new) => {
                 let (old_text, new_text) = (document.slice(range), emitter.function(&new_rows[new.name()], &indent)?);

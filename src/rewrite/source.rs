@@ -16,9 +16,9 @@ pub struct Line<'a> {
     /// The position after the last line under it.
     pub end: usize,
     pub indent: String,
-    /// The comments above it that a blank line or another indentation sets apart. They stay where they are.
+    /// The blank lines above it, and the comments that those or another indentation set apart. They stay put.
     pub remarks: String,
-    /// The comments and blank lines directly above it. They go where it goes.
+    /// The comments directly above it. They go where it goes.
     pub lead: String,
     /// The old rows that it spells, without those nested in another of them.
     pub rows: Vec<&'a Row>,
@@ -41,8 +41,7 @@ pub fn split_lead(text: &str) -> (&str, &str, &str) {
     let all: Vec<&str> = lines(above).collect();
     let is_own = |line: &&&str| line.strip_prefix(indent).is_some_and(|rest| rest.starts_with('#'));
     let own = all.iter().rev().take_while(is_own).count();
-    let blank = all.iter().rev().skip(own).take_while(|line| line.trim().is_empty()).count();
-    let (remarks, lead) = above.split_at(all[..all.len() - own - blank].iter().map(|line| line.len()).sum());
+    let (remarks, lead) = above.split_at(all[..all.len() - own].iter().map(|line| line.len()).sum());
     (remarks, lead, indent)
 }
 

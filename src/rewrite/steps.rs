@@ -22,7 +22,7 @@ pub fn run_steps(analysis: &Analysis, site: usize, steps: &[Step]) -> Result<Vec
     transform(analysis, site, |lowered| {
         steps.iter().try_fold(lowered.module(), |module, step| match step {
             Step::Pass(call) => passes::lookup(&call.name)
-                .and_then(|pass| (pass.run)(&module, call))
+                .and_then(|pass| pass.run(&module, call))
                 .map_err(|refusal| Declined::of(refusal, lowered)),
             Step::Script(text) => run_script(text, module, lowered),
         })

@@ -1,1 +1,14 @@
-fn main() {}
+//! The tests that need code. Those that only need an input and an output are in `tests/fixtures`.
+
+#![allow(clippy::unwrap_used)]
+
+mod arith;
+mod client;
+mod command_line;
+mod edits;
+mod hover;
+mod incremental;
+mod layers;
+mod server;
+mod support;
+mod syntax;

@@ -1,0 +1,157 @@
+-- Drives the plugin as a user does. From the project's root, with `tvmscript` on PATH:
+--   nvim --clean --headless -l editors/nvim/tests/session.lua
+
+vim.opt.runtimepath:prepend('editors/nvim')
+vim.cmd.runtime('plugin/tvmscript.lua')
+vim.o.swapfile = false
+
+-- Stands in for the user's own Python server.
+vim.lsp.config('python', {
+  filetypes = { 'python' },
+  cmd = function()
+    return {
+      request = function(method, _, answer)
+        answer(nil, method == 'initialize' and { capabilities = {} } or nil)
+        return true, 1
+      end,
+      notify = function()
+        return true
+      end,
+      is_closing = function()
+        return false
+      end,
+      terminate = function() end,
+    }
+  end,
+})
+vim.lsp.enable('python')
+
+local function wait(what, is_done)
+  assert(vim.wait(20000, is_done, 10), 'timed out waiting for ' .. what)
+end
+
+local function text()
+  return table.concat(vim.api.nvim_buf_get_lines(0, 0, -1, true), '\n')
+end
+
+local function open(example)
+  local copy = vim.fn.tempname() .. '.py'
+  vim.fn.writefile(vim.fn.readfile('examples/' .. example), copy)
+  vim.cmd.edit({ copy, bang = true })
+  wait('both servers', function()
+    return #vim.lsp.get_clients({ bufnr = 0 }) == 2
+  end)
+end
+
+local function go_to(pattern)
+  vim.fn.cursor(1, 1)
+  assert(vim.fn.search(pattern) > 0, pattern .. ' is not in the buffer')
+end
+
+local function hover(pattern)
+  go_to(pattern)
+  vim.b.lsp_floating_preview = nil
+  vim.lsp.buf.hover()
+  wait('a hover', function()
+    return vim.b.lsp_floating_preview
+  end)
+  local window = vim.b.lsp_floating_preview
+  local shown = table.concat(vim.api.nvim_buf_get_lines(vim.api.nvim_win_get_buf(window), 0, -1, true), '\n')
+  vim.api.nvim_win_close(window, true)
+  return shown
+end
+
+local function choose(pattern, title)
+  go_to(pattern)
+  vim.ui.select = function(items, _, pick)
+    pick((assert(vim.iter(items):find(function(item)
+      return item.action.title:find(title)
+    end), title .. ' is not offered')))
+  end
+  vim.lsp.buf.code_action()
+end
+
+local function apply(pattern, title)
+  local before = text()
+  -- A script has no keystrokes to end an undo step.
+  vim.o.undolevels = vim.o.undolevels
+  choose(pattern, title)
+  wait(title, function()
+    return text() ~= before
+  end)
+  return before
+end
+
+local function assert_has(haystack, needle)
+  assert(haystack:find(needle, 1, true), ('%q is not in:\n%s'):format(needle, haystack))
+end
+
+local tests = {}
+
+function tests.a_mistake_is_marked_and_cleared()
+  open('graph.py')
+  go_to('R.exp')
+  local row, column = vim.fn.line('.') - 1, vim.fn.col('.') - 1
+  vim.api.nvim_buf_set_text(0, row, column, row, column + #'R.exp', { '"é😀" and R.exq' })
+  wait('the error', function()
+    return #vim.diagnostic.get(0) > 0
+  end)
+  local found = vim.diagnostic.get(0)
+  assert(#found == 1 and found[1].code == 'unknown-member', vim.inspect(found))
+  assert(vim.fn.getline(row + 1):sub(found[1].col + 1, found[1].end_col) == 'exq', vim.inspect(found))
+  vim.cmd.undo()
+  wait('the error to go', function()
+    return #vim.diagnostic.get(0) == 0
+  end)
+end
+
+function tests.hover_shows_what_is_inferred()
+  open('graph.py')
+  assert_has(hover('y = R.add'), 'y: R.Tensor((n, 2), dtype="float32")')
+  open('matmul.py')
+  assert_has(hover([[A\[vi]]), 'A: T.Buffer((100, 64), "float32")')
+  assert_has(hover('k in T.grid'), '0 <= k < 64')
+  assert_has(hover('vk, vj'), 'reduce')
+end
+
+function tests.an_action_is_one_undo_step()
+  open('graph.py')
+  local before = apply('def layer', 'LambdaLift: lift layer to main_layer')
+  assert_has(text(), '# Captures `w`, so lifting it makes a closure.\n    @R.function(private=True)\n    def main_layer(')
+  vim.cmd.undo()
+  assert(text() == before, 'one undo does not restore the text')
+end
+
+function tests.loops_are_scheduled_in_place()
+  open('matmul.py')
+  apply('j, k in', 'reorder: swap j and k')
+  apply('i, k, j in', 'split: split i by 4$')
+  assert_has(text(), 'for i_0, i_1, k, j in T.grid((M + 3) // 4, 4, 64, 32):  # rows, columns, then the sum')
+end
+
+function tests.an_illegal_reorder_gives_its_reason()
+  open('matmul.py')
+  go_to('+= A')
+  vim.api.nvim_set_current_line('            C[vi + 1, vj] = C[vi, vj + 1]')
+  local before, told = text(), ''
+  vim.notify = function(message)
+    told = message
+  end
+  vim.lsp.handlers['window/showMessage'] = function(_, params)
+    told = params.message
+  end
+  choose('i, j, k in', 'swap i and j')
+  wait('the reason', function()
+    return told:find('the new order would reverse that', 1, true) ~= nil
+  end)
+  assert(text() == before, 'the text has changed')
+end
+
+local failed = 0
+for name, test in vim.spairs(tests) do
+  local passed, problem = pcall(test)
+  failed = failed + (passed and 0 or 1)
+  io.write(name, passed and ': ok' or ': FAILED\n' .. problem, '\n')
+end
+io.write(('%d passed, %d failed\n'):format(vim.tbl_count(tests) - failed, failed))
+os.exit(failed == 0 and 0 or 1)

@@ -1,0 +1,137 @@
+//! What the command line does with files, folders and settings.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::support::{BINARY, example};
+
+struct Outcome {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+fn run(folder: &Path, arguments: &str, input: &str) -> Outcome {
+    let mut command = Command::new(BINARY);
+    command
+        .args(arguments.split(' '))
+        .current_dir(folder)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut process = command.spawn().unwrap();
+    drop(process.stdin.take().unwrap().write_all(input.as_bytes()));
+    let output = process.wait_with_output().unwrap();
+    Outcome {
+        status: output.status.code().unwrap(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn the_readme_example_prints_what_the_readme_shows() {
+    let root = crate::support::root();
+    let readme = std::fs::read_to_string(root.join("README.md")).unwrap();
+    let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let shown = readme.split("```diff\n").nth(1).unwrap().split("```").next().unwrap();
+    let outcome = run(root, arguments, "");
+    assert!(outcome.stdout.contains(shown), "{}{}", outcome.stdout, outcome.stderr);
+}
+
+#[test]
+fn check_searches_folders_and_goes_on_past_an_unreadable_file() {
+    let broken = example("matmul.py").replace("B[vk, vj]", "B[vk]");
+    let folder = folder(&[
+        ("good.py", &example("graph.py")),
+        ("deep/bad.py", &broken),
+        ("deep/notes.txt", &broken),
+        ("plain.py", "print(undefined"),
+    ]);
+    let outcome = run(folder.path(), "check", "");
+    assert_eq!((outcome.status, outcome.stderr.as_str()), (1, "1 error and 0 warnings in 3 files\n"));
+    assert!(
+        outcome.stdout.contains("error[index-count]") && outcome.stdout.contains("bad.py:20:38"),
+        "{}",
+        outcome.stdout
+    );
+
+    std::fs::write(folder.path().join("latin.py"), b"# caf\xe9\n").unwrap();
+    let outcome = run(folder.path(), "check latin.py absent.py deep", "");
+    assert_eq!(outcome.status, 2);
+    assert!(
+        outcome.stdout.contains("index-count")
+            && outcome.stderr.contains("latin.py: the file is not UTF-8")
+            && outcome.stderr.contains("absent.py: ")
+    );
+}
+
+#[test]
+fn a_dash_is_standard_input() {
+    let folder = folder(&[]);
+    assert!(
+        run(folder.path(), "apply - --pass DeadCodeElimination", &example("graph.py"))
+            .stdout
+            .contains("bias = R.add(half, half)  # both operands are constants\n            y = ")
+    );
+    assert_eq!(run(folder.path(), "apply - --pass DeadCodeElimination --write", &example("graph.py")).status, 2);
+}
+
+#[test]
+fn the_nearest_settings_file_applies() {
+    let classic = "@T.prim_func\ndef f():\n    with T.block('b'):\n        T.evaluate(0)\n";
+    let folder = folder(&[
+        ("pyproject.toml", "[tool.tvmscript]\ntvm-version = '0.27'\n"),
+        ("new/pyproject.toml", "[tool.other]\n"),
+        ("new/k.py", classic),
+        ("old/tvmscript.toml", "tvm-version = '0.19.0'\n"),
+        ("old/k.py", classic),
+        ("typo/tvmscript.toml", "tvm_version = '0.19'\n"),
+        ("typo/k.py", classic),
+    ]);
+    assert_eq!(
+        ["new", "old", "typo"].map(|project| run(folder.path(), &format!("check {project}"), "").status),
+        [1, 0, 2]
+    );
+    assert!(run(folder.path(), "check typo", "").stderr.contains("unknown field `tvm_version`"));
+}
+
+#[cfg(unix)]
+#[test]
+fn write_replaces_the_file_whole_or_not_at_all() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let steps = example("tile.py");
+    let folder = folder(&[
+        ("real.py", &example("matmul.py")),
+        ("good.py", &steps),
+        ("bad.py", &format!("{steps}sch.reorder(j, j)\n")),
+    ]);
+    let (real, link) = (folder.path().join("real.py"), folder.path().join("link.py"));
+    let set_mode = |mode| std::fs::set_permissions(&real, std::fs::Permissions::from_mode(mode)).unwrap();
+    let text = || std::fs::read_to_string(&real).unwrap();
+    symlink(&real, &link).unwrap();
+
+    assert_eq!(run(folder.path(), "apply link.py --schedule bad.py --write", "").status, 1);
+    set_mode(0o444);
+    assert_eq!(run(folder.path(), "apply link.py --schedule good.py --write", "").status, 2);
+    assert_eq!(text(), example("matmul.py"));
+
+    set_mode(0o750);
+    let printed = run(folder.path(), "apply link.py --schedule good.py", "").stdout;
+    assert_eq!(run(folder.path(), "apply link.py --schedule good.py --write", "").status, 0);
+    assert_eq!(text(), printed);
+    assert!(link.is_symlink() && real.metadata().unwrap().permissions().mode() & 0o777 == 0o750);
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 4);
+}

@@ -1,0 +1,159 @@
+//! No edit changes what a program computes, or loses the text around it.
+
+use std::cell::Cell;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use tvmscript_analyzer::ide::actions::actions;
+use tvmscript_analyzer::interp::{self, Argument, Budget};
+use tvmscript_analyzer::ir::{DType, Definition};
+use tvmscript_analyzer::tensor::{Scalar, Tensor};
+use tvmscript_analyzer::text::{apply_edits, size};
+
+use crate::support::{analyse, example, for_all};
+
+const SIZE: usize = 9;
+
+/// An element of `A` or `B`, at indices such as `vi + 1` or `0`.
+fn element() -> impl Strategy<Value = String> {
+    let index = || select(vec!["vi", "vj", "vk", "vi", "vj", "vi + 1", "vj + 1", "vk + 2", "0", "vi + vj", "vj // 2"]);
+    (select(vec!["A", "B"]), index(), index()).prop_map(|(buffer, row, column)| format!("{buffer}[{row}, {column}]"))
+}
+
+/// A nest of three loops over statements that may well depend on each other.
+fn kernels() -> impl Strategy<Value = String> {
+    let statement = (
+        element(),
+        element(),
+        select(vec!["{0} = {1} * 3 + vk", "{0} = {0} + {1}", "{0} = {1}", "{0} = vi"]),
+        any::<bool>(),
+    );
+    (prop::collection::vec(statement, 1..3), select(vec!["grid", "apart"])).prop_map(|(statements, layout)| {
+        let mut text = format!("N = 5\n@T.prim_func(s_tir=True)\ndef main(A: T.Buffer(({SIZE}, {SIZE}), 'int32'), B: T.Buffer(({SIZE}, {SIZE}), 'int32')):\n");
+        let (loops, indent) = match layout {
+            "grid" => (" for i, j, k in T.grid(N, 4, 3):  # all\n", "  "),
+            _ => (" # first\n for i in range(N):\n  for j, k in T.grid(4, 3):  # rest\n", "   "),
+        };
+        text += loops;
+        for (number, (target, source, form, in_block)) in statements.into_iter().enumerate() {
+            let store = form.replace("{0}", &target).replace("{1}", &source) + &format!("  # store {number}\n");
+            text += &match in_block {
+                true => format!("{indent}with T.sblock('b{number}'):\n{indent} vi, vj, vk = T.axis.remap('SSS', [i, j, k])  # axes {number}\n{indent} {store}"),
+                false => format!("{indent}{}", store.replace('v', "")),
+            };
+        }
+        text
+    })
+}
+
+fn results(text: &str) -> Vec<Tensor> {
+    let module = analyse(text).definitions[0].module();
+    let Definition::Prim(kernel) = &module.functions[0] else { panic!("no kernel in {text}") };
+    let input = |seed: i64| {
+        Argument::Filled(Tensor::new(
+            DType::INT32,
+            vec![SIZE, SIZE],
+            (0..(SIZE * SIZE) as i64).map(|at| Scalar::Int((at + 1) * seed % 1009)),
+        ))
+    };
+    interp::run(kernel, vec![input(7919), input(104_729)], Budget { iterations: 1 << 20, elements: 1 << 10 })
+        .unwrap_or_else(|fault| panic!("{fault:?} in {text}"))
+}
+
+fn comments(text: &str) -> Vec<&str> {
+    let mut comments: Vec<&str> = text.lines().filter_map(|line| Some(line.split_once('#')?.1)).collect();
+    comments.sort_unstable();
+    comments
+}
+
+#[test]
+fn every_offered_step_keeps_results_and_comments() {
+    let (applied, refused) = (Cell::new(0), Cell::new(0));
+    for_all(120, (kernels(), prop::collection::vec(any::<(Index, Index)>(), 3)), |(original, choices)| {
+        let (mut text, expected) = (original.clone(), results(&original));
+        for (line, choice) in choices {
+            let analysis = analyse(&text);
+            let loops: Vec<usize> = text.match_indices("for ").map(|(at, _)| at).collect();
+            let offered = actions(&analysis, size(*line.get(&loops)));
+            let Some(action) = offered.get(choice.index(offered.len().max(1))) else { continue };
+            match action.edits(&analysis) {
+                Ok(edits) => text = apply_edits(&text, &edits),
+                Err(declined) => {
+                    prop_assert!(
+                        action.refusal.is_some() || action.title.contains("assuming"),
+                        "{}: {} in\n{text}",
+                        action.title,
+                        declined.message
+                    );
+                    refused.set(refused.get() + 1);
+                    continue;
+                }
+            }
+            applied.set(applied.get() + 1);
+            prop_assert!(
+                results(&text) == expected,
+                "{} changes the results of\n{original}to those of\n{text}",
+                action.title
+            );
+            prop_assert_eq!(comments(&text), comments(&original));
+        }
+        Ok(())
+    });
+    assert!(applied.get() > 100 && refused.get() > 30, "{applied:?} applied, {refused:?} refused");
+}
+
+/// The text after the action whose title starts so, offered at the first `cursor`.
+fn after(text: &str, cursor: &str, title: &str) -> String {
+    let analysis = analyse(text);
+    let offered = actions(&analysis, size(text.find(cursor).unwrap()));
+    let action = offered
+        .iter()
+        .find(|action| action.title.starts_with(title))
+        .unwrap_or_else(|| panic!("{title} is not offered"));
+    apply_edits(text, &action.edits(&analysis).unwrap())
+}
+
+#[test]
+fn edits_keep_the_form_of_the_file() {
+    let forms: [fn(&str) -> String; 5] = [
+        |text| text.replace('\n', "\r\n"),
+        |text| text.replace('\n', "\r"),
+        |text| text.replace("    ", "\t"),
+        |text| format!("\u{feff}{text}"),
+        |text| text.trim_end().into(),
+    ];
+    for (name, cursor, title) in [
+        ("matmul.py", "i, j, k in", "split"),
+        ("graph.py", "def layer", "LambdaLift"),
+        ("graph.py", "unused", "FoldConstant"),
+    ] {
+        let text = example(name);
+        for form in forms {
+            assert_eq!(after(&form(&text), cursor, title), form(&after(&text, cursor, title)));
+        }
+    }
+}
+
+#[test]
+fn a_constant_stays_symbolic_and_divisibility_is_a_stated_assumption() {
+    let text = example("matmul.py");
+    assert!(after(&text, "i, j, k in", "split: split i by 4").contains("T.grid((M + 3) // 4, 4, 32, 64)"));
+    let assumed = after(&text, "i, j, k in", "split: split i by 4, assuming M stays a multiple of 4");
+    assert!(assumed.contains("T.grid(M // 4, 4, 32, 64)") && !assumed.contains("T.where"), "{assumed}");
+}
+
+#[test]
+fn nothing_is_offered_where_nothing_would_change() {
+    let text = example("graph.py");
+    let folded = after(&after(&text, "def layer", "LambdaLift"), "unused", "FoldConstant");
+    for (text, cursor) in [
+        (&folded, "return y"),
+        (&text, "import ir"),
+        (&example("matmul.py"), "T.init"),
+        (&text.replace("R.exp", "R.exq"), "def layer"),
+    ] {
+        let titles: Vec<String> =
+            actions(&analyse(text), size(text.find(cursor).unwrap())).into_iter().map(|action| action.title).collect();
+        assert!(titles.is_empty(), "{titles:?} at {cursor}");
+    }
+}
