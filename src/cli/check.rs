@@ -7,7 +7,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use rayon::prelude::*;
 
 use super::files::File;
-use super::{Failure, Outcome, output, printable};
+use super::{Failure, Outcome, output, printable, statistics};
 use crate::diagnostic::{Diagnostic, Severity};
 use crate::text::{TextRange, counted};
 
@@ -20,12 +20,21 @@ pub struct Options {
     /// Exit with status 1 on warnings too.
     #[arg(long)]
     deny_warnings: bool,
+    /// Also say, on standard error, how many definitions were understood fully, partly or not at all, and why.
+    #[arg(long)]
+    statistics: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
+}
+
+/// What is kept of a file once it is checked.
+struct Checked {
+    reports: Vec<(Severity, String)>,
+    statistics: Vec<statistics::Entry>,
 }
 
 pub fn run(options: &Options) -> Outcome {
@@ -36,14 +45,15 @@ pub fn run(options: &Options) -> Outcome {
         let render = if options.format == Format::Json { json } else { excerpt };
         let reports: Vec<_> =
             file.analysis.diagnostics().iter().map(|found| (found.rule.severity(), render(&file, found))).collect();
+        let statistics = if options.statistics { statistics::entries(&file) } else { Vec::new() };
         if is_alone {
             // The process is about to end, and freeing a large program takes a while.
             std::mem::forget(file);
         }
-        Ok(reports)
+        Ok(Checked { reports, statistics })
     };
-    let results: Vec<Result<Vec<(Severity, String)>, Failure>> = paths.into_par_iter().map(check).collect();
-    let reports = || results.iter().flatten().flatten();
+    let results: Vec<Result<Checked, Failure>> = paths.into_par_iter().map(check).collect();
+    let reports = || results.iter().flatten().flat_map(|checked| &checked.reports);
     let texts: Vec<&str> = reports().map(|(_, text)| text.as_str()).collect();
     let count = |severity| reports().filter(|(found, _)| *found == severity).count();
     let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
@@ -59,6 +69,10 @@ pub fn run(options: &Options) -> Outcome {
                 counted(warnings, "warning", "warnings")
             );
         }
+    }
+    if options.statistics {
+        let entries: Vec<_> = results.iter().flatten().flat_map(|checked| &checked.statistics).collect();
+        eprint!("{}", statistics::report(&entries));
     }
     let unreadable: Vec<&str> = results
         .iter()

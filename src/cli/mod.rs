@@ -5,6 +5,7 @@ mod check;
 mod files;
 mod print;
 mod reference;
+mod statistics;
 mod target;
 
 use std::io::Write;
