@@ -67,6 +67,9 @@ fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> Resul
 fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: &[TextEdit]) -> Result<(), Declined> {
     let decline = |why: &str, range| Declined::new(format!("the result cannot be written in this file: {why}"), range);
     let document = analysis.document.edited(edits).map_err(|error| decline(&error.to_string(), None))?;
+    for edit in edits {
+        tracing::debug!("verifying an edit at {:?}:\n{}", edit.range, edit.text);
+    }
     let after = analysis.followed_by(document);
     if after.outline.sites.len() != analysis.outline.sites.len() || after.dialect != analysis.dialect {
         return Err(decline("it would change how the rest of the file is read", None));

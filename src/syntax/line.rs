@@ -161,7 +161,14 @@ impl<'a> Source<'a> {
             {
                 (Span::of(at), "this string is never closed".into())
             }
-            Fault::Unexpected(at) => (Span::of(at), format!("invalid syntax at `{}`", self.short(at))),
+            Fault::Unexpected(at) => {
+                let is_invalid = token::tokenize(self.token(at)).1 == [token::INVALID];
+                let message = match token::foreign_character(self.token(at)).filter(|_| is_invalid) {
+                    Some(letter) => format!("invalid character `{}` (U+{:04X})", letter.escape_debug(), letter as u32),
+                    None => format!("invalid syntax at `{}`", self.short(at)),
+                };
+                (Span::of(at), message)
+            }
         }
     }
 

@@ -120,8 +120,20 @@ pub fn tokenize(text: &str) -> (Vec<Token>, Vec<Kind>) {
         kinds.push(kind);
         at = end;
     }
+    if !text.is_ascii() {
+        for (token, kind) in tokens.iter().zip(&mut kinds).filter(|(_, kind)| **kind == NAME) {
+            if foreign_character(&text[token.start as usize..token.end as usize]).is_some() {
+                *kind = INVALID;
+            }
+        }
+    }
     mark_soft_keyword(text, &tokens, &mut kinds);
     (tokens, kinds)
+}
+
+/// A character that has no place in code, such as a pasted no-break space or curly quote.
+pub fn foreign_character(word: &str) -> Option<char> {
+    word.chars().find(|letter| !letter.is_ascii_graphic() && !unicode_ident::is_xid_continue(*letter))
 }
 
 fn mark_soft_keyword(text: &str, tokens: &[Token], kinds: &mut [Kind]) {
