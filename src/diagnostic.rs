@@ -143,6 +143,20 @@ rules! {
     "A block that uses a buffer through its pointer must spell out `T.reads` and `T.writes`, since they cannot be \
      inferred."
 
+    LocalInRegion "local-in-inferred-region" Error
+    "A block allocates a buffer or a mutable scalar in its body and leaves its regions to be inferred, so they would \
+     mention it outside its scope. Write `x: T.let = ...` or `T.sblock_alloc_buffer`, or spell out the regions."
+
+    Reassigned "immutable-reassigned" Error
+    "A parameter, loop variable, axis or `T.let` is given a second value in the scope that defines it."
+
+    LaneMismatch "lane-mismatch" Error
+    "Two vectors that must have the same number of lanes differ, or a vector has no valid length. A store never \
+     broadcasts: use `T.Broadcast`."
+
+    LiteralRange "literal-out-of-range" Error
+    "A constant does not fit the data type it is given, or a shift is by more bits than the type has."
+
     OutdatedSpelling "outdated-spelling" Error
     "The file's TVM version has renamed or removed this spelling. The message names what replaces it."
 

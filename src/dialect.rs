@@ -34,17 +34,32 @@ bitflags::bitflags! {
         const SINFO = 1 << 6;
         /// `out_ty=` and the like, from 0.26 on.
         const TY = 1 << 7;
+        /// An attribute key such as `"tir.noalias"`, which later versions accept but ignore.
+        const TIR_KEY = 1 << 8;
     }
 }
+
+/// Members of `T` that 0.24 no longer has, with what took their place.
+const REMOVED: [(&str, &str); 7] = [
+    ("LetStmt", "`v: T.let = value`"),
+    ("allocate", "`T.alloc_buffer`"),
+    ("allocate_const", "a parameter"),
+    ("load", "`A[i]`"),
+    ("preflattened_buffer", "`T.decl_buffer`"),
+    ("realize", "`T.alloc_buffer`"),
+    ("store", "`A[i] = value`"),
+];
 
 impl Evidence {
     /// What the use of a member of `T` shows.
     pub fn of_tir_member(name: &str) -> Evidence {
         match name {
-            "block" | "block_attr" | "allocate" | "LetStmt" => Evidence::CLASSIC,
+            "block" | "block_attr" => Evidence::CLASSIC,
+            "ret" => Evidence::SINFO,
+            _ if REMOVED.iter().any(|(removed, _)| *removed == name) => Evidence::CLASSIC,
             "sblock" | "sblock_attr" => Evidence::SBLOCK,
             "sblock_alloc_buffer" => Evidence::SBLOCK | Evidence::SBLOCK_ALLOC,
-            "inline" | "device_entry" => Evidence::FLAG,
+            "inline" | "device_entry" | "jit" => Evidence::FLAG,
             _ => Evidence::empty(),
         }
     }
@@ -71,6 +86,10 @@ pub struct Dialect {
     pub flagged: bool,
     /// `out_ty`, `ty_args`, `R.Any` and `None`, not `out_sinfo`, `sinfo_args`, `R.Object` and `"void"`.
     pub ty: bool,
+    /// Parsing a kernel checks that it is well formed. Classic text cannot be dated, so only a version says so.
+    pub verifies: bool,
+    /// The functions of a module need `s_tir=True` too, and bit operations print as operators.
+    pub strict: bool,
 }
 
 impl Default for Dialect {
@@ -82,23 +101,37 @@ impl Default for Dialect {
 impl Dialect {
     pub fn of(version: Version) -> Dialect {
         let since = |minor| version.minor >= minor;
-        Dialect { tirx: since(24), sblock: since(24), alloc_statement: since(24), flagged: since(25), ty: since(26) }
+        Dialect {
+            tirx: since(24),
+            sblock: since(24),
+            alloc_statement: since(24),
+            flagged: since(25),
+            ty: since(26),
+            verifies: since(16),
+            strict: since(27),
+        }
     }
 
     /// The newest spelling in a file wins, and a file that shows nothing is current.
-    pub fn detect(seen: Evidence) -> Dialect {
+    pub fn detect(mut seen: Evidence) -> Dialect {
+        if seen.contains(Evidence::TIR_KEY) && !seen.intersects(Evidence::TIRX | Evidence::SBLOCK) {
+            seen |= Evidence::CLASSIC;
+        }
         let saw = |any: Evidence| seen.intersects(any);
         let is_recent = saw(Evidence::FLAG) || saw(Evidence::TY) && !saw(Evidence::TIR);
         let tirx = saw(Evidence::TIRX)
             || !saw(Evidence::TIR) && (is_recent || saw(Evidence::SBLOCK) || !saw(Evidence::CLASSIC));
         let sblock = saw(Evidence::SBLOCK) || tirx && (is_recent || !saw(Evidence::CLASSIC));
         let flagged = is_recent || tirx && !saw(Evidence::SBLOCK | Evidence::CLASSIC);
+        let ty = saw(Evidence::TY) || flagged && !saw(Evidence::SINFO);
         Dialect {
             tirx,
             sblock,
             alloc_statement: saw(Evidence::SBLOCK_ALLOC) || tirx && sblock,
             flagged,
-            ty: saw(Evidence::TY) || flagged && !saw(Evidence::SINFO),
+            ty,
+            verifies: tirx || sblock,
+            strict: flagged && ty,
         }
     }
 
@@ -111,6 +144,17 @@ impl Dialect {
             ("sblock_attr", false) => "block_attr",
             ("sblock_alloc_buffer", _) if !self.alloc_statement => "alloc_buffer",
             _ => name,
+        }
+    }
+
+    /// What to write for a member of `T` that this dialect has dropped.
+    pub fn successor(self, name: &str) -> Option<&'static str> {
+        match name {
+            "ret" if self.flagged && self.ty => Some("`return`"),
+            _ => REMOVED
+                .iter()
+                .find(|(removed, _)| self.alloc_statement && *removed == name)
+                .map(|(_, successor)| *successor),
         }
     }
 

@@ -4,6 +4,8 @@ pub mod accesses;
 pub mod coverage;
 pub mod dependence;
 pub mod effects;
+pub mod kernel;
+pub mod kernel_purity;
 mod refusal;
 pub mod regions;
 pub mod uses;

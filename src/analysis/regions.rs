@@ -5,8 +5,8 @@ use rustc_hash::FxHashSet;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Clause, Match, PrimFunc, Range, Region, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, uses_var};
-use crate::ir::{Buffer, PrimExpr, PrimKind, Var};
+use crate::ir::walk::{Node, Walker, used_vars, uses_var};
+use crate::ir::{Buffer, PrimExpr, PrimKind, Var, equal};
 
 /// The function with every block's regions filled in. An outermost block has none.
 pub fn complete(function: &PrimFunc) -> PrimFunc {
@@ -44,6 +44,9 @@ pub fn complete(function: &PrimFunc) -> PrimFunc {
 pub fn infer(block: &Block) -> (Vec<Region>, Vec<Region>) {
     let mut finder = Finder { matches: block.matches.clone(), ..Finder::default() };
     finder.own.extend(block.allocs.iter().cloned());
+    // What the block's own header reads counts too.
+    block.axes.iter().for_each(|axis| drop(axis.domain.walk(&mut finder)));
+    [&block.reads, &block.writes].into_iter().for_each(|regions| drop(regions.walk(&mut finder)));
     for stmt in block.init.iter().flat_map(|init| &init.value).chain(&block.body) {
         finder.stmt(stmt);
     }
@@ -69,29 +72,39 @@ struct Finder {
 
 impl Finder {
     fn record(&mut self, region: Region, is_write: bool) {
-        if self.own.contains(&region.buffer) {
-            return;
-        }
         let mut region = self.bindings.apply(&region);
         if let Some(matched) = self.matches.iter().find(|matched| matched.buffer == region.buffer) {
             region = through(matched, &region);
+        }
+        if self.own.contains(&region.buffer) {
+            return;
         }
         let whole = Region::whole(&region.buffer).ranges;
         let widened: Vec<Range> =
             region.ranges.iter().zip(&whole).map(|(range, all)| self.widen(range).unwrap_or(all.clone())).collect();
         let found = if is_write { &mut self.writes } else { &mut self.reads };
         match found.iter_mut().find(|known| known.buffer == region.buffer) {
-            Some(known) => known
-                .ranges
-                .iter_mut()
-                .zip(widened)
-                .for_each(|(known, new)| *known = union(&mut self.analyzer, known, &new)),
+            Some(known) => {
+                for ((known, new), all) in known.ranges.iter_mut().zip(widened).zip(whole) {
+                    let is_all = equal::same(known, &all) || equal::same(&new, &all);
+                    *known = if is_all { all } else { union(&mut self.analyzer, known, &new) };
+                }
+            }
             None => found.push(Region { buffer: region.buffer, ranges: widened }),
         }
     }
 
     /// The range over all iterations of the loops inside the block.
     fn widen(&mut self, range: &Range) -> Option<Range> {
+        if let Some(PrimKind::Intrinsic(name, args)) = range.min.kind()
+            && let ("Select", [_, then, otherwise], true) = (name.as_str(), &args[..], range.extent.is_one())
+        {
+            let [then, otherwise] = [then, otherwise].map(|index| self.widen(&Range::point(index.clone())));
+            return Some(union(&mut self.analyzer, &then?, &otherwise?));
+        }
+        if !is_arithmetic(&range.min) {
+            return None;
+        }
         let varies = |var: &Var| self.loops.contains(var);
         if !uses_var(range, varies) {
             return Some(range.clone());
@@ -100,6 +113,38 @@ impl Finder {
             (self.analyzer.span(&range.min, &varies)?, self.analyzer.span(&(range.end() - 1), &varies)?);
         Some(Range { extent: self.analyzer.simplify(&(last.end() - &first.min)), min: first.min })
     }
+
+    /// Walks what runs only if a condition holds, with the loops narrowed to the iterations where it can.
+    fn guarded(&mut self, condition: &PrimExpr, node: &impl Node) {
+        let condition = self.bindings.apply(condition);
+        let bounded: Vec<Var> = used_vars(&condition).into_iter().filter(|var| self.loops.contains(var)).collect();
+        let outer = (!bounded.is_empty()).then(|| self.analyzer.clone());
+        for var in &bounded {
+            let mut inside = self.analyzer.clone();
+            inside.assume(&condition);
+            let (all, some) = (self.analyzer.bounds(&var.into()), inside.bounds(&var.into()));
+            if some.is_finite() && some.min <= some.max && (some.min, some.max) != (all.min, all.max) {
+                let [min, extent] = [some.min, some.max.saturating_sub(some.min).saturating_add(1)]
+                    .map(|value| PrimExpr::Int(value, var.dtype()));
+                self.analyzer.bind(var, &Range { min, extent });
+            }
+        }
+        node.walk(self);
+        if let Some(outer) = outer {
+            self.analyzer = outer;
+        }
+    }
+}
+
+/// Whether TVM follows an index. It takes one that passes through a float or a function as any index at all.
+fn is_arithmetic(index: &PrimExpr) -> bool {
+    !index.dtype().is_float()
+        && match index.kind() {
+            Some(PrimKind::Binary(_, left, right)) => is_arithmetic(left) && is_arithmetic(right),
+            Some(PrimKind::Cast(inner)) => is_arithmetic(inner),
+            Some(PrimKind::Intrinsic(name, _)) => matches!(name.as_str(), "Select" | "vscale"),
+            _ => true,
+        }
 }
 
 /// A region of a matched buffer, as a region of its source.
@@ -112,17 +157,27 @@ pub fn through(matched: &Match, region: &Region) -> Region {
 }
 
 fn union(analyzer: &mut Analyzer, one: &Range, other: &Range) -> Range {
-    if crate::ir::equal::same(one, other) {
+    if equal::same(one, other) {
         return one.clone();
     }
     let min = analyzer.simplify(&one.min.clone().min(&other.min));
-    Range { extent: analyzer.simplify(&(one.end().max(other.end()) - &min)), min }
+    let last = analyzer.simplify(&(one.end() - 1).max(other.end() - 1));
+    Range { extent: analyzer.simplify(&(last + 1 - &min)), min }
 }
 
 impl Walker for Finder {
     fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
         match expr.kind() {
             Some(PrimKind::Load(buffer, indices)) => self.record(Region::of_element(buffer, indices), false),
+            Some(PrimKind::Intrinsic(name, args))
+                if name == "if_then_else"
+                    && let [condition, then, otherwise] = &args[..] =>
+            {
+                self.prim(condition);
+                self.guarded(condition, then);
+                self.guarded(&!condition.clone(), otherwise);
+                return None;
+            }
             Some(PrimKind::Intrinsic(name, args)) if name == "tvm_access_ptr" => {
                 if let [_, data, _, _, mask] = &args[..]
                     && let (Some(PrimKind::Data(buffer)), Some(mask @ (1 | 2))) = (data.kind(), mask.as_int())
@@ -146,6 +201,12 @@ impl Walker for Finder {
             StmtKind::For(inner) => {
                 self.analyzer.bind(&inner.var, &self.bindings.apply(&inner.range));
                 self.loops.insert(inner.var.clone());
+            }
+            StmtKind::If(branch) => {
+                self.prim(&branch.condition);
+                self.guarded(&branch.condition, &branch.then);
+                self.guarded(&!branch.condition.clone(), &branch.otherwise);
+                return None;
             }
             StmtKind::Block(inner) => {
                 let mut axes = Substitution::of(inner.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone())));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{DType, Opaque, PrimExpr, Var};
+use super::tir::Region;
+use super::{Buffer, DType, Opaque, PrimExpr, Type, Var};
 
 #[derive(Clone, Debug)]
 pub enum Attr {
@@ -18,6 +19,11 @@ pub enum Attr {
     List(Arc<[Attr]>),
     Map(Attrs),
     Lambda(Arc<Lambda>),
+    /// The object that `T.name(arguments)` makes, such as a target.
+    Call(&'static str, Arc<Vec<Attr>>),
+    Buffer(Buffer),
+    Region(Arc<Region>),
+    Type(Type),
     Opaque(Arc<Opaque>),
 }
 

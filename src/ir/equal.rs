@@ -211,6 +211,10 @@ impl Same for Attr {
             (Attr::Prim(left), Attr::Prim(right)) => left.same(right, matcher),
             (Attr::List(left), Attr::List(right)) => left.same(right, matcher),
             (Attr::Map(left), Attr::Map(right)) => left.same(right, matcher),
+            (Attr::Call(a, left), Attr::Call(b, right)) => a == b && left.same(right, matcher),
+            (Attr::Buffer(left), Attr::Buffer(right)) => left.same(right, matcher),
+            (Attr::Region(left), Attr::Region(right)) => left.same(right, matcher),
+            (Attr::Type(left), Attr::Type(right)) => left.same(right, matcher),
             (Attr::Lambda(left), Attr::Lambda(right)) => left.same(right, matcher),
             (Attr::Opaque(left), Attr::Opaque(right)) => left.same(right, matcher),
             _ => false,
@@ -246,6 +250,7 @@ impl Same for PrimExpr {
                 a == b && args.same(other, matcher)
             }
             (Str(a), Str(b)) | (Host(a, _), Host(b, _)) => a == b,
+            (Object(a), Object(b)) => a.same(b, matcher),
             (Data(a), Data(b)) => a.same(b, matcher),
             (Opaque(a), Opaque(b)) => a.same(b, matcher),
             _ => false,
@@ -323,6 +328,9 @@ impl Same for Stmt {
             }
             (Eval(left), Eval(right)) | (Return(left), Return(right)) => left.same(right, matcher),
             (Bind { var, value }, Bind { var: a, value: b }) => value.same(b, matcher) && matcher.define(var, a),
+            (Ids { vars, call }, Ids { vars: a, call: b }) => {
+                call.same(b, matcher) && matcher.all(vars, a, Matcher::define)
+            }
             (For(left), For(right)) => left.same(right, matcher),
             (While { condition, body }, While { condition: a, body: b }) => {
                 condition.same(a, matcher) && body.same(b, matcher)

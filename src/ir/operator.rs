@@ -164,13 +164,15 @@ impl PrimExpr {
         if adapts { self } else { self.cast(dtype) }
     }
 
+    /// The length of a vector as `T.Ramp` and `T.Broadcast` take it.
+    pub fn lane_count(lanes: i16) -> PrimExpr {
+        let count = PrimExpr::literal(lanes.unsigned_abs().into());
+        if lanes < 0 { PrimExpr::intrinsic("vscale", [], DType::INT32) * count } else { count }
+    }
+
     pub fn broadcast(self, lanes: i16) -> PrimExpr {
-        let mut count = PrimExpr::literal(lanes.unsigned_abs().into());
-        if lanes < 0 {
-            count = PrimExpr::intrinsic("vscale", [], DType::INT32) * count;
-        }
         let dtype = self.dtype().settled().with_lanes(lanes);
-        PrimExpr::intrinsic("Broadcast", [self, count], dtype)
+        PrimExpr::intrinsic("Broadcast", [self, PrimExpr::lane_count(lanes)], dtype)
     }
 
     /// Both operands in the type in which they meet, and that type.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{BinOp, Buffer, DType, Opaque, Origin, Var};
+use super::{Attr, BinOp, Buffer, DType, Opaque, Origin, Type, Var};
 
 /// Literals and variables are held inline, since they are most of any program.
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub enum PrimKind {
     /// A call to a function of the module.
     Call(SmolStr, Box<[PrimExpr]>),
     Str(SmolStr),
+    /// An argument of an intrinsic that is no scalar, or that is passed by keyword. The keyword may be empty.
+    Object(Arc<(SmolStr, Attr)>),
     /// `buffer.data`
     Data(Buffer),
     /// A Python value from outside the function: equal to itself, with today's value if that is known.
@@ -73,6 +75,47 @@ impl PrimExpr {
         let lanes = indices.last().map_or(1, |last| last.dtype().lanes);
         let dtype = buffer.dtype.with_lanes(buffer.dtype.lanes.saturating_mul(lanes));
         PrimExpr::new(PrimKind::Load(buffer.clone(), indices), dtype)
+    }
+
+    pub fn object(keyword: &str, value: Attr) -> PrimExpr {
+        PrimExpr::new(PrimKind::Object(Arc::new((keyword.into(), value))), DType::VOID)
+    }
+
+    pub fn as_object(&self) -> Option<&Attr> {
+        if let PrimKind::Object(object) = self.kind()? { Some(&object.1) } else { None }
+    }
+
+    /// The type of a variable that holds it.
+    pub fn ty(&self) -> Type {
+        let pointer = |dtype, scope: &str| Type::Pointer((dtype, scope.into()).into());
+        let into = |buffer: &Buffer| pointer(buffer.dtype, &buffer.scope);
+        let (name, args) = match (self, self.kind()) {
+            (PrimExpr::Var(var), _) => return var.ty.clone(),
+            _ if self.dtype() != DType::HANDLE => return Type::Prim(self.dtype().settled()),
+            (_, Some(PrimKind::Data(buffer))) => return into(buffer),
+            (_, Some(PrimKind::Intrinsic(name, args))) => (name.as_str(), &args[..]),
+            _ => ("", &[][..]),
+        };
+        let scope =
+            |data: &PrimExpr| if let Type::Pointer(data) = data.ty() { data.1.clone() } else { "global".into() };
+        match (name, args) {
+            ("address_of", [element]) if let Some(PrimKind::Load(buffer, _)) = element.kind() => into(buffer),
+            ("tvm_access_ptr", [element, data, ..]) | ("ptr_byte_offset", [data, _, element]) => {
+                pointer(element.dtype(), &scope(data))
+            }
+            ("handle_add_byte_offset", [data, _]) => pointer(DType::VOID, &scope(data)),
+            ("tvm_stack_make_shape", _) => pointer(DType::INT64, "global"),
+            ("tvm_stack_alloca", [kind, _]) if let Some(PrimKind::Str(kind)) = kind.kind() => match kind.as_str() {
+                "shape" => pointer(DType::INT64, "global"),
+                "arg_tcode" => pointer(DType::INT32, "global"),
+                super::tir::TENSOR_MAP => pointer(DType::VOID, kind),
+                _ => pointer(DType::VOID, "global"),
+            },
+            _ => match args.iter().find_map(PrimExpr::as_object) {
+                Some(Attr::Type(named)) => named.clone(),
+                _ => pointer(DType::VOID, "global"),
+            },
+        }
     }
 
     /// Evaluates both sides and picks one.

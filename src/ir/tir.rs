@@ -23,6 +23,16 @@ impl Deref for Stmt {
     }
 }
 
+/// The storage scope that marks a pointer as `T.TensorMap()`.
+pub const TENSOR_MAP: &str = "tensormap";
+
+/// The keys of the attribute scopes that `T.device_entry()` and `T.hint(...)` open.
+pub const DEVICE_ENTRY: &str = "tirx.device_entry";
+pub const HINT: &str = "tirx_hint";
+
+/// The function attribute that `persistent=True` sets.
+pub const PERSISTENT: &str = "tirx.persistent_kernel";
+
 pub type Body = Vec<Stmt>;
 
 #[derive(Clone, Debug)]
@@ -37,6 +47,11 @@ pub enum StmtKind {
     Bind {
         var: Var,
         value: PrimExpr,
+    },
+    /// `x, y = T.cta_id([...])` and the like: the position of this thread, for the rest of its body.
+    Ids {
+        vars: Vec<Var>,
+        call: PrimExpr,
     },
     For(Box<Loop>),
     While {

@@ -63,14 +63,15 @@ pub struct BufferData {
     /// Absent if it comes from Python code that the analyzer cannot follow.
     pub shape: Option<Dims>,
     pub strides: Vec<PrimExpr>,
-    /// Absent for zero.
+    /// Absent for zero, or, beside an `offset_factor`, for whatever offset the buffer is bound with.
     pub elem_offset: Option<PrimExpr>,
     /// The memory that it views, unless it has its own.
     pub data: Option<PrimExpr>,
     pub scope: SmolStr,
     pub align: Option<i64>,
     pub offset_factor: Option<i64>,
-    /// Keyword arguments that are carried along unread, such as a layout.
+    /// Keyword arguments that are carried along unread, such as a layout. Also the text of a `shape`, `dtype`,
+    /// `scope` or whole `annotation` whose value is unknown.
     pub extras: Vec<(SmolStr, Attr)>,
     /// A mutable local variable, written `x` and not `x[0]`.
     pub is_scalar: bool,

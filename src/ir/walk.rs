@@ -178,6 +178,9 @@ impl Node for Attr {
             Attr::Prim(value) => value.walk(walker).map(Attr::Prim),
             Attr::List(items) => items.walk(walker).map(Attr::List),
             Attr::Map(entries) => entries.walk(walker).map(Attr::Map),
+            Attr::Call(name, args) => args.as_ref().walk(walker).map(|args| Attr::Call(name, args.into())),
+            Attr::Buffer(buffer) => buffer.walk(walker).map(Attr::Buffer),
+            Attr::Region(region) => region.walk(walker).map(|region| Attr::Region(region.into())),
             Attr::Lambda(lambda) => lambda.walk(walker).map(|lambda| Attr::Lambda(lambda.into())),
             Attr::Opaque(code) => {
                 walker.opaque(code);
@@ -205,6 +208,7 @@ impl PrimExpr {
                 walker.global(name);
                 args.walk(walker).map(|args| PrimKind::Call(name.clone(), args))
             }
+            PrimKind::Object(object) => object.walk(walker).map(|object| PrimKind::Object(object.into())),
             PrimKind::Data(buffer) => buffer.walk(walker).map(PrimKind::Data),
             PrimKind::Opaque(code) => {
                 walker.opaque(code);
@@ -275,6 +279,9 @@ impl Stmt {
             }
             Eval(value) => value.walk(walker).map(Eval),
             Bind { var, value } => parts!(walker; value, var: walker.define(var) => Bind { var, value }),
+            Ids { vars, call } => {
+                parts!(walker; call, vars: each(vars, |var| walker.define(var)) => Ids { vars, call })
+            }
             For(inner) => inner.walk(walker).map(|inner| For(inner.into())),
             While { condition, body } => {
                 parts!(walker; condition, body: walker.body(body) => While { condition, body })

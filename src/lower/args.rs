@@ -70,6 +70,12 @@ impl<'s> Arg<'s> {
         }))
     }
 
+    /// Where a dict spells this key, or else all of it.
+    pub fn key(&self, key: &str) -> Place<'s> {
+        let mut tokens = (self.at.span.first..=self.at.span.last).map(|token| self.at.token(token));
+        tokens.find(|token| token.text().trim_matches(['"', '\'']) == key).unwrap_or(self.at)
+    }
+
     /// Its items if it is a tuple or list, or else itself.
     pub fn spread(&self) -> SmallVec<[Arg<'s>; 4]> {
         self.items().map_or_else(|| smallvec::smallvec![self.clone()], Iterator::collect)
@@ -241,7 +247,9 @@ pub fn plain_attr(value: &Value) -> Option<Attr> {
         Value::Float(value) => Attr::Float(*value),
         Value::Str(text) => Attr::Str(text.clone()),
         Value::Prim(value) => Attr::Prim(value.clone()),
-        Value::Attr(attr) => attr.clone(),
+        Value::Attr(attr) => (**attr).clone(),
+        Value::Buffer(buffer) => Attr::Buffer(buffer.clone()),
+        Value::Region(region, _) => Attr::Region(region.clone()),
         Value::Tuple(items) | Value::List(items) => Attr::List(items.iter().map(plain_attr).collect::<Option<_>>()?),
         Value::Dict(entries) => {
             let entry = |(key, value): &(Value, Value)| {

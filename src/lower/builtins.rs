@@ -6,13 +6,15 @@ use super::python::{as_float, to_text};
 use super::value::{Builtin, Eval, Value};
 use crate::ir::Why;
 
-const OTHERS: &str = "aiter all anext any ascii bin breakpoint bytearray bytes callable chr classmethod compile complex \
+const OTHERS: &str = "aiter anext ascii bin breakpoint bytearray bytes callable chr classmethod compile complex \
     copyright credits delattr dict dir divmod eval exec exit filter format frozenset getattr globals hasattr hash help \
     hex id input isinstance issubclass iter license locals map memoryview next object oct open ord pow print property \
     quit repr round set setattr slice sorted staticmethod super type vars Ellipsis NotImplemented Exception \
     StopIteration";
 
 static EVALUATED: &[Builtin] = &[
+    Builtin::new("all", |lowerer, args| Ok(Value::Bool(!truths(lowerer, args)?.contains(&false)))),
+    Builtin::new("any", |lowerer, args| Ok(Value::Bool(truths(lowerer, args)?.contains(&true)))),
     Builtin::new("abs", |_, args| match only(args)? {
         Value::Int(value) => value.checked_abs().map(Value::Int).ok_or(Why::Budget),
         Value::Float(value) => Ok(Value::Float(value.abs())),
@@ -62,6 +64,10 @@ pub fn lookup(name: &str) -> Option<Value> {
 
 fn only<'a>(args: &'a Args) -> Eval<&'a Value> {
     if let ([only], []) = (args.positional(), args.keywords()) { Ok(&only.value) } else { Err(Why::Unmodelled) }
+}
+
+fn truths(lowerer: &mut Lowerer, args: &Args) -> Eval<Vec<bool>> {
+    lowerer.iterate(only(args)?)?.iter().map(|item| item.truth().ok_or(Why::Host)).collect()
 }
 
 /// The arguments, or the items of the only one, as Python integers.

@@ -14,10 +14,15 @@ pub struct Position {
     time: u32,
 }
 
+/// The time of a function that may be called at any moment of the scope.
+const ANY_TIME: u32 = u32::MAX;
+
 #[derive(Default)]
 struct Scope {
     parent: Option<usize>,
     names: FxHashMap<SmolStr, SmallVec<[(u32, Value); 1]>>,
+    /// The names that have held an assumed value.
+    assumed: Vec<SmolStr>,
     time: u32,
     /// Code that was not followed may have bound any name, as `from x import *` does.
     is_open: bool,
@@ -46,6 +51,7 @@ impl Host {
     pub(super) fn bind(&mut self, scope: usize, name: &str, value: Value) {
         let scope = &mut self.scopes[scope];
         scope.time += 1;
+        scope.assumed.extend(matches!(value, Value::Assumed(_)).then(|| name.into()));
         scope.names.entry(name.into()).or_default().push((scope.time, value));
     }
 
@@ -89,7 +95,24 @@ pub struct Env<'a> {
 impl<'a> Env<'a> {
     fn scopes(self) -> impl Iterator<Item = &'a Scope> {
         let scopes = &self.host.scopes;
-        std::iter::successors(Some(&scopes[self.position.scope]), |scope| Some(&scopes[scope.parent?]))
+        std::iter::successors(scopes.get(self.position.scope), |scope| Some(&scopes[scope.parent?]))
+    }
+
+    pub(super) fn scope(self) -> usize {
+        self.position.scope
+    }
+
+    /// Stands for a name as the functions defined in another scope see it.
+    pub(super) fn key(name: &str, scope: usize) -> SmolStr {
+        smol_str::format_smolstr!("{name}@{scope}")
+    }
+
+    /// Looks up a name or a [`key`](Self::key).
+    pub(super) fn get_by_key(self, key: &str) -> Option<Value> {
+        match key.split_once('@') {
+            Some((name, scope)) => self.host.at(Position { scope: scope.parse().ok()?, time: ANY_TIME }).get(name),
+            None => self.get(key),
+        }
     }
 
     pub fn get(self, name: &str) -> Option<Value> {
@@ -100,7 +123,8 @@ impl<'a> Env<'a> {
         for (depth, scope) in self.scopes().enumerate() {
             let history = scope.names.get(name).map_or(&[][..], |history| history);
             let found = match history {
-                _ if depth == 0 => history[..history.partition_point(|(time, _)| *time <= self.position.time)]
+                _ if depth == 0 && self.position.time != ANY_TIME => history
+                    [..history.partition_point(|(time, _)| *time <= self.position.time)]
                     .last()
                     .map(|(_, value)| value.clone()),
                 // A function may be called at any moment of the scopes around it.
@@ -116,6 +140,10 @@ impl<'a> Env<'a> {
         let is_open = self.scopes().any(|scope| scope.is_open);
         let builtin = || super::builtins::lookup(name);
         builtin().or_else(|| if is_open { Some(UNKNOWN) } else { self.host.implied.get(name).cloned() })
+    }
+
+    pub(super) fn assumed_names(self) -> impl Iterator<Item = &'a SmolStr> {
+        self.scopes().flat_map(|scope| &scope.assumed)
     }
 
     /// Every name that the host binds around this position, at any time, in no particular order.

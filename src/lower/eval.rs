@@ -11,9 +11,7 @@ use super::scope::ScopeKind;
 use super::value::{Eval, Value};
 use crate::diagnostic::Rule;
 use crate::ir::Why;
-use crate::syntax::ast::{
-    Argument, ArgumentKind, BinaryOp, Clause, Comprehension, Expr, ExprKind, Span, StatementKind,
-};
+use crate::syntax::ast::{ArgumentKind, BinaryOp, Clause, Comprehension, Expr, ExprKind, Span, StatementKind};
 use crate::syntax::literal::{self, Number, Str};
 use crate::syntax::{Line, Source};
 use crate::text::{TextSize, counted};
@@ -43,7 +41,10 @@ impl Lowerer<'_> {
                 let base = self.eval(source, base);
                 self.attribute(&base.value, at.token(at.span.last))
             }
-            ExprKind::Call(callee, arguments) => self.eval_call(at, callee, arguments),
+            ExprKind::Call(..) => {
+                let (function, args) = self.eval_arguments(source, expr)?;
+                self.call(&function, &args)
+            }
             ExprKind::Subscript(base, index) => {
                 let (base, index) = (self.eval(source, base), self.eval(source, index));
                 self.subscript(&base, &index, at)
@@ -96,7 +97,7 @@ impl Lowerer<'_> {
                     None => Value::List(found.into_iter().map(|(_, element)| element).collect()),
                 })
             }
-            ExprKind::Lambda(..) => Ok(self.close_lambda(at)),
+            ExprKind::Lambda(_, body) => self.close_lambda(at, body),
             ExprKind::Starred(_) | ExprKind::Other => {
                 // An assignment expression may bind any of these.
                 if at.text().contains(":=") {
@@ -354,7 +355,10 @@ impl Lowerer<'_> {
         Ok(items)
     }
 
-    fn eval_call<'s>(&mut self, at: Place<'s>, callee: &'s Expr, arguments: &'s [Argument]) -> Eval<Value> {
+    /// Evaluates the callee and the arguments of a call.
+    pub fn eval_arguments<'s>(&mut self, source: &'s Source<'s>, call: &'s Expr) -> Eval<(Value, Args<'s>)> {
+        let ExprKind::Call(callee, arguments) = &call.kind else { return Err(Why::Unmodelled) };
+        let at = Place { source, span: call.span };
         let function = self.eval(at.source, callee);
         let mut args = Args { call: at, callee: function.at, list: SmallVec::new() };
         let mut complete = Ok(());
@@ -372,14 +376,15 @@ impl Lowerer<'_> {
                 }
             }
         }
-        complete?;
-        self.call(&function.value, &args)
+        complete.map(|()| (function.value, args))
     }
 
     pub fn call(&mut self, function: &Value, args: &Args) -> Eval<Value> {
         match function {
             Value::DType(dtype) => self.construct_scalar(*dtype, args),
             Value::Builtin(builtin) => (builtin.call)(self, args),
+            Value::Closure(closure) => self.call_closure(closure, args),
+            Value::Bound(method) => self.call_method(&method.0, &method.1, args),
             Value::Op(op) => self.op_call(op, args),
             Value::Member(namespace, name) => self.member_call(*namespace, name, args),
             Value::Relax(callee) if self.mode == Mode::Tir => self.kernel_call(callee, args),
@@ -395,9 +400,10 @@ impl Lowerer<'_> {
             Value::Buffer(buffer) => self.index_buffer(buffer, index, at),
             Value::Relax(tuple) => self.field(tuple, index, at),
             // `T.Buffer[...]`, the spelling before 0.12, and `T.let[...]`.
-            Value::Builtin(builtin) if matches!(builtin.name, "Buffer" | "let") => {
+            Value::Builtin(builtin) if matches!(builtin.name, "Buffer" | "Ptr" | "let") => {
                 (builtin.call)(self, &Args { call: at, callee: base.at, list: index.spread() })
             }
+            Value::Prim(_) => Err(self.not_a_buffer(base)),
             other => python::subscript(other, &index.value),
         }
     }

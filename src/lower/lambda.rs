@@ -14,7 +14,7 @@ fn index_map(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     let mut traced = |function: &Arg| lowerer.index_map(closure(function)?, dtype, function.at);
     let map = traced(mapping)?;
     let inverse = given(inverse).map(traced).transpose()?.map(|inverse| Attr::Lambda(inverse.into()));
-    Ok(Value::Attr(Attr::Lambda(Lambda { inverse, ..map }.into())))
+    Ok(Value::of_attr(Attr::Lambda(Lambda { inverse, ..map }.into())))
 }
 
 fn comm_reducer(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
@@ -22,7 +22,7 @@ fn comm_reducer(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     let identity = identity.items().ok_or(Why::Host)?.map(|item| lowerer.scalar(&item)).collect::<Eval<Vec<_>>>()?;
     let dtypes = identity.iter().chain(&identity).map(PrimExpr::dtype);
     let lambda = lowerer.trace(closure(combiner)?, dtypes, combiner.at)?;
-    Ok(Value::Attr(Attr::Lambda(Lambda { identity, ..lambda }.into())))
+    Ok(Value::of_attr(Attr::Lambda(Lambda { identity, ..lambda }.into())))
 }
 
 fn closure<'a>(function: &'a Arg) -> Eval<&'a Closure> {
@@ -41,7 +41,9 @@ impl Lowerer<'_> {
         let param = |name| Some(Var::new(name, Type::Prim(dtypes.next()?), Naming::Written));
         let params: Vec<Var> =
             closure.parameter_names()?.into_iter().map(param).collect::<Option<_>>().ok_or(Why::Unmodelled)?;
-        let result = Arg::new(self.apply(closure, params.iter().map(Value::of_var).collect(), at)?, at);
+        let list = params.iter().map(|param| Arg::new(Value::of_var(param), at)).collect();
+        let result =
+            Arg::new(self.call_closure(closure, &Args { call: at, callee: at.token(at.span.first), list })?, at);
         let scalar = |item: &Arg| match item.value {
             Value::Prim(_) | Value::Int(_) if item.value.unknown().is_none() => self.scalar(item),
             _ => Err(item.value.unknown().unwrap_or(Why::Unmodelled)),

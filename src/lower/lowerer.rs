@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::args::Place;
+use super::closure::Expansion;
 use super::env::Env;
 use super::scope::{ScopeKind, Scopes};
 use super::script::Driver;
@@ -21,6 +22,9 @@ use crate::text::{TextRange, TextSize, nearest};
 
 /// Elements that host-side loops and repetitions may produce in one function.
 const BUDGET: usize = 1 << 20;
+
+/// The size of the largest value that may be passed on or named, which keeps expressions shallow.
+const LARGEST_VALUE: usize = 1 << 10;
 
 /// Misspelt names get a suggestion only this often, since each takes a search.
 const SUGGESTIONS: usize = 20;
@@ -96,7 +100,12 @@ pub struct Lowerer<'a> {
     pub tir: tir::State,
     pub relax: relax::State<'a>,
     pub driver: Option<&'a mut dyn Driver>,
-    budget: usize,
+    pub expansion: Option<Expansion>,
+    /// The host's scope that the function being followed was defined in.
+    pub home: Option<usize>,
+    /// How often each macro has been expanded, by the hash of its text.
+    pub expanded: rustc_hash::FxHashMap<u64, usize>,
+    pub budget: usize,
 }
 
 impl<'a> Lowerer<'a> {
@@ -118,6 +127,9 @@ impl<'a> Lowerer<'a> {
             tir: tir::State::default(),
             relax: relax::State::default(),
             driver: None,
+            expansion: None,
+            home: None,
+            expanded: Default::default(),
             budget: BUDGET,
         }
     }
@@ -127,7 +139,20 @@ impl<'a> Lowerer<'a> {
         Ok(())
     }
 
-    pub fn emit(&mut self, diagnostic: Diagnostic) -> Why {
+    /// Pays for a value that is about to get a name, by which it can be used many times over.
+    pub fn weigh(&mut self, value: &Value) -> Eval<()> {
+        let mut room = LARGEST_VALUE;
+        if value.fits(&mut room) { self.spend(LARGEST_VALUE - room) } else { Err(Why::Budget) }
+    }
+
+    pub fn emit(&mut self, mut diagnostic: Diagnostic) -> Why {
+        if let Some(Expansion { range, callee, .. }) = &self.expansion {
+            // The lines that are left out may have bound what a later one misses.
+            if self.budget == 0 {
+                return Why::Budget;
+            }
+            diagnostic = Diagnostic::new(diagnostic.rule, *range, format!("in `{callee}`: {}", diagnostic.message));
+        }
         if self.speculative == 0 || matches!(diagnostic.rule, Rule::Syntax | Rule::UndefinedName | Rule::UnknownMember)
         {
             self.diagnostics.push(diagnostic);
@@ -154,6 +179,9 @@ impl<'a> Lowerer<'a> {
     }
 
     pub fn origin(&self, at: Place) -> Origin {
+        if let Some(expansion) = &self.expansion {
+            return expansion.origin;
+        }
         match self.line.and_then(|(line, start)| Some((line, at.range().checked_sub(start)?))) {
             Some((line, range)) => Origin { line: Some(line), range },
             None => Origin::none(),
@@ -173,7 +201,11 @@ impl<'a> Lowerer<'a> {
     }
 
     pub fn note(&mut self, at: Place, value: &Value) {
-        if self.cx.probe.is_some_and(|probe| self.probed.is_none() && at.range().contains(probe)) {
+        if self
+            .cx
+            .probe
+            .is_some_and(|probe| self.probed.is_none() && self.expansion.is_none() && at.range().contains(probe))
+        {
             self.probed = Some(Probed { range: at.range(), value: value.clone() });
         }
     }
@@ -181,17 +213,26 @@ impl<'a> Lowerer<'a> {
     /// Binds the name that stands at `at`.
     pub fn bind(&mut self, at: Place, value: Value) {
         self.note(at, &value);
-        self.scopes.bind(at.text().into(), value, at.range());
+        self.scopes.bind(at.text().into(), value, self.expansion.as_ref().map_or(at.range(), |call| call.range));
+    }
+
+    /// How a variable that the current line names got its name.
+    pub fn naming(&self) -> Naming {
+        if self.expansion.as_ref().is_some_and(|call| call.repetition.is_some()) {
+            Naming::Generated
+        } else {
+            Naming::Written
+        }
     }
 
     /// The name for a variable or buffer that the current assignment makes.
-    pub fn next_target(&mut self) -> (SmolStr, Naming) {
-        self.targets.pop_front().map_or(("v".into(), Naming::Generated), |name| (name, Naming::Written))
+    pub fn next_target(&mut self, otherwise: &str) -> (SmolStr, Naming) {
+        self.targets.pop_front().map_or((otherwise.into(), Naming::Generated), |name| (name, self.naming()))
     }
 
     /// Makes a scalar variable for the current assignment to name.
     pub fn declare(&mut self, ty: Type) -> Var {
-        let (name, naming) = self.next_target();
+        let (name, naming) = self.next_target("v");
         let var = self.new_var(name, ty, naming);
         self.declared.push(var.clone());
         var
@@ -207,17 +248,24 @@ impl<'a> Lowerer<'a> {
     }
 
     fn capture(&mut self, name: &str) -> Option<Value> {
-        let value = if self.cx.globals.is_some_and(|globals| globals.class_name() == name) {
+        let value = if self.home.is_none() && self.cx.globals.is_some_and(|globals| globals.class_name() == name) {
             Value::Module
         } else {
-            let found = self.cx.env.get(name);
-            self.captured.push((name.into(), found.clone()));
+            let key = self.home.map_or_else(|| name.into(), |home| Env::key(name, home));
+            let found = self.cx.env.get_by_key(&key);
+            self.captured.push((key, found.clone()));
             match found? {
+                Value::TypeVar(_) if self.mode != Mode::Host && self.home.is_some() => Value::Unknown(Why::Host),
                 Value::TypeVar(_) if self.mode != Mode::Host => {
+                    self.evidence |= Evidence::TY;
                     Value::of_var(&self.new_var(name.into(), Type::Prim(DType::INT64), Naming::Generic))
                 }
-                value if self.cx.holds_constants => held(name.into(), value),
-                value => value,
+                value if !self.cx.holds_constants => value.bare().clone(),
+                // Its name means something else where the definition stands.
+                value if self.home.is_some() && can_be_held(&value) && !self.cx.env.still_gives(name, Some(&value)) => {
+                    Value::Unknown(Why::Host)
+                }
+                value => held(name.into(), value),
             }
         };
         self.scopes.capture(name.into(), value.clone());
@@ -295,6 +343,9 @@ fn collect_symbols(value: &Value, uses: &mut Vec<Symbol>) {
         Value::Buffer(buffer) => uses.push(Symbol::Buffer(buffer.clone())),
         Value::Tuple(items) | Value::List(items) => items.iter().for_each(|item| collect_symbols(item, uses)),
         Value::Dict(entries) => entries.iter().for_each(|(_, item)| collect_symbols(item, uses)),
+        Value::Closure(closure) => closure.seen.iter().for_each(|(_, item, _)| collect_symbols(item, uses)),
+        Value::Bound(method) => collect_symbols(&method.0, uses),
+        Value::Attr(attr) => for_each_use(&**attr, |symbol| uses.push(symbol)),
         _ => {}
     }
 }
@@ -306,6 +357,11 @@ fn held(text: SmolStr, value: Value) -> Value {
     };
     match &value {
         Value::Int(number) => Value::Prim(PrimExpr::new(PrimKind::Host(text, Some(*number)), DType::HOST_INT)),
+        // No value is today's when the function is called with several.
+        Value::Assumed(inner) => match &**inner {
+            Value::Int(_) => Value::Prim(PrimExpr::new(PrimKind::Host(text, None), DType::HOST_INT)),
+            _ => Value::Unknown(Why::Host),
+        },
         Value::Bool(_) | Value::Float(_) | Value::Prim(_) => Value::Unknown(Why::Host),
         Value::Dict(entries) if entries.iter().any(|(_, item)| can_be_held(item)) => Value::Unknown(Why::Host),
         Value::Relax(Expr::Const(constant)) if constant.reference.is_none() => Value::Unknown(Why::Host),

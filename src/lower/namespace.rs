@@ -11,7 +11,7 @@ use super::value::{Builtin, Decorator, DefinitionKind, Eval, Value};
 use super::{relax, tir};
 use crate::diagnostic::Rule;
 use crate::dialect::Evidence;
-use crate::ir::{DType, Why};
+use crate::ir::{DType, PrimKind, Why};
 use crate::ops;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +53,11 @@ static IR_BUILTINS: &[Builtin] = &[
     Builtin::new("module_global_infos", |lowerer, args| Ok(lowerer.one(args, "global_infos")?.value.clone())),
 ];
 
-pub const META_VAR: Builtin =
-    Builtin::new("meta_var", |lowerer, args| Ok(Value::Meta(lowerer.one(args, "value")?.value.clone().into())));
+pub const META_VAR: Builtin = Builtin::new("meta_var", |lowerer, args| {
+    let value = &lowerer.one(args, "value")?.value;
+    lowerer.weigh(value)?;
+    Ok(Value::Meta(value.clone().into()))
+});
 
 type Members = FxHashMap<&'static str, Value>;
 
@@ -124,13 +127,23 @@ pub fn resolve_path(path: &str) -> (Value, Evidence) {
         "relax" => (Namespace::RELAX, Evidence::empty()),
         "ir" => (Namespace::IR, Evidence::empty()),
         "ir_module" => return (Value::Builtin(&IR_BUILTINS[0]), Evidence::empty()),
-        _ => return (Value::Path(path.into()), Evidence::empty()),
+        // TVM prints this import from 0.25 on.
+        _ if path == "tvm.tirx.layout.Axis" => return (Value::Path(path.into()), Evidence::FLAG),
+        _ => {
+            return (
+                super::library::math_constant(path).unwrap_or_else(|| Value::Path(path.into())),
+                Evidence::empty(),
+            );
+        }
     };
     let value =
         rest.split('.').filter(|name| !name.is_empty()).try_fold(
             Value::Namespace(namespace),
             |value, name| match value {
                 Value::Namespace(namespace) => namespace.member(name),
+                Value::Member(Namespace::TIR, group) => {
+                    Some(Value::Member(Namespace::TIR, tir::group_member(&group, name)?))
+                }
                 _ => None,
             },
         );
@@ -149,6 +162,19 @@ impl Lowerer<'_> {
             }
             Value::Buffer(buffer) => tir::buffer_attribute(buffer, name.text()),
             Value::Relax(value) => self.relax_attribute(value, name),
+            Value::Member(Namespace::TIR, group) => {
+                Ok(Value::Member(Namespace::TIR, tir::group_member(group, name.text()).ok_or(Why::Host)?))
+            }
+            Value::Prim(value) if name.text() == "ty" && value.dtype() == DType::HANDLE => Ok(Value::Type(value.ty())),
+            // The buffer behind a mutable scalar.
+            Value::Prim(value)
+                if let ("source" | "buffer", Some(PrimKind::Load(buffer, _))) = (name.text(), value.kind()) =>
+            {
+                Ok(Value::Buffer(buffer.clone()))
+            }
+            Value::Prim(_) | Value::Str(_) | Value::Dict(_) => {
+                Ok(Value::Bound((base.clone(), name.text().into()).into()))
+            }
             Value::Handle(_) => Ok(Value::Method(name.text().into())),
             other => Err(other.unknown().unwrap_or(Why::Unmodelled)),
         }
@@ -166,15 +192,22 @@ impl Lowerer<'_> {
                 format!("`{owner}` has no member `{name}`{}", self.suggest(name, namespace.members().keys().copied()));
             return Err(self.report(Rule::UnknownMember, at, message));
         };
+        if namespace == Namespace::RELAX && name == "Any" {
+            self.evidence |= Evidence::TY;
+        }
         if namespace == Namespace::TIR && !matches!(found, Value::DType(_)) {
             self.evidence |= Evidence::of_tir_member(name);
             let spelt = self.cx.dialect.tir_member(name);
             if spelt != name {
+                let message = format!("`{name}` is spelt `{spelt}` in the TVM version of this file");
                 self.report(
-                    Rule::UnknownMember,
+                    if self.cx.dialect.sblock { Rule::OutdatedSpelling } else { Rule::UnknownMember },
                     at,
-                    format!("`{name}` is spelt `{spelt}` in the TVM version of this file"),
+                    message,
                 );
+            } else if let Some(successor) = self.cx.dialect.successor(name) {
+                let message = format!("the TVM version of this file no longer has `{name}`; use {successor}");
+                return Err(self.report(Rule::OutdatedSpelling, at, message));
             }
         }
         Ok(found)
@@ -188,30 +221,23 @@ impl Lowerer<'_> {
         }
     }
 
-    /// A call to something imported.
-    pub fn path_call(&mut self, path: &str, args: &Args) -> Eval<Value> {
-        match (path, args.positional()) {
-            ("typing.TypeVar" | "typing_extensions.TypeVar", [name]) => self.string(name).map(Value::TypeVar),
-            _ => self.relax_library_call(path, args),
-        }
-    }
-
     /// Reads the options of `@T.prim_func(...)`, `@R.function(...)` or `@I.ir_module(...)`.
     pub fn decorator(&mut self, kind: DefinitionKind, args: &Args) -> Eval<Value> {
-        let (function, private, pure, s_tir, check) = match kind {
+        let (function, private, pure, s_tir, check, persistent) = match kind {
             DefinitionKind::Module => {
                 let (_, [function, check, s_tir]) = self.bind_args(args, [], ["mod", "check_well_formed", "s_tir"])?;
-                (function, None, None, s_tir, check)
+                (function, None, None, s_tir, check, None)
             }
             DefinitionKind::Prim => {
-                let (_, [function, private, check, s_tir, _]) =
-                    self.bind_args(args, [], ["func", "private", "check_well_formed", "s_tir", "persistent"])?;
-                (function, private, None, s_tir, check)
+                let flag = if args.callee.text().ends_with("jit") { "is_stir" } else { "s_tir" };
+                let (_, [function, private, check, s_tir, persistent]) =
+                    self.bind_args(args, [], ["func", "private", "check_well_formed", flag, "persistent"])?;
+                (function, private, None, s_tir, check, persistent)
             }
             DefinitionKind::Relax => {
                 let (_, [function, pure, private, check]) =
                     self.bind_args(args, [], ["f", "pure", "private", "check_well_formed"])?;
-                (function, private, pure, None, check)
+                (function, private, pure, None, check, None)
             }
         };
         if given(function).is_some() {
@@ -227,6 +253,8 @@ impl Lowerer<'_> {
             pure: flag(pure, true),
             s_tir: flag(s_tir, false),
             check_well_formed: flag(check, true),
+            persistent: flag(persistent, false),
+            is_template: false,
         }))
     }
 
@@ -239,14 +267,26 @@ impl Lowerer<'_> {
         let Value::Builtin(builtin) = self.eval(&source, callee).value else { return None };
         let kind = match builtin.name {
             "ir_module" => DefinitionKind::Module,
-            "prim_func" => DefinitionKind::Prim,
+            // `tirx=True` marks a pre-release form that no TVM accepts.
+            "prim_func" | "jit" if !source.words().zip(source.words().skip(1)).any(|pair| pair == ("tirx", "=")) => {
+                DefinitionKind::Prim
+            }
             "function" => DefinitionKind::Relax,
             _ => return None,
         };
-        let plain = Decorator { kind, private: false, pure: true, s_tir: false, check_well_formed: true };
+        let is_template = builtin.name == "jit";
+        let plain = Decorator {
+            kind,
+            private: false,
+            pure: true,
+            s_tir: false,
+            check_well_formed: true,
+            persistent: false,
+            is_template,
+        };
         Some(match matches!(expr.kind, ExprKind::Call(..)).then(|| self.eval(&source, expr).value) {
             None => plain,
-            Some(Value::Decorator(decorator)) => decorator,
+            Some(Value::Decorator(decorator)) => Decorator { is_template, ..decorator },
             Some(_) => Decorator { s_tir: true, check_well_formed: false, ..plain },
         })
     }

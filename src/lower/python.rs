@@ -193,6 +193,7 @@ pub fn to_text(value: &Value) -> Eval<String> {
         Value::Str(text) => Ok(text.to_string()),
         Value::Int(value) => Ok(value.to_string()),
         Value::Bool(value) => Ok(if *value { "True" } else { "False" }.into()),
+        Value::Float(value) if (1e-4..1e16).contains(&value.abs()) => Ok(format!("{value:?}")),
         Value::None => Ok("None".into()),
         other => Err(no_answer(&[other])),
     }

@@ -52,6 +52,11 @@ impl Scopes {
         entry.scope == 0 || self.scopes[entry.scope as usize - 1].1
     }
 
+    /// Whether it is bound in the scope that is being filled.
+    pub fn is_innermost(&self, entry: &Entry) -> bool {
+        self.open.last() == Some(&entry.scope)
+    }
+
     fn visible(&self, mut next: Option<u32>) -> Option<u32> {
         while let Some(entry) = next.map(|index| &self.entries[index as usize]).filter(|entry| !self.is_open(entry)) {
             next = entry.shadowed;

@@ -39,7 +39,9 @@ impl Lowerer<'_> {
 
     /// Starts on a line. If it is broken, reports that and makes unknown the names that it would bind.
     pub fn begin<'s>(&mut self, placed: Placed<'s>) -> Result<Current<'s>, Origin> {
-        self.enter_line(LineId::fresh(), placed);
+        if self.expansion.is_none() {
+            self.enter_line(LineId::fresh(), placed);
+        }
         let source = placed.source();
         match placed.line().syntax() {
             Ok(syntax) => Ok(Current { placed, source, syntax }),
@@ -80,6 +82,10 @@ impl Lowerer<'_> {
     pub fn suite(&mut self, mut suite: Suite) {
         let mut column = None;
         while let Some(placed) = suite.peek() {
+            if self.expansion.is_some() && self.spend(super::closure::LINE_COST).is_err() {
+                self.budget = 0;
+                return;
+            }
             if placed.stmt.is_stray()
                 || column.replace(placed.stmt.column).is_some_and(|column| column != placed.stmt.column)
             {
@@ -167,6 +173,7 @@ impl Lowerer<'_> {
     /// Calls `each` on every parameter's name and annotation. A parameter without either is reported.
     pub fn parameters(&mut self, line: &Current, def: &Def, mut each: impl FnMut(&mut Self, Place, Option<&Expr>)) {
         for name in &def.type_parameters {
+            self.evidence |= crate::dialect::Evidence::TY;
             let at = line.head().token(*name);
             let var = self.new_var(
                 at.text().into(),

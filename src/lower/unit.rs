@@ -9,6 +9,7 @@ use super::env::Env;
 use super::lowerer::{Context, Globals, Lowerer, Mode, Probed, can_be_held};
 use super::relax::Memo;
 use super::value::{Decorator, DefinitionKind, Value};
+use crate::analysis::kernel_purity::is_pure;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::Evidence;
 use crate::ir::{Attrs, Definition, LineId, Opaque, Origin, Type, Why, equal};
@@ -33,7 +34,7 @@ pub struct Unit {
     pub diagnostics: Vec<Diagnostic>,
     pub evidence: Evidence,
     pub lines: Vec<(LineId, TextSize)>,
-    /// Each host name that it looked up, with the answer.
+    /// Each host name that it looked up, with the answer. One that a macro or helper read has that function's scope.
     pub captured: Vec<(SmolStr, Option<Value>)>,
     globals: Vec<(SmolStr, Option<Type>)>,
     memo: Memo,
@@ -68,7 +69,7 @@ impl Unit {
 
 impl Env<'_> {
     pub fn still_gives(self, name: &str, seen: Option<&Value>) -> bool {
-        match (self.get(name), seen) {
+        match (self.get_by_key(name), seen) {
             (Some(now), Some(seen)) => now.is(seen),
             (now, seen) => now.is_none() && seen.is_none(),
         }
@@ -109,7 +110,9 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
     }
     let item = lowerer.member_item(group);
     let ty = match &item {
-        Item::Definition(Definition::Prim(function)) if function.origin.is_written() => function.ty(None),
+        Item::Definition(Definition::Prim(function)) if function.origin.is_written() => {
+            function.ty(cx.globals.and_then(|_| is_pure(function)))
+        }
         Item::Definition(Definition::Relax(function)) if function.origin.is_written() => function.ty(),
         _ => Type::Unknown(Why::Unmodelled),
     };

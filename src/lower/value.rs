@@ -36,7 +36,7 @@ pub enum Value {
     Builtin(&'static Builtin),
     Closure(Arc<Closure>),
     /// An object that only an attribute can hold, such as an index map.
-    Attr(Attr),
+    Attr(Arc<Attr>),
     Op(&'static Op),
     /// A member that exists, and whose calls are carried along by name.
     Member(Namespace, SmolStr),
@@ -57,6 +57,12 @@ pub enum Value {
     MatchCast(Arc<(Expr, Type)>),
     /// A value that an assignment names without making IR of it.
     Meta(Arc<Value>),
+    /// A method, with the value that it is called on.
+    Bound(Arc<(Value, SmolStr)>),
+    /// What a host name holds in one call of the function around it. In another it may hold something else.
+    Assumed(Arc<Value>),
+    /// A `tvm.testing.parameter`, by the first value that it gives to tests.
+    Fixture(Arc<Value>),
     /// An object that a schedule script's driver handed out.
     Handle(usize),
     /// A method of the schedule, in a schedule script.
@@ -77,6 +83,9 @@ pub struct Decorator {
     pub pure: bool,
     pub s_tir: bool,
     pub check_well_formed: bool,
+    pub persistent: bool,
+    /// `@T.jit`, whose `T.constexpr` parameters are given values before it is parsed.
+    pub is_template: bool,
 }
 
 /// A function that the evaluator implements.
@@ -100,6 +109,10 @@ impl Value {
         }
     }
 
+    pub fn of_attr(attr: Attr) -> Value {
+        Value::Attr(Arc::new(attr))
+    }
+
     pub fn tuple(items: impl IntoIterator<Item = Value>) -> Value {
         Value::Tuple(items.into_iter().collect())
     }
@@ -109,7 +122,7 @@ impl Value {
         match self {
             Value::Unknown(why) => Some(*why),
             Value::Prim(value) if value.dtype().is_unknown() => Some(Why::Host),
-            Value::Path(_) | Value::Member(..) => Some(Why::Host),
+            Value::Path(_) | Value::Member(..) | Value::Bound(_) | Value::Fixture(_) => Some(Why::Host),
             _ => None,
         }
     }
@@ -162,6 +175,7 @@ impl Value {
                 left.len() == right.len() && left.iter().zip(right.iter()).all(|(a, b)| a.0.is(&b.0) && a.1.is(&b.1))
             }
             (Builtin(left), Builtin(right)) => std::ptr::eq(*left, *right),
+            (Assumed(left), Assumed(right)) | (Fixture(left), Fixture(right)) => left.is(right),
             (Closure(left), Closure(right)) => left.is(right),
             (Attr(left), Attr(right)) => equal::same(left, right),
             (Op(left), Op(right)) => left.name == right.name,
@@ -173,6 +187,23 @@ impl Value {
             (Relax(left), Relax(right)) => equal::same(left, right),
             (Type(left), Type(right)) => equal::same(left, right),
             _ => false,
+        }
+    }
+
+    /// The value itself, whether or not it is assumed.
+    pub fn bare(&self) -> &Value {
+        if let Value::Assumed(inner) = self { inner } else { self }
+    }
+
+    /// Takes its size, written out, from `room`. Shared parts can make that far more than it took to build.
+    pub fn fits(&self, room: &mut usize) -> bool {
+        let mut take = || room.checked_sub(1).map(|left| *room = left).is_some();
+        match self {
+            Value::Prim(scalar) => !crate::ir::walk::any_prim(scalar, |_| !take()),
+            Value::Tuple(items) | Value::List(items) => take() && items.iter().all(|item| item.fits(room)),
+            Value::Dict(entries) => take() && entries.iter().all(|(_, item)| item.fits(room)),
+            Value::Closure(closure) => take() && closure.seen.iter().all(|(_, item, _)| item.fits(room)),
+            _ => take(),
         }
     }
 
@@ -200,9 +231,11 @@ impl Value {
             Value::Frame(_) => "a loop or scope",
             Value::Relax(value) => value.ty().noun(),
             Value::MatchCast(_) => "a match_cast",
-            Value::Meta(inner) => inner.noun(),
+            Value::Meta(inner) | Value::Assumed(inner) => inner.noun(),
             Value::Handle(_) => "a loop or block",
-            Value::Unknown(_) | Value::Path(_) | Value::Member(..) => "an unknown value",
+            Value::Unknown(_) | Value::Path(_) | Value::Member(..) | Value::Bound(_) | Value::Fixture(_) => {
+                "an unknown value"
+            }
         }
     }
 }

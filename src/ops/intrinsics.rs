@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{DType, PrimExpr, PrimKind};
+use crate::ir::{Attr, Class, DType, PrimExpr, PrimKind};
+use crate::syntax::ast::BinaryOp;
 
 pub struct Intrinsic {
     pub name: &'static str,
@@ -17,10 +18,12 @@ pub struct Intrinsic {
 pub enum Yields {
     /// That of the first argument.
     First,
+    Second,
     /// That in which its two arguments meet.
     Promoted,
     /// The first argument names it.
     Named,
+    NamedLast,
     Truth,
     Fixed(DType),
 }
@@ -113,6 +116,18 @@ pub const ALL: &[Intrinsic] = &[
     bits("shift_left", |x, y, dtype| Some(x << shift(y, dtype)?)),
     bits("shift_right", |x, y, dtype| Some(x >> shift(y, dtype)?)),
     Intrinsic { name: "bitwise_not", result: Yields::First, meaning: Meaning::Int(|x| !x) },
+    pure("clz", Yields::Fixed(DType::INT32)),
+    pure("dp4a", Yields::Named),
+    pure("get_active_lane_mask", Yields::Named),
+    pure("handle_add_byte_offset", Yields::Fixed(DType::HANDLE)),
+    pure("ignore_loop_partition", Yields::Fixed(DType::BOOL)),
+    pure("isnullptr", Yields::Fixed(DType::BOOL)),
+    pure("ldexp", Yields::First),
+    pure("nextafter", Yields::First),
+    pure("ptr_byte_offset", Yields::Fixed(DType::HANDLE)),
+    pure("vectorcombine", Yields::Named),
+    pure("vectorhigh", Yields::Named),
+    pure("vectorlow", Yields::Named),
     pure("fma", Yields::First),
     pure("isnan", Yields::Truth),
     pure("likely", Yields::First),
@@ -129,8 +144,59 @@ pub const ALL: &[Intrinsic] = &[
     effect("call_llvm_intrin", Yields::Named),
     effect("call_llvm_pure_intrin", Yields::Named),
     effect("call_packed", Yields::Fixed(DType::INT32)),
+    effect("cooperative_tensor_fill", Yields::Fixed(DType::VOID)),
+    effect("end_profile_intrinsic", Yields::Fixed(DType::VOID)),
+    effect("masked_store", Yields::Fixed(DType::VOID)),
+    effect("start_profile_intrinsic", Yields::Fixed(DType::VOID)),
+    effect("thread_return", Yields::Fixed(DType::VOID)),
+    effect("tvm_bmma_sync", Yields::Fixed(DType::VOID)),
+    effect("tvm_fill_fragment", Yields::Fixed(DType::VOID)),
+    effect("tvm_global_barrier_kinit", Yields::Fixed(DType::VOID)),
+    effect("tvm_kernel_replace_point", Yields::Fixed(DType::VOID)),
+    effect("tvm_load_matrix_sync", Yields::Fixed(DType::VOID)),
+    effect("tvm_mma_sync", Yields::Fixed(DType::VOID)),
+    effect("tvm_storage_sync", Yields::Fixed(DType::VOID)),
+    effect("tvm_store_matrix_sync", Yields::Fixed(DType::VOID)),
+    effect("tvm_thread_allreduce", Yields::Fixed(DType::VOID)),
+    effect("tvm_throw_last_error", Yields::Fixed(DType::VOID)),
+    effect("tvm_tuple", Yields::Fixed(DType::VOID)),
+    effect("TVMBackendFreeWorkspace", Yields::Fixed(DType::INT32)),
+    effect("anylist_resetitem", Yields::Fixed(DType::INT32)),
+    effect("anylist_setitem_call_cpacked", Yields::Fixed(DType::INT32)),
+    effect("anylist_setitem_call_packed", Yields::Fixed(DType::INT32)),
+    effect("call_cpacked", Yields::Fixed(DType::INT32)),
+    effect("call_cpacked_lowered", Yields::Fixed(DType::INT32)),
+    effect("call_packed_lowered", Yields::Fixed(DType::INT32)),
+    effect("tvm_struct_set", Yields::Fixed(DType::INT32)),
+    effect("undef", Yields::Fixed(DType::INT32)),
+    effect("TVMBackendAllocWorkspace", Yields::Fixed(DType::HANDLE)),
+    effect("anylist_getitem", Yields::Fixed(DType::HANDLE)),
+    effect("lookup_param", Yields::Fixed(DType::HANDLE)),
+    effect("tvm_stack_alloca", Yields::Fixed(DType::HANDLE)),
+    effect("tvm_stack_make_array", Yields::Fixed(DType::HANDLE)),
+    effect("tvm_stack_make_shape", Yields::Fixed(DType::HANDLE)),
+    effect("assume", Yields::Fixed(DType::BOOL)),
+    effect("filter", Yields::Fixed(DType::BOOL)),
+    effect("selector", Yields::First),
+    effect("tvm_thread_invariant", Yields::First),
+    effect("tvm_warp_shuffle", Yields::Second),
+    effect("tvm_warp_shuffle_down", Yields::Second),
+    effect("tvm_warp_shuffle_up", Yields::Second),
+    effect("tvm_warp_shuffle_xor", Yields::Second),
+    effect("masked_load", Yields::Named),
+    effect("tvm_struct_get", Yields::NamedLast),
+    effect("tvm_warp_activemask", Yields::Fixed(DType::new(Class::UInt, 32))),
     effect("load", Yields::Named),
     effect("tvm_access_ptr", Yields::Fixed(DType::HANDLE)),
+];
+
+/// The intrinsics that Python's bit operators stand for.
+pub const BIT_OPERATORS: [(BinaryOp, &str); 5] = [
+    (BinaryOp::BitAnd, "bitwise_and"),
+    (BinaryOp::BitOr, "bitwise_or"),
+    (BinaryOp::BitXor, "bitwise_xor"),
+    (BinaryOp::ShiftLeft, "shift_left"),
+    (BinaryOp::ShiftRight, "shift_right"),
 ];
 
 pub fn lookup(name: &str) -> Option<&'static Intrinsic> {
@@ -141,7 +207,7 @@ pub fn lookup(name: &str) -> Option<&'static Intrinsic> {
 
 /// Whether a call to it depends on its arguments alone and changes nothing.
 pub fn is_pure(name: &str) -> bool {
-    matches!(name, "Select" | "if_then_else" | "Ramp" | "Broadcast")
+    matches!(name, "Select" | "if_then_else" | "Ramp" | "Broadcast" | "Shuffle" | "elem_offset")
         || lookup(name).is_some_and(|known| !matches!(known.meaning, Meaning::Effect))
 }
 
@@ -157,14 +223,22 @@ impl Intrinsic {
                 Err(_) => DType::UNKNOWN,
             },
             (Yields::First | Yields::Promoted, _) => first,
-            (Yields::Named, _) => match args.first().and_then(PrimExpr::kind) {
-                Some(PrimKind::Str(name)) => DType::parse(name).unwrap_or(DType::UNKNOWN),
-                _ => DType::UNKNOWN,
-            },
+            (Yields::Second, _) => args.get(1).map_or(DType::UNKNOWN, |second| second.dtype().settled()),
+            (Yields::Named, _) => named_dtype(args.first()),
+            (Yields::NamedLast, _) => named_dtype(args.last()),
             (Yields::Truth, _) => DType::BOOL.with_lanes(first.lanes),
             (Yields::Fixed(dtype), _) => dtype,
         };
         PrimExpr::intrinsic(self.name, args, dtype)
+    }
+}
+
+/// The dtype that an argument spells, as a string or a pointer type.
+pub fn named_dtype(name: Option<&PrimExpr>) -> DType {
+    match name.and_then(PrimExpr::kind) {
+        Some(PrimKind::Str(name)) => DType::parse(name).unwrap_or(DType::UNKNOWN),
+        Some(PrimKind::Object(object)) if matches!(object.1, Attr::Type(_)) => DType::HANDLE,
+        _ => DType::UNKNOWN,
     }
 }
 
@@ -178,8 +252,10 @@ pub fn call<const N: usize>(name: &str, args: [PrimExpr; N]) -> Option<PrimExpr>
 pub fn abs(value: PrimExpr) -> PrimExpr {
     let (dtype, zero) = (value.dtype(), PrimExpr::constant(0, value.dtype()));
     match dtype.class {
+        _ if let PrimExpr::Int(number, _) = value => PrimExpr::Int(number.saturating_abs(), dtype),
+        _ if let PrimExpr::Float(number, _) = value => PrimExpr::Float(number.abs(), dtype),
         _ if dtype.is_float() || dtype.is_unknown() => PrimExpr::intrinsic("fabs", [value], dtype),
-        crate::ir::Class::UInt | crate::ir::Class::Bool => value,
+        Class::UInt | Class::Bool => value,
         _ => PrimExpr::select(PrimExpr::binary(crate::ir::BinOp::Ge, &value, &zero), value.clone(), zero - value),
     }
 }

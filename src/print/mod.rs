@@ -1,11 +1,13 @@
 //! IR to text, by way of a tree of Python forms that the edit engine can compare and merge.
 
+mod buffer;
 mod doc;
 mod module;
 mod names;
 mod prim;
 mod relax;
 mod render;
+mod scope;
 mod tir;
 mod types;
 
@@ -54,6 +56,14 @@ pub struct Printer<'a> {
     /// The sizes that are declared above the module.
     type_vars: Vec<SmolStr>,
     relax: relax::State,
+    /// The sizes of the current kernel's signature that are `TypeVar`s.
+    generic: Vec<Var>,
+    /// Its parameters whose free offset is a `TypeVar` too, with that name.
+    generic_offsets: Vec<(Buffer, Doc)>,
+    /// Set while printing a TIRx function, where a buffer of one element reads as a scalar.
+    in_tirx: bool,
+    /// The thread variables that the current function launches more than once.
+    shared_threads: Vec<Var>,
     /// The loops around the current statement.
     loops: Vec<(Var, Range)>,
 }
@@ -69,6 +79,10 @@ impl<'a> Printer<'a> {
             prelude: Vec::new(),
             type_vars: Vec::new(),
             relax: relax::State::default(),
+            generic: Vec::new(),
+            generic_offsets: Vec::new(),
+            in_tirx: false,
+            shared_threads: Vec::new(),
             loops: Vec::new(),
         }
     }
@@ -104,7 +118,7 @@ pub fn prim(expr: &PrimExpr) -> String {
 }
 
 pub fn buffer_type(buffer: &Buffer) -> String {
-    fragment(Dialect::default(), |printer| printer.buffer_annotation(buffer))
+    fragment(Dialect::default(), |printer| printer.buffer_annotation(buffer, &mut Vec::new(), &mut Vec::new()))
 }
 
 /// The text of a type rule's message, with the IR in it spelt out.

@@ -31,6 +31,12 @@ impl Names {
         name
     }
 
+    /// Prints a variable as an expression, such as the stride of the buffer that introduces it.
+    pub(super) fn alias(&mut self, var: &Var, text: SmolStr) {
+        self.chosen.insert(Symbol::Var(var.clone()), text);
+        self.scope.push(Symbol::Var(var.clone()));
+    }
+
     pub(super) fn knows(&self, var: &Var) -> bool {
         self.chosen.contains_key(&Symbol::Var(var.clone()))
     }

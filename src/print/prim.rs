@@ -1,7 +1,8 @@
 //! Prints scalar expressions and attributes.
 
 use super::{Doc, Form, Printer};
-use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Var};
+use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
+use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
 
 /// The operator that builds a node, and the constructor that builds it without folding.
@@ -92,14 +93,54 @@ impl Printer<'_> {
                 typed(self, inner)
             }
             PrimKind::Cast(inner) => self.t("Cast").call([dtype(node.dtype), self.prim(inner)]),
-            PrimKind::Load(buffer, indices) => self.element(buffer, indices),
-            PrimKind::Intrinsic(name, args) => self.t(name).call(self.prims(args)),
+            PrimKind::Load(buffer, indices) => self.element(buffer, indices, false),
+            PrimKind::Intrinsic(name, args) => self.intrinsic(name, args),
+            PrimKind::Object(object) if object.0.is_empty() => self.attr(&object.1),
+            PrimKind::Object(object) => self.attr(&object.1).named(&object.0),
             PrimKind::Call(name, args) => self.global(name).call(self.prims(args)),
             PrimKind::Str(text) => Doc::string(text),
-            PrimKind::Data(buffer) => Doc::new(Form::Attribute("data".into()), [self.buffer(buffer)]),
+            PrimKind::Data(buffer) => Doc::new(Form::Attribute("data".into()), [self.whole_buffer(buffer)]),
             PrimKind::Host(text, _) => Doc::atom(text.clone()),
             PrimKind::Opaque(code) => opaque(code),
         }
+    }
+
+    fn intrinsic(&mut self, name: &str, args: &[PrimExpr]) -> Doc {
+        let mut docs = self.prims(args);
+        // On Python's own integers the operator would be Python's.
+        let has_operator = self.style.dialect.strict
+            && args.iter().any(|arg| !matches!(arg, PrimExpr::Int(_, DType::INT32)) && arg.dtype() != DType::HOST_INT);
+        let named = match intrinsics::lookup(name).map(|known| known.result) {
+            Some(Yields::Named) => Some(0),
+            Some(Yields::NamedLast) => args.len().checked_sub(1),
+            _ => None,
+        };
+        if let Some(index) =
+            named.filter(|index| self.style.dialect.strict && docs.get(*index) == Some(&Doc::string("handle")))
+        {
+            docs[index] = self.attr(&Attr::Type(Type::Pointer((DType::VOID, "global".into()).into())));
+        }
+        match (name, &docs[..]) {
+            ("bitwise_not", [_]) if has_operator => Doc::new(Form::Unary(UnaryOp::Invert), docs),
+            (_, [_, _])
+                if has_operator && let Some((op, _)) = BIT_OPERATORS.iter().find(|(_, known)| *known == name) =>
+            {
+                Doc::new(Form::Binary(*op), docs)
+            }
+            ("elem_offset", [_]) if let Some(Attr::Buffer(buffer)) = args[0].as_object() => {
+                self.generic_offset(buffer).unwrap_or_else(|| Doc::new(Form::Attribute(name.into()), docs))
+            }
+            ("Let", [body, binding @ ..]) => self
+                .t(name)
+                .call([body.clone(), Doc::new(Form::Dict, [Doc::new(Form::Entry, binding.to_vec())]).named("where")]),
+            _ => self.t(name).call(docs),
+        }
+    }
+
+    /// A buffer itself, where its name alone may stand for its one element.
+    pub(super) fn whole_buffer(&mut self, buffer: &Buffer) -> Doc {
+        let name = self.buffer(buffer);
+        if self.is_scalar(buffer) { Doc::new(Form::Attribute("source".into()), [name]) } else { name }
     }
 
     /// A use of a variable. TVM declares one that nothing has bound at the top of the function.
@@ -107,18 +148,20 @@ impl Printer<'_> {
         let is_new = !self.style.faithful && !self.names.knows(var);
         let name = self.define(var);
         if is_new {
-            let declaration = self.t(&var.dtype().to_string()).call([]).assigned(name.clone(), Doc::ABSENT);
+            let declaration = self.new_variable(&var.ty).assigned(name.clone(), Doc::ABSENT);
             self.prelude.push(declaration.row(Origin::none()));
         }
         name
     }
 
-    pub(super) fn element(&mut self, buffer: &Buffer, indices: &[PrimExpr]) -> Doc {
+    pub(super) fn element(&mut self, buffer: &Buffer, indices: &[PrimExpr], is_store: bool) -> Doc {
         let name = self.buffer(buffer);
-        if buffer.is_scalar {
+        if self.is_scalar(buffer) {
             return name;
         }
-        let index = |index: &PrimExpr| match index.as_ramp() {
+        // From 0.27 on, a slice that is read is a region and no vector.
+        let has_slices = is_store || !self.style.dialect.strict;
+        let index = |index: &PrimExpr| match index.as_ramp().filter(|_| has_slices) {
             Some([base, stride, lanes]) if stride.as_int().is_some_and(|stride| stride > 0) => {
                 let end = base.clone() + lanes.clone() * stride;
                 let step = if stride.is_one() { Doc::ABSENT } else { self.prim(stride) };
@@ -137,9 +180,17 @@ impl Printer<'_> {
             Attr::Float(value) => self.float(*value),
             Attr::Str(text) => Doc::string(text),
             Attr::DType(value) => dtype(*value),
+            // A bare number would be read back as Python's.
+            Attr::Prim(PrimExpr::Int(value, DType::INT32)) if self.style.faithful && !self.in_relax => {
+                self.t("int32").call([Doc::int(*value)])
+            }
             Attr::Prim(value) => self.prim(value),
             Attr::List(items) => Doc::new(Form::List, items.iter().map(|item| self.attr(item))),
             Attr::Map(entries) => self.attrs(entries),
+            Attr::Call(name, args) => self.t(name).call(args.iter().map(|arg| self.attr(arg)).collect::<Vec<_>>()),
+            Attr::Buffer(buffer) => self.whole_buffer(buffer),
+            Attr::Region(region) => self.region(region),
+            Attr::Type(ty) => Doc::new(Form::Attribute("ty".into()), [self.new_variable(ty)]),
             Attr::Lambda(lambda) => self.function_attr(lambda),
             Attr::Opaque(code) => opaque(code),
         }

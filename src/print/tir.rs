@@ -1,62 +1,40 @@
 //! Prints TensorIR functions and statements.
 
-use super::types::buffer_sizes;
 use super::{Doc, Form, Printer, Row};
 use crate::ir::tir::{
-    Axis, AxisKind, Block, Branch, Clause, Loop, LoopKind, Param, PrimFunc, Range, Region, Scope, ScopeKind, Stmt,
-    StmtKind,
+    Axis, AxisKind, Block, Branch, Clause, Loop, LoopKind, PERSISTENT, PrimFunc, Range, Region, Stmt, StmtKind,
 };
-use crate::ir::walk::uses_var;
-use crate::ir::{Attr, Attrs, Buffer, Origin, PrimExpr, Type, Var, equal};
+use crate::ir::walk::{any_prim, uses_var};
+use crate::ir::{Attr, Attrs, Origin, PrimExpr, PrimKind, Type, Var, equal};
 
 impl Printer<'_> {
     pub(super) fn prim_func(&mut self, function: &PrimFunc) -> Vec<Row> {
         self.in_relax = false;
-        let keeps_handles = self.style.faithful || !self.style.dialect.ty;
-        let mut matched = Vec::new();
-        let mut sizes = Vec::new();
-        for param in &function.params {
-            match param {
-                Param::Scalar(var) => drop(self.define(var)),
-                Param::Buffer { buffer, handle: Some(handle) }
-                    if keeps_handles && (self.style.faithful || buffer_sizes(buffer).next().is_some()) =>
-                {
-                    matched.push((buffer, handle));
-                }
-                Param::Buffer { buffer, .. } => sizes.extend(buffer_sizes(buffer)),
-            }
-        }
-        let params = self.signature(sizes, |printer| {
-            let param = |param: &Param| match param {
-                Param::Buffer { buffer, .. } if !matched.iter().any(|(known, _)| *known == buffer) => {
-                    Doc::ABSENT.assigned(printer.buffer(buffer), printer.buffer_annotation(buffer))
-                }
-                Param::Scalar(var) | Param::Buffer { handle: Some(var), .. } => {
-                    Doc::ABSENT.assigned(printer.define(var), printer.ty(&var.ty))
-                }
-                Param::Buffer { .. } => Doc::ABSENT,
-            };
-            Doc::new(Form::Parameters, function.params.iter().map(param))
-        });
-        let ret = function.ret.as_ref().map_or(Doc::ABSENT, |ret| self.ty(ret));
-        let attrs = self.function_attrs(&function.name, &function.attrs, self.t("func_attr"));
-        let mut body = Vec::new();
-        for (buffer, handle) in matched {
-            let args = [vec![self.define(handle)], self.buffer_arguments(buffer, false)].concat();
-            body.push(self.declaration(buffer, "match_buffer", args).floating());
-        }
+        self.in_tirx = !function.schedulable && !self.style.faithful;
+        self.find_shared_threads(function);
+        let (mut body, mut matches) = (Vec::new(), Vec::new());
+        let params = self.parameters(function, &mut body, &mut matches);
+        let ret = function.ret.as_ref().map_or(Doc::ABSENT, |ret| self.kernel_type(ret));
+        let mut attrs = function.attrs.clone();
+        attrs.value.0.retain(|(key, _)| key != PERSISTENT);
+        body.extend(self.function_attrs(&function.name, &attrs, self.t("func_attr")));
+        body.append(&mut matches);
         match self.implicit_root(&function.body) {
             Some(root) => {
                 let note = Form::Comment(format!("with {}(\"root\"):", super::render(&self.t("sblock"))).into());
                 body.extend((!self.style.faithful).then(|| Doc::new(note, []).row(Origin::none())));
                 self.block_buffers(root, &mut body);
-                self.stmts(&root.body, &mut body);
+                self.stmts(&root.body, true, &mut body);
             }
-            None => self.stmts(&function.body, &mut body),
+            None => self.stmts(&function.body, true, &mut body),
         }
-        let body = attrs.into_iter().chain(std::mem::take(&mut self.prelude)).chain(body).collect();
+        self.in_tirx = false;
         let private = function.private && (self.style.faithful || function.attrs.value.get("global_symbol").is_none());
-        let flags = [("private", private), ("s_tir", function.schedulable && self.style.dialect.flagged)];
+        let flags = [
+            ("private", private),
+            ("s_tir", function.schedulable && self.style.dialect.flagged),
+            ("persistent", function.attrs.value.flag(PERSISTENT)),
+        ];
         let flags = flags.into_iter().filter(|(_, set)| *set).map(|(flag, _)| Doc::bool(true).named(flag)).collect();
         let name = self.function_name(&function.name, private, &function.attrs.value);
         vec![
@@ -102,52 +80,86 @@ impl Printer<'_> {
         .then_some(root)
     }
 
-    fn suite(&mut self, stmts: &[Stmt]) -> Vec<Row> {
+    pub(super) fn suite(&mut self, stmts: &[Stmt]) -> Vec<Row> {
         let mut rows = Vec::new();
-        self.scoped(|printer| printer.stmts(stmts, &mut rows));
-        if rows.is_empty() && !self.style.faithful {
-            rows.push(self.t("evaluate").call([Doc::int(0)]).row(Origin::none()));
-        }
+        self.scoped(|printer| printer.stmts(stmts, false, &mut rows));
         rows
     }
 
-    fn stmts(&mut self, stmts: &[Stmt], rows: &mut Vec<Row>) {
-        let mut rest = stmts;
+    /// The statements of one body. In the function's own, a variable that nothing binds is declared before its use.
+    pub(super) fn stmts(&mut self, stmts: &[Stmt], is_outermost: bool, rows: &mut Vec<Row>) {
+        // TVM drops `T.evaluate(0)` wherever something else is left.
+        let is_shown =
+            |stmt: &&Stmt| self.style.faithful || !matches!(&stmt.kind, StmtKind::Eval(value) if value.is_zero());
+        let shown: Vec<&Stmt> = stmts.iter().filter(is_shown).collect();
+        if shown.is_empty() && !self.style.faithful {
+            let zero = if let [only] = stmts
+                && let StmtKind::Eval(zero) = &only.kind
+            {
+                self.prim(zero)
+            } else {
+                Doc::int(0)
+            };
+            rows.push(self.t("evaluate").call([zero]).row(Origin::none()));
+        }
+        let mut rest = &shown[..];
         while let [stmt, after @ ..] = rest {
             rest = after;
-            match (&stmt.kind, after.first().map(|next| &next.kind)) {
-                (StmtKind::Alloc { buffer, .. }, Some(StmtKind::Store { buffer: target, value, .. }))
-                    if buffer.is_scalar && buffer == target =>
+            let first_row = rows.len();
+            match (&stmt.kind, after.first()) {
+                (StmtKind::Alloc { buffer, .. }, Some(next))
+                    if let StmtKind::Store { buffer: target, value, .. } = &next.kind
+                        && buffer == target
+                        && self.is_annotated_scalar(buffer)
+                        && (!self.style.faithful || stmt.origin.line == next.origin.line)
+                        && !any_prim(
+                            value,
+                            |part| matches!(part.kind(), Some(PrimKind::Load(read, _)) if read == buffer),
+                        ) =>
                 {
                     let (value, annotation) = (self.prim(value), self.ty(&Type::Prim(buffer.dtype)));
                     rows.push(value.assigned(self.buffer(buffer), annotation).row(stmt.origin));
                     rest = &after[1..];
                 }
-                _ => self.stmt(stmt, after.is_empty(), rows),
+                _ => self.stmt(stmt, if self.style.faithful { after.is_empty() } else { shown.len() == 1 }, rows),
+            }
+            if is_outermost {
+                rows.splice(first_row..first_row, std::mem::take(&mut self.prelude));
             }
         }
     }
 
-    fn stmt(&mut self, stmt: &Stmt, is_last: bool, rows: &mut Vec<Row>) {
+    /// `may_stay_open` says that a scope can be written as a call that covers the rest of the suite.
+    fn stmt(&mut self, stmt: &Stmt, may_stay_open: bool, rows: &mut Vec<Row>) {
         let origin = stmt.origin;
         let head = match &stmt.kind {
             StmtKind::Store { buffer, indices, value } => {
-                self.prim(value).assigned(self.element(buffer, indices), Doc::ABSENT)
+                self.prim(value).assigned(self.element(buffer, indices, true), Doc::ABSENT)
             }
-            StmtKind::Eval(value) => match self.prim(value) {
-                call if matches!(
-                    value.kind(),
-                    Some(crate::ir::PrimKind::Intrinsic(..) | crate::ir::PrimKind::Call(..))
-                ) =>
+            StmtKind::Eval(value) => match (value.kind(), self.prim(value)) {
+                (Some(PrimKind::Call(..)), call) => call,
+                // The capitalised names are nodes of their own, and not calls.
+                (Some(PrimKind::Intrinsic(name, _)), call)
+                    if call.form == Form::Call
+                        && !matches!(name.as_str(), "Select" | "Ramp" | "Broadcast" | "Shuffle" | "Let") =>
                 {
                     call
                 }
-                other => self.t("evaluate").call([other]),
+                (_, other) => self.t("evaluate").call([other]),
             },
+            StmtKind::Ids { vars, call } => {
+                let call = self.prim(call);
+                call.assigned(Doc::new(Form::Targets, vars.iter().map(|var| self.define(var))), Doc::ABSENT)
+            }
             StmtKind::Bind { var, value } => {
-                let (value, ty) = (self.prim(value), self.ty(&var.ty));
-                value
-                    .assigned(self.define(var), if self.style.dialect.flagged { self.t("let").index([ty]) } else { ty })
+                let (value, ty) = (self.prim(value), self.kernel_type(&var.ty));
+                let annotation = match (self.style.dialect.flagged, var.dtype().is_unknown()) {
+                    (true, true) => self.t("let"),
+                    (true, false) => self.t("let").index([ty]),
+                    (false, true) => Doc::ABSENT,
+                    (false, false) => ty,
+                };
+                value.assigned(self.define(var), annotation)
             }
             StmtKind::For(_) => return rows.push(self.scoped(|printer| printer.loops(stmt))),
             StmtKind::While { condition, body } => {
@@ -155,15 +167,15 @@ impl Printer<'_> {
             }
             StmtKind::If(branch) => return self.branch(Form::If, branch, origin, rows),
             StmtKind::Block(block) => return rows.push(self.scoped(|printer| printer.block(block, origin))),
-            StmtKind::Alloc { buffer, .. } if buffer.is_scalar => {
-                Doc::ABSENT.assigned(self.buffer(buffer), self.ty(&Type::Prim(buffer.dtype)))
+            StmtKind::Alloc { buffer, annotations } => {
+                let row = self.allocation(buffer, annotations, rows);
+                return rows.push(row);
             }
-            StmtKind::Alloc { buffer, annotations } => return rows.push(self.allocation(buffer, annotations)),
             StmtKind::Decl(buffer) => {
-                let args = self.buffer_arguments(buffer, false);
-                return rows.push(self.declaration(buffer, "decl_buffer", args));
+                let row = self.view(buffer, rows);
+                return rows.push(row);
             }
-            StmtKind::Scope(scope) => return self.scope(scope, origin, is_last, rows),
+            StmtKind::Scope(scope) => return self.scope(scope, origin, may_stay_open, rows),
             StmtKind::Assert { condition, message } => {
                 let message = match message {
                     Attr::List(parts) => Doc::new(Form::Tuple, parts.iter().map(|part| self.attr(part))),
@@ -172,29 +184,20 @@ impl Printer<'_> {
                 Doc::new(Form::Assert, [self.prim(condition), message])
             }
             StmtKind::Return(value) => Doc::new(Form::Return, [self.prim(value)]),
-            StmtKind::Break => Doc::atom("break"),
-            StmtKind::Continue => Doc::atom("continue"),
+            StmtKind::Break if self.style.faithful => Doc::atom("break"),
+            StmtKind::Continue if self.style.faithful => Doc::atom("continue"),
+            StmtKind::Break => self.t("break_loop").call([]),
+            StmtKind::Continue => self.t("continue_loop").call([]),
+            // Only the first line of a function that is no macro is kept.
+            StmtKind::Opaque { code, .. } if !self.style.faithful && code.text.starts_with("def ") => {
+                Doc::new(Form::Raw(format!("{}: ...", code.text).into()), [])
+            }
             StmtKind::Opaque { code, body } => {
                 let row = Doc::new(Form::Raw(code.text.clone()), []).row(origin);
                 return rows.push(if code.text.ends_with(':') { row.over(self.suite(body)) } else { row });
             }
         };
         rows.push(head.row(origin));
-    }
-
-    fn declaration(&mut self, buffer: &Buffer, constructor: &str, args: Vec<Doc>) -> Row {
-        self.t(constructor).call(args).assigned(self.buffer(buffer), Doc::ABSENT).row(buffer.origin)
-    }
-
-    fn allocation(&mut self, buffer: &Buffer, annotations: &Attrs) -> Row {
-        let mut args = self.buffer_arguments(buffer, false);
-        let mut constructor = "alloc_buffer".to_string();
-        if self.style.dialect.flagged && matches!(buffer.scope.as_str(), "local" | "shared") {
-            args.retain(|arg| arg.form != Form::Keyword("scope".into()));
-            constructor = format!("alloc_{}", buffer.scope);
-        }
-        args.extend((!annotations.is_empty()).then(|| self.attrs(annotations).named("annotations")));
-        self.declaration(buffer, &constructor, args)
     }
 
     fn branch(&mut self, form: Form, branch: &Branch, origin: Origin, rows: &mut Vec<Row>) {
@@ -210,25 +213,6 @@ impl Printer<'_> {
             }
             body => rows.push(Doc::new(Form::Else, []).row(otherwise.origin).over(self.suite(body))),
         }
-    }
-
-    fn scope(&mut self, scope: &Scope, origin: Origin, is_last: bool, rows: &mut Vec<Row>) {
-        let (call, target) = match &scope.kind {
-            ScopeKind::Attr { node, key, value } => {
-                (self.t("attr").call([self.attr(node), Doc::string(key), self.prim(value)]), None)
-            }
-            ScopeKind::Launch { var, tag, extent } => {
-                (self.t("launch_thread").call([Doc::string(tag), self.prim(extent)]), Some(var))
-            }
-        };
-        if is_last && (scope.is_open || !self.style.faithful) {
-            rows.push(target.map_or(call.clone(), |var| call.assigned(self.define(var), Doc::ABSENT)).row(origin));
-            return self.stmts(&scope.body, rows);
-        }
-        rows.push(self.scoped(|printer| {
-            let target = target.map_or(Doc::ABSENT, |var| printer.define(var));
-            Doc::new(Form::With, [call, target]).row(origin).over(printer.suite(&scope.body))
-        }));
     }
 
     /// The loops from `first` inwards that one line can spell.
@@ -277,7 +261,18 @@ impl Printer<'_> {
                 "thread_binding"
             }
         };
-        args.extend((!inner.annotations.is_empty()).then(|| self.attrs(&inner.annotations).named("annotations")));
+        args.extend(match &inner.annotations.0[..] {
+            [] => None,
+            [(key, value)] if self.style.dialect.flagged && callee == "serial" && key == "pragma_unroll" => {
+                Some(self.attr(value).named("unroll"))
+            }
+            [(key, Attr::Bool(true))]
+                if self.style.dialect.flagged && callee == "serial" && key == "disable_unroll" =>
+            {
+                Some(Doc::bool(false).named("unroll"))
+            }
+            _ => Some(self.attrs(&inner.annotations).named("annotations")),
+        });
         self.t(callee).call(args.into_iter().chain(step.map(|step| step.named("step"))))
     }
 
@@ -316,17 +311,17 @@ impl Printer<'_> {
 
     fn block_buffers(&mut self, block: &Block, rows: &mut Vec<Row>) {
         for buffer in &block.allocs {
-            let args = self.buffer_arguments(buffer, false);
-            rows.push(self.declaration(buffer, "sblock_alloc_buffer", args).floating());
+            let row = self.declare(buffer, "sblock_alloc_buffer", rows, |_| {});
+            rows.push(row.floating());
         }
         for matched in &block.matches {
-            let args = [vec![self.region(&matched.source)], self.buffer_arguments(&matched.buffer, false)].concat();
-            rows.push(self.declaration(&matched.buffer, "match_buffer", args).floating());
+            let source = self.region(&matched.source);
+            self.matched(&matched.buffer, source, rows);
         }
     }
 
-    fn region(&mut self, region: &Region) -> Doc {
-        let name = self.buffer(&region.buffer);
+    pub(super) fn region(&mut self, region: &Region) -> Doc {
+        let name = self.whole_buffer(&region.buffer);
         let range = |range: &Range| match range.extent.is_one() {
             true => self.prim(&range.min),
             false => Doc::new(Form::Slice, [self.prim(&range.min), self.prim(&range.end()), Doc::ABSENT]),

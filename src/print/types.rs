@@ -1,9 +1,9 @@
-//! Prints types, buffer declarations and the sizes in signatures.
+//! Prints types and the sizes in signatures.
 
 use super::prim::{dtype, opaque};
 use super::{Doc, Form, Printer};
-use crate::ir::walk::{used_vars, uses_var};
-use crate::ir::{Buffer, DType, FuncType, Naming, PrimExpr, Shape, TensorType, Type, Var};
+use crate::ir::walk::uses_var;
+use crate::ir::{DType, FuncType, Naming, PrimExpr, Shape, TensorType, Type, Var};
 
 impl Printer<'_> {
     /// Prints a signature that introduces `sizes`. Python evaluates annotations before the body, so a size is
@@ -109,34 +109,4 @@ impl Printer<'_> {
         };
         self.r("Callable").call_or_bare(args)
     }
-
-    pub(super) fn buffer_annotation(&mut self, buffer: &Buffer) -> Doc {
-        self.t("Buffer").call(self.buffer_arguments(buffer, true))
-    }
-
-    /// The arguments that declare a buffer, from its shape on.
-    pub(super) fn buffer_arguments(&mut self, buffer: &Buffer, always_dtype: bool) -> Vec<Doc> {
-        let mut args =
-            vec![buffer.shape.as_ref().map_or(Doc::atom("?"), |dims| Doc::new(Form::Tuple, self.sizes(dims)))];
-        if always_dtype || buffer.dtype != DType::FLOAT32 {
-            args.push(dtype(buffer.dtype));
-        }
-        args.extend(buffer.data.as_ref().map(|data| self.prim(data).named("data")));
-        if !buffer.strides.is_empty() {
-            args.push(Doc::new(Form::Tuple, self.sizes(&buffer.strides)).named("strides"));
-        }
-        args.extend(buffer.elem_offset.as_ref().map(|offset| self.prim(offset).named("elem_offset")));
-        if buffer.scope != "global" {
-            args.push(Doc::string(&buffer.scope).named("scope"));
-        }
-        args.extend(buffer.align.map(|align| Doc::int(align).named("align")));
-        args.extend(buffer.offset_factor.map(|factor| Doc::int(factor).named("offset_factor")));
-        args.extend(buffer.extras.iter().map(|(keyword, value)| self.attr(value).named(keyword)));
-        args
-    }
-}
-
-/// The variables in a buffer's shape and strides.
-pub fn buffer_sizes(buffer: &Buffer) -> impl Iterator<Item = Var> {
-    buffer.dims().iter().chain(&buffer.strides).flat_map(used_vars)
 }

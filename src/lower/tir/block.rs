@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::{Frame, OpenKind};
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Axis, AxisKind, Block, Clause, Range, Region};
-use crate::ir::{DType, PrimExpr, Type, Why};
+use crate::ir::{Attr, Attrs, Class, DType, PrimExpr, Type, Why, equal};
 use crate::lower::args::{Args, Place};
 use crate::lower::lowerer::Lowerer;
 use crate::lower::statement::Current;
@@ -33,6 +33,7 @@ pub const BUILTINS: &[Builtin] = &[
         let predicate = lowerer.one(args, "predicate")?;
         let value = lowerer.scalar(predicate)?;
         let value = value.as_int().map_or(value, |constant| PrimExpr::bool(constant != 0));
+        lowerer.require_bool(&value, predicate.at)?;
         lowerer.set_once(args.call, args.callee, value, |block| &mut block.predicate)
     }),
 ];
@@ -42,20 +43,57 @@ fn open_block(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     if no_realize.or(scope).is_some() {
         return Err(Why::Unmodelled);
     }
+    // Before 0.27 a module let its functions go without the flag.
+    if lowerer.cx.check_well_formed && (lowerer.cx.dialect.strict || lowerer.cx.globals.is_none()) {
+        lowerer.needs_flag(args.callee);
+    }
     let name = match name.map(|name| lowerer.string(name)) {
         Some(Err(Why::Reported)) => return Err(Why::Reported),
         name => name.and_then(Result::ok).unwrap_or_default(),
+    };
+    // Blocks stay distinct however often a macro is expanded.
+    let name = match lowerer.expansion.as_ref().and_then(|call| call.repetition) {
+        Some(count @ 1..) if !name.is_empty() => format!("{name}_{count}").into(),
+        _ => name,
     };
     Ok(Value::Frame(Arc::new(Frame::Block(name))))
 }
 
 fn block_attr(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
-    let attrs = lowerer.one(args, "attrs")?;
-    let (attrs, origin) = (lowerer.attrs(attrs)?, lowerer.origin(args.call));
-    let annotations = &mut lowerer.current_block(args.callee)?.annotations;
-    attrs.0.into_iter().for_each(|(key, value)| annotations.value.set(key, value));
+    let written = lowerer.one(args, "attrs")?;
+    let (attrs, origin) = (lowerer.attrs(written)?, lowerer.origin(args.call));
+    lowerer.require_block(args.callee)?;
+    let annotations = &mut lowerer.nearest_block()?.annotations;
     annotations.origin = origin;
-    Ok(Value::None)
+    match merge(&mut annotations.value, attrs).filter(|_| lowerer.is_recent()) {
+        Some(key) => Err(lowerer.report(
+            Rule::Duplicate,
+            written.key(&key),
+            format!("this block already has another value for `{key}`"),
+        )),
+        None => Ok(Value::None),
+    }
+}
+
+/// Adds annotations, and dicts among them entry by entry. Returns a key that is given two different literals.
+fn merge(into: &mut Attrs, more: Attrs) -> Option<SmolStr> {
+    let is_literal = |value: &Attr| matches!(value, Attr::Int(_) | Attr::Str(_));
+    let mut conflict = None;
+    for (key, value) in more.0 {
+        let value = match (into.get(&key).cloned(), value) {
+            (Some(Attr::Map(mut old)), Attr::Map(new)) => {
+                conflict = conflict.or(merge(&mut old, new));
+                Attr::Map(old)
+            }
+            (Some(old), new) if is_literal(&old) && is_literal(&new) && !equal::same(&old, &new) => {
+                conflict = Some(key.clone());
+                new
+            }
+            (_, new) => new,
+        };
+        into.set(key, value);
+    }
+    conflict
 }
 
 fn remap(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
@@ -122,17 +160,31 @@ impl Lowerer<'_> {
         let _ = self.set_once(line.head(), call, body, |block| &mut block.init);
     }
 
-    /// The block whose own body the current statement is in.
-    pub(super) fn current_block(&mut self, callee: Place) -> Eval<&mut Block> {
-        let open = &self.tir.open;
+    fn require_block(&mut self, callee: Place) -> Eval<()> {
         let is_explicit = |open: &super::Open| matches!(open.kind, OpenKind::Block(_) | OpenKind::Unknown);
-        if !open.iter().skip(1).any(is_explicit) {
+        if !self.tir.open.iter().skip(1).any(is_explicit) {
             return Err(self.report(Rule::Misplaced, callee, format!("`{}` can only stand in a block", callee.text())));
         }
-        match self.tir.open.last_mut().map(|open| &mut open.kind) {
-            Some(OpenKind::Block(block)) => Ok(block),
-            _ => Err(Why::Unmodelled),
+        Ok(())
+    }
+
+    /// The block whose own body the current statement is in.
+    pub(super) fn current_block(&mut self, callee: Place) -> Eval<&mut Block> {
+        self.require_block(callee)?;
+        if !matches!(self.tir.open.last().map(|open| &open.kind), Some(OpenKind::Block(_))) {
+            return Err(self.not_at_top(callee, "its block"));
         }
+        self.nearest_block()
+    }
+
+    /// The innermost block around the current statement, which may be the implicit root.
+    pub(super) fn nearest_block(&mut self) -> Eval<&mut Block> {
+        let nearest = self.tir.open.iter_mut().rev().find_map(|open| match &mut open.kind {
+            OpenKind::Block(block) => Some(Some(&mut **block)),
+            OpenKind::Unknown => Some(None),
+            _ => None,
+        });
+        nearest.flatten().ok_or(Why::Unmodelled)
     }
 
     fn set_once<T>(
@@ -165,11 +217,11 @@ impl Lowerer<'_> {
             _ => return Err(self.expected("an extent, or a start and a stop", &domain.value, domain.at)),
         };
         let value = self.scalar(binding)?;
-        if value.dtype().is_float() {
+        if value.dtype().is_float() || self.is_recent() && value.dtype().class == Class::UInt {
             return Err(self.report(
                 Rule::DtypeMismatch,
                 binding.at,
-                format!("an axis is bound to an integer, but this is {}", value.dtype()),
+                format!("an axis is bound to a signed integer, but this is {}", value.dtype()),
             ));
         }
         let asked = dtype.map(|dtype| self.dtype(dtype)).transpose()?.unwrap_or(DType::INT32);

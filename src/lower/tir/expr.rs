@@ -1,9 +1,8 @@
-//! Scalar expressions: operators, constructors and intrinsics.
-
-use smol_str::SmolStr;
+//! Scalar and vector expressions: operators and constructors.
 
 use crate::diagnostic::Rule;
 use crate::ir::relax::Expr;
+use crate::ir::walk::any_prim;
 use crate::ir::{BinOp, Class, DType, OperandError, PrimExpr, PrimKind, Type, Why};
 use crate::lower::args::{Arg, Args, Place, given};
 use crate::lower::lowerer::{Lowerer, Mode};
@@ -36,7 +35,13 @@ pub const BUILTINS: &[Builtin] = &[
     Builtin::new("Cast", |lowerer, args| {
         let ([dtype, value], _) = lowerer.bind_args(args, ["dtype", "value"], ["span"])?;
         let (dtype, value) = (lowerer.dtype(dtype), lowerer.scalar(value)?);
-        Ok(lowerer.built(PrimExpr::new(PrimKind::Cast(value), dtype?), args.call))
+        let dtype = dtype?;
+        if dtype.lanes != value.dtype().lanes && is_certain(&value) {
+            let message =
+                format!("a cast keeps the number of lanes, but this one is from {} to {dtype}", value.dtype());
+            return Err(lowerer.report(Rule::LaneMismatch, args.call, message));
+        }
+        Ok(lowerer.built(PrimExpr::new(PrimKind::Cast(value), dtype), args.call))
     }),
     Builtin::new("cast", |lowerer, args| {
         let ([value, dtype], _) = lowerer.bind_args(args, ["value", "dtype"], ["span"])?;
@@ -66,6 +71,17 @@ pub const BUILTINS: &[Builtin] = &[
         let value = lowerer.scalar(left)?.ceil_div(lowerer.scalar(right)?);
         Ok(lowerer.built(value, args.call))
     }),
+    Builtin::new("IntImm", literal),
+    Builtin::new("FloatImm", literal),
+    Builtin::new("Var", |lowerer, args| {
+        let (_, [ty, dtype, _]) = lowerer.bind_args(args, ["name"], ["ty", "dtype", "span"])?;
+        let dtype = ty.or(dtype).filter(|dtype| matches!(dtype.value, Value::Str(_))).ok_or(Why::Unmodelled)?;
+        lowerer.dtype(dtype).map(|dtype| lowerer.declare_size(dtype))
+    }),
+    Builtin::new("infinity", |lowerer, args| {
+        let ([dtype], _) = lowerer.bind_args(args, ["dtype"], ["span"])?;
+        Ok(Value::Prim(PrimExpr::Float(f64::INFINITY, lowerer.dtype(dtype)?)))
+    }),
     Builtin::new("min_value", |lowerer, args| lowerer.extreme(args, false)),
     Builtin::new("max_value", |lowerer, args| lowerer.extreme(args, true)),
     Builtin::new("var", |lowerer, args| {
@@ -75,10 +91,47 @@ pub const BUILTINS: &[Builtin] = &[
     }),
 ];
 
-fn vector(lowerer: &mut Lowerer, name: &str, parts: &[&Arg], at: Place) -> Eval<Value> {
-    let parts = parts.iter().map(|part| lowerer.scalar(part)).collect::<Eval<Vec<_>>>()?;
-    let lanes = parts.last().and_then(PrimExpr::as_int).and_then(|lanes| i16::try_from(lanes).ok());
-    let dtype = lanes.map_or(DType::UNKNOWN, |lanes| parts[0].dtype().settled().with_lanes(lanes));
+/// Whether the dtype of an expression, lanes included, does not rest on anything unknown.
+pub(super) fn is_certain(value: &PrimExpr) -> bool {
+    !any_prim(value, |part| matches!(part.dtype().class, Class::Unknown | Class::HostInt))
+}
+
+/// The lanes of a vector of this length: a constant, or a multiple of `T.vscale()`.
+pub(super) fn lanes(count: &PrimExpr) -> Option<i16> {
+    let is_scale = |part: &PrimExpr| matches!(part.kind(), Some(PrimKind::Intrinsic(name, _)) if name == "vscale");
+    let positive = |part: &PrimExpr| i16::try_from(part.as_int()?).ok().filter(|count| *count > 0);
+    match count.as_binary() {
+        Some((BinOp::Mul, scale, factor) | (BinOp::Mul, factor, scale)) if is_scale(scale) => Some(-positive(factor)?),
+        _ => positive(count),
+    }
+}
+
+fn literal(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
+    let ([dtype, value], _) = lowerer.bind_args(args, ["dtype", "value"], ["span"])?;
+    let dtype = lowerer.dtype(dtype)?;
+    lowerer.convert(value, dtype, args.call)
+}
+
+fn vector(lowerer: &mut Lowerer, name: &str, args: &[&Arg], at: Place) -> Eval<Value> {
+    let mut parts = args.iter().map(|part| lowerer.scalar(part)).collect::<Eval<Vec<_>>>()?;
+    let (element, last) = (parts[0].dtype().settled(), parts.len() - 1);
+    let dtype = match lanes(&parts[last]) {
+        Some(1) | None
+            if lowerer.is_recent()
+                && (parts[last].as_var().is_some() || parts[last].as_int().is_some_and(|count| count < 2)) =>
+        {
+            let message = "a vector has a constant length of at least 2, or a multiple of `T.vscale()`";
+            return Err(lowerer.report(Rule::LaneMismatch, args[last].at, message));
+        }
+        Some(lanes) => {
+            parts[last] = PrimExpr::lane_count(lanes);
+            element.with_lanes(lanes)
+        }
+        None => DType::UNKNOWN,
+    };
+    if let [_, stride, _] = &mut parts[..] {
+        *stride = stride.clone().coerce(element);
+    }
     Ok(lowerer.built(PrimExpr::intrinsic(name, parts, dtype), at))
 }
 
@@ -92,19 +145,8 @@ fn broadcast(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     vector(lowerer, "Broadcast", &parts, args.call)
 }
 
-fn bit_intrinsic(op: BinaryOp) -> Option<&'static str> {
-    match op {
-        BinaryOp::BitAnd => Some("bitwise_and"),
-        BinaryOp::BitOr => Some("bitwise_or"),
-        BinaryOp::BitXor => Some("bitwise_xor"),
-        BinaryOp::ShiftLeft => Some("shift_left"),
-        BinaryOp::ShiftRight => Some("shift_right"),
-        _ => None,
-    }
-}
-
 impl Lowerer<'_> {
-    fn built(&self, value: PrimExpr, at: Place) -> Value {
+    pub(super) fn built(&self, value: PrimExpr, at: Place) -> Value {
         Value::Prim(if value.kind().is_some() { value.at(self.origin(at)) } else { value })
     }
 
@@ -118,6 +160,7 @@ impl Lowerer<'_> {
             }
             Value::Float(value) => Ok(PrimExpr::Float(*value, DType::FLOAT32)),
             Value::Bool(value) => Ok(PrimExpr::bool(*value)),
+            Value::Buffer(buffer) if buffer.is_scalar => Ok(PrimExpr::load(buffer, [0.into()])),
             Value::Region(region, written) => self.load_region(region, *written, arg.at),
             Value::Meta(inner) => self.scalar(&Arg::new((**inner).clone(), arg.at)),
             Value::Unknown(Why::Reported) => Err(Why::Reported),
@@ -135,13 +178,22 @@ impl Lowerer<'_> {
         self.scalar(arg).unwrap_or_else(|_| self.unknown_scalar(arg.at))
     }
 
-    /// An argument of an intrinsic, which may also be a string or something that only the callee understands.
-    pub(super) fn operand(&mut self, arg: &Arg) -> Eval<PrimExpr> {
-        match &arg.value {
-            Value::Str(text) => Ok(PrimExpr::new(PrimKind::Str(text.clone()), DType::HANDLE)),
-            Value::Prim(_) | Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::Unknown(_) => self.scalar(arg),
-            _ => Ok(PrimExpr::new(PrimKind::Opaque(self.opaque(arg.at)), DType::UNKNOWN)),
+    /// Reports a condition that is a number.
+    pub(super) fn require_bool(&mut self, condition: &PrimExpr, at: Place) -> Eval<()> {
+        if condition.dtype().is_bool() || !self.is_recent() || !is_certain(condition) {
+            return Ok(());
         }
+        Err(self.report(Rule::DtypeMismatch, at, format!("expected a bool, but this is {}", condition.dtype())))
+    }
+
+    /// Reports operands of a node that promotes nothing, if they differ.
+    fn require_same(&mut self, left: &PrimExpr, right: &PrimExpr, at: Place) -> Eval<()> {
+        if left.dtype() == right.dtype() || !self.is_recent() || !is_certain(left) || !is_certain(right) {
+            return Ok(());
+        }
+        let message =
+            format!("this needs two values of one dtype, but is given {} and {}", left.dtype(), right.dtype());
+        Err(self.report(Rule::DtypeMismatch, at, message))
     }
 
     /// `n = T.int64()`, which names a size again if a signature has introduced it.
@@ -169,17 +221,34 @@ impl Lowerer<'_> {
 
     /// `T.int64(8)`, `T.float32(x)` or `T.int32()`.
     pub fn construct_scalar(&mut self, dtype: DType, args: &Args) -> Eval<Value> {
-        let (_, [value, _]) = self.bind_args(args, [], ["expr", "is_size_var"])?;
-        let Some(value) = given(value) else {
-            return Ok(self.declare_size(dtype));
+        let (_, [value, is_size]) = self.bind_args(args, [], ["expr", "is_size_var"])?;
+        is_size.into_iter().for_each(|removed| self.removed_keyword(removed));
+        match given(value) {
+            Some(value) => self.convert(value, dtype, args.call),
+            None => Ok(self.declare_size(dtype)),
+        }
+    }
+
+    fn convert(&mut self, value: &Arg, dtype: DType, at: Place) -> Eval<Value> {
+        let fits = match value.value {
+            Value::Int(number) if dtype.is_integer() && dtype.bits > 1 => {
+                dtype.wrap(number) == number && (number >= 0 || dtype.class == Class::Int)
+            }
+            Value::Float(number) if dtype == DType::FLOAT16 => {
+                !number.is_finite() || number.abs() <= half::f16::MAX.into()
+            }
+            _ => true,
         };
+        if !fits && self.is_recent() {
+            return Err(self.report(Rule::LiteralRange, value.at, format!("this value does not fit in {dtype}")));
+        }
         let scalar = match &value.value {
             Value::Int(number) if dtype.class == Class::Int && dtype.is_scalar() => PrimExpr::Int(*number, dtype),
             Value::Float(number) => PrimExpr::Float(*number, DType::FLOAT64).cast(dtype),
             Value::Str(text) => PrimExpr::Float(text.parse().map_err(|_| Why::Unmodelled)?, DType::FLOAT64).cast(dtype),
             _ => self.scalar(value)?.cast(dtype),
         };
-        Ok(self.built(scalar, args.call))
+        Ok(self.built(scalar, at))
     }
 
     fn extreme(&mut self, args: &Args, largest: bool) -> Eval<Value> {
@@ -201,7 +270,7 @@ impl Lowerer<'_> {
         match error {
             OperandError::DivisionByZero => self.report(Rule::InvalidArgument, at, "this divides by zero"),
             OperandError::Lanes => self.report(
-                Rule::DtypeMismatch,
+                Rule::LaneMismatch,
                 at,
                 format!("vectors of {} and {} differ in length", dtypes[0], dtypes[1]),
             ),
@@ -211,6 +280,12 @@ impl Lowerer<'_> {
 
     fn combine(&mut self, op: BinOp, left: PrimExpr, right: PrimExpr, at: Place) -> Eval<Value> {
         let dtypes = [left.dtype(), right.dtype()];
+        if matches!(op, BinOp::FloorDiv | BinOp::FloorMod)
+            && self.is_recent()
+            && dtypes.iter().any(|dtype| dtype.is_float())
+        {
+            return Err(self.report(Rule::DtypeMismatch, at, "floor division and its remainder need integers"));
+        }
         let value = PrimExpr::checked(op, left, right).map_err(|error| self.operand_error(error, dtypes, at))?;
         Ok(self.built(value, at))
     }
@@ -221,7 +296,11 @@ impl Lowerer<'_> {
         if folds {
             self.combine(op, left?, right, args.call)
         } else {
-            Ok(self.built(PrimExpr::raw(op, left?, right), args.call))
+            let left = left?;
+            if !op.is_comparison() {
+                self.require_same(&left, &right, args.call)?;
+            }
+            Ok(self.built(PrimExpr::raw(op, left, right), args.call))
         }
     }
 
@@ -231,7 +310,7 @@ impl Lowerer<'_> {
         let result = match op {
             UnaryOp::Plus => value,
             UnaryOp::Minus => value * PrimExpr::constant(-1, dtype),
-            UnaryOp::Not => !value,
+            UnaryOp::Not => self.require_bool(&value, operand.at).map(|()| !value)?,
             UnaryOp::Invert => PrimExpr::intrinsic("bitwise_not", [value], dtype),
         };
         Ok(self.built(result, at))
@@ -255,7 +334,12 @@ impl Lowerer<'_> {
                 at,
                 "`/` on integers is ambiguous; write `//`, or `T.truncdiv` to round towards zero",
             )),
-            Some(logical @ (BinOp::And | BinOp::Or)) => Ok(self.built(PrimExpr::raw(logical, a, b), at)),
+            Some(logical @ (BinOp::And | BinOp::Or)) if dtypes.iter().all(|dtype| dtype.is_scalar()) => {
+                self.require_bool(&a, left.at).and(self.require_bool(&b, right.at))?;
+                Ok(self.built(PrimExpr::raw(logical, a, b), at))
+            }
+            Some(BinOp::And) => self.scalar_binary(BinaryOp::BitAnd, left, right, at),
+            Some(BinOp::Or) => self.scalar_binary(BinaryOp::BitOr, left, right, at),
             // A Python number takes the type of what it is compared with, and nothing is folded.
             Some(compare) if compare.is_comparison() => {
                 let adapt = |value: PrimExpr, arg: &Arg, other: DType| {
@@ -269,18 +353,33 @@ impl Lowerer<'_> {
                     .map_err(|error| self.operand_error(error, dtypes, at))?;
                 Ok(self.built(PrimExpr::raw(compare, a, b), at))
             }
+            None if op == BinaryOp::Pow && self.is_recent() && is_certain(&a) && is_certain(&b) => {
+                Err(self.report(Rule::TypeMismatch, at, "`**` does not work on IR values; use `T.pow`"))
+            }
             Some(arithmetic) => self.combine(arithmetic, a, b, at),
             None => {
-                let known = bit_intrinsic(op).and_then(intrinsics::lookup).ok_or(Why::Unmodelled)?;
-                Ok(self.built(known.call(vec![a, b]), at))
+                let known = intrinsics::BIT_OPERATORS
+                    .iter()
+                    .find(|(known, _)| *known == op)
+                    .and_then(|(_, name)| intrinsics::lookup(name))
+                    .ok_or(Why::Unmodelled)?;
+                self.known_call(known, vec![a, b], &[left, right], at)
             }
         }
     }
 
     /// `T.Select`, `T.if_then_else`, or Python's conditional on an IR condition.
     pub fn choice(&mut self, name: &str, condition: &Arg, then: &Arg, otherwise: &Arg, at: Place) -> Eval<Value> {
-        let [condition, then, otherwise] = [condition, then, otherwise].map(|part| self.operand(part));
+        let place = condition.at;
+        let [condition, then, otherwise] = [condition, then, otherwise].map(|part| match part.value {
+            Value::Region(..) => self.scalar(part),
+            _ => self.operand(part),
+        });
         let (condition, then, otherwise) = (condition?, then?, otherwise?);
+        self.require_bool(&condition, place)?;
+        if name == "Select" {
+            self.require_same(&then, &otherwise, at)?;
+        }
         let dtypes = [then.dtype(), otherwise.dtype()];
         let (then, otherwise, dtype) =
             PrimExpr::matched(then, otherwise).map_err(|error| self.operand_error(error, dtypes, at))?;
@@ -290,35 +389,13 @@ impl Lowerer<'_> {
         })
     }
 
-    pub fn intrinsic_call(&mut self, name: &SmolStr, args: &Args) -> Eval<Value> {
-        // The other members are statements, scopes and classes, which may do more than give a value.
-        let is_expression = ["tvm_", "call_", "mma_", "simdgroup_"].iter().any(|prefix| name.starts_with(prefix))
-            || matches!(name.as_str(), "store" | "assume");
-        let known = intrinsics::lookup(name);
-        if known.is_none() && !is_expression || args.keywords().iter().any(|arg| arg.keyword() != Some("dtype")) {
-            return Err(Why::Unmodelled);
-        }
-        let operands: Vec<Eval<PrimExpr>> = args.positional().iter().map(|arg| self.operand(arg)).collect();
-        let mut operands = operands.into_iter().collect::<Eval<Vec<_>>>()?;
-        let Some(known) = known else {
-            return Ok(self.built(PrimExpr::intrinsic(name, operands, DType::UNKNOWN), args.call));
-        };
-        if let (intrinsics::Yields::Named, [dtype]) = (known.result, args.keywords()) {
-            operands.insert(0, self.operand(dtype)?);
-        }
-        match known.meaning.arity() {
-            Some(arity) if operands.len() < arity => Err(self.missing(args, ["x", "y"][operands.len()])),
-            Some(arity) if operands.len() > arity + 1 => Err(self.too_many(args, &args.list[arity], arity)),
-            _ => Ok(self.built(known.call(operands), args.call)),
-        }
-    }
-
     /// A call from one kernel to another.
     pub fn kernel_call(&mut self, callee: &Expr, args: &Args) -> Eval<Value> {
         let Expr::Global(global) = callee else { return Err(Why::Unmodelled) };
         let operands = self.variadic(args)?.iter().map(|arg| self.operand(arg)).collect::<Eval<_>>()?;
         let dtype = match &global.ty {
             Type::Func(function) if let Type::Prim(dtype) = function.ret => dtype,
+            Type::Func(function) if function.ret.is_void() => DType::VOID,
             _ => DType::UNKNOWN,
         };
         Ok(self.built(PrimExpr::new(PrimKind::Call(global.name.clone(), operands), dtype), args.call))

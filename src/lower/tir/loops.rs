@@ -6,7 +6,7 @@ use super::{Frame, OpenKind};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Loop, LoopKind, Range};
-use crate::ir::{Attr, Attrs, DType, Naming, PrimExpr, Type, Var, Why};
+use crate::ir::{Attr, Attrs, DType, PrimExpr, Type, Var, Why};
 use crate::lower::args::{Arg, Args, given};
 use crate::lower::lowerer::Lowerer;
 use crate::lower::statement::Current;
@@ -39,12 +39,21 @@ pub const BUILTINS: &[Builtin] = &[
         lowerer.header(kind, start, stop, annotations).map(single)
     }),
     Builtin::new("grid", |lowerer, args| {
-        lowerer.bind_args(&Args { list: args.keywords().into(), ..*args }, [], ["dtype"])?;
-        if !args.keywords().is_empty() || args.list.iter().any(|arg| arg.value.as_items().is_some()) {
-            return Err(Why::Unmodelled);
-        }
-        let loops =
-            args.list.iter().map(|extent| lowerer.header(LoopKind::Serial, extent, None, None)).collect::<Eval<_>>()?;
+        let keywords = Args { list: args.keywords().into(), ..*args };
+        let (_, [dtype]) = lowerer.bind_args(&keywords, [], ["dtype"])?;
+        let header = |extent: &Arg| {
+            let header = match extent.value.as_items().map(|_| extent.spread()).as_deref() {
+                Some([start, extent]) => {
+                    let (header, start) =
+                        (lowerer.header(LoopKind::Serial, extent, None, None)?, lowerer.scalar(start)?);
+                    Header { range: Range { min: start.coerce(header.dtype), ..header.range }, ..header }
+                }
+                Some(_) => return Err(Why::Unmodelled),
+                None => lowerer.header(LoopKind::Serial, extent, None, None)?,
+            };
+            lowerer.retyped(header, dtype)
+        };
+        let loops = args.positional().iter().map(header).collect::<Eval<_>>()?;
         Ok(Value::Frame(Arc::new(Frame::Loops { loops, is_grid: true })))
     }),
 ];
@@ -57,12 +66,8 @@ impl Lowerer<'_> {
     fn ranged(&mut self, kind: LoopKind, args: &Args) -> Eval<Value> {
         let ([start], [stop, annotations, step, unroll, dtype]) =
             self.bind_args(args, ["start"], ["stop", "annotations", "step", "unroll", "dtype"])?;
-        let mut header = self.header(kind, start, given(stop), annotations)?;
-        if let Some(dtype) = given(dtype) {
-            header.dtype = self.dtype(dtype)?;
-            header.range =
-                Range { min: header.range.min.coerce(header.dtype), extent: header.range.extent.coerce(header.dtype) };
-        }
+        let mut header =
+            self.header(kind, start, given(stop), annotations).and_then(|header| self.retyped(header, dtype))?;
         header.step = given(step)
             .map(|step| self.scalar(step))
             .transpose()?
@@ -74,6 +79,12 @@ impl Lowerer<'_> {
             None => {}
         }
         Ok(single(header))
+    }
+
+    fn retyped(&mut self, header: Header, dtype: Option<&Arg>) -> Eval<Header> {
+        let Some(dtype) = given(dtype) else { return Ok(header) };
+        let (dtype, Range { min, extent }) = (self.dtype(dtype)?, header.range);
+        Ok(Header { dtype, range: Range { min: min.coerce(dtype), extent: extent.coerce(dtype) }, ..header })
     }
 
     fn header(&mut self, kind: LoopKind, first: &Arg, stop: Option<&Arg>, annotations: Option<&Arg>) -> Eval<Header> {
@@ -134,7 +145,7 @@ impl Lowerer<'_> {
         self.announce(&line.source, target);
         let is_named = self.targets.len() == loops.len();
         let variable = |(index, header): (usize, &Header)| match self.targets.get(index).filter(|_| is_named) {
-            Some(name) => Var::new(name.clone(), Type::Prim(header.dtype), Naming::Written),
+            Some(name) => Var::new(name.clone(), Type::Prim(header.dtype), self.naming()),
             None => Var::generated(format!("{}_{index}", self.targets.back().map_or("v", |name| name)), header.dtype),
         };
         let vars: Vec<Var> = loops.iter().enumerate().map(variable).collect();

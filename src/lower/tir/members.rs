@@ -2,30 +2,35 @@
 
 /// Members whose calls are carried along by name.
 pub const OTHERS: &str = "\
-    Assert Bind BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Break BufferLoad Call CallEffectKind CommReducer \
-    ComposeLayout Continue DtypeConstructor Else ExecScope FloatImm If IntImm Iter IterVar LShift Layout Let \
-    LetAnnotation LetStmt LocalVectorAnnotation Optional ProducerLoad Ptr R RShift Range Reduce Return S SMEMPool \
-    ScopeIdDef Shuffle SizeVar StringImm TMEMPool TVMBackendAllocWorkspace TVMBackendFreeWorkspace TensorMap Then \
-    TileLayout Tuple Var While add_to_parent alloc_cast_frag alloc_scalar alloc_tcgen05_ldst_frag allocate \
-    allocate_const anylist_getitem anylist_resetitem anylist_setitem_call_cpacked anylist_setitem_call_packed arg \
-    assume bind block_name_suffix_context break_loop buffer buffer_decl buffer_store buffer_var builder \
-    call_cpacked call_cpacked_lowered call_ffi_kernel call_kernel call_packed_lowered cluster cluster_id clz \
-    constexpr continue_loop cooperative_tensor_fill cooperative_tensor_load \
-    cooperative_tensor_multiply_accumulate cooperative_tensor_store create_barriers cta cta_id cta_id_in_cluster \
-    cta_id_in_pair cuda decl_scalar device_entry dp4a end_profile_intrinsic filter func_name func_ret \
-    get_active_lane_mask handle_add_byte_offset hint ignore_loop_partition infinity inline isfinite \
-    isinf isnullptr iter_var jit lane_id ldexp llvm_lookup_intrinsic_id local_scalar lookup_param macro \
-    make_filled_simdgroup_matrix masked_load masked_store meta_class metal mma_fill mma_store nextafter nki \
-    nvshmem parser prefetch preflattened_buffer print_buffer ptr ptr_byte_offset ptx ptx_legacy realize \
-    register_script_namespace ret s_tir scalar_wrapper scope_id selector shared_scalar simdgroup_load \
-    simdgroup_multiply_accumulate simdgroup_store smem start_profile_intrinsic static_assert store target \
-    tensormap_encode_tiled thread thread_id thread_id_in_wg thread_return tile tmem tvm_bmma_sync tvm_call_cpacked \
-    tvm_call_cpacked_lowered tvm_call_packed tvm_call_packed_lowered tvm_check_return tvm_fill_fragment \
-    tvm_global_barrier_kinit tvm_kernel_replace_point tvm_load_matrix_sync tvm_mma_sync tvm_stack_alloca \
-    tvm_stack_make_array tvm_stack_make_shape tvm_storage_sync tvm_store_matrix_sync tvm_struct_get tvm_struct_set \
-    tvm_thread_allreduce tvm_thread_invariant tvm_throw_last_error tvm_tuple tvm_warp_activemask tvm_warp_shuffle \
-    tvm_warp_shuffle_down tvm_warp_shuffle_up tvm_warp_shuffle_xor undef vectorcombine vectorhigh vectorlow warp \
-    warp_id warp_id_in_wg warpgroup warpgroup_id webgpu wg wg_reg_tile";
+    Assert BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Call CallEffectKind CommReducer ComposeLayout DtypeConstructor \
+    Else ExecScope If Iter IterVar LShift Layout LetAnnotation LetStmt LocalVectorAnnotation ProducerLoad R \
+    RShift Reduce S SMEMPool ScopeIdDef SizeVar StringImm TMEMPool Then TileLayout Tuple While add_to_parent \
+    alloc_cast_frag alloc_tcgen05_ldst_frag allocate allocate_const arg block_name_suffix_context builder \
+    call_ffi_kernel call_kernel cluster constexpr cooperative_tensor_load cooperative_tensor_multiply_accumulate \
+    cooperative_tensor_store create_barriers cta cuda decl_scalar func_name func_ret inline llvm_lookup_intrinsic_id \
+    macro make_filled_simdgroup_matrix meta_class metal mma_fill mma_store nki nvshmem parser prefetch \
+    preflattened_buffer print_buffer ptx ptx_legacy realize register_script_namespace ret s_tir scalar_wrapper \
+    scope_id simdgroup_load simdgroup_multiply_accumulate simdgroup_store store tensormap_encode_tiled thread tile \
+    tmem tvm_call_cpacked tvm_call_cpacked_lowered tvm_call_packed tvm_call_packed_lowered tvm_check_return warp \
+    warpgroup webgpu wg wg_reg_tile";
+
+/// Members that hold operators of their own. Backends add to them, so any name under them is taken to exist.
+pub const OPEN_GROUPS: [&str; 14] = [
+    "cluster",
+    "cta",
+    "cuda",
+    "metal",
+    "nki",
+    "nvshmem",
+    "ptx",
+    "ptx_legacy",
+    "s_tir",
+    "thread",
+    "tile",
+    "warp",
+    "webgpu",
+    "wg",
+];
 
 /// Each scalar constructor with its dtype. Vector constructors are named by their dtype.
 pub const DTYPES: &[(&str, &str)] = &[

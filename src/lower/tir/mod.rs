@@ -1,41 +1,58 @@
 //! Lowers `@T.prim_func`.
 
+mod access;
+mod assign;
 mod block;
 mod buffer;
 mod expr;
 mod function;
+mod intrinsic;
 mod loops;
 mod members;
 mod scope;
 mod stmt;
+mod target;
+mod view;
 
-pub use buffer::buffer_attribute;
+pub use intrinsic::group_member;
 pub use members::{DTYPES, OTHERS};
 use smol_str::SmolStr;
+pub use view::buffer_attribute;
 
 use super::args::Place;
 use super::lowerer::Lowerer;
 use super::value::Builtin;
+use crate::diagnostic::Rule;
 use crate::ir::tir::{Block, Body, Clause, Param, Range, ScopeKind, Stmt, StmtKind};
-use crate::ir::{Attrs, Origin, Var};
+use crate::ir::{Attrs, Origin, PrimExpr, Var, Why};
 
 pub const BUILTINS: &[&[Builtin]] = &[
+    access::BUILTINS,
+    assign::BUILTINS,
     block::BUILTINS,
+    intrinsic::BUILTINS,
+    stmt::BUILTINS,
+    target::BUILTINS,
     buffer::BUILTINS,
     expr::BUILTINS,
     expr::OPERATORS,
     function::BUILTINS,
     loops::BUILTINS,
     scope::BUILTINS,
+    scope::IDS,
     super::lambda::BUILTINS,
 ];
 
 /// What a `for` or a `with` enters.
 pub enum Frame {
-    Loops { loops: Vec<loops::Header>, is_grid: bool },
+    Loops {
+        loops: Vec<loops::Header>,
+        is_grid: bool,
+    },
     Block(SmolStr),
     Init,
-    Scope(ScopeKind),
+    /// Outermost first.
+    Scopes(Vec<ScopeKind>),
     Dataflow,
 }
 
@@ -62,10 +79,15 @@ pub struct State {
     attrs: Clause<Attrs>,
     /// The loops around the current statement.
     loops: Vec<(Var, Range)>,
-    /// The variables made by `T.env_thread`, with their tags.
-    threads: Vec<(Var, SmolStr)>,
+    /// The variables made by `T.env_thread`, with their tags and the extents they were first launched with.
+    threads: Vec<(Var, SmolStr, Option<PrimExpr>)>,
     /// While reading a signature, where a string names a size.
     in_signature: bool,
+    /// The decorator of a function that may not hold blocks.
+    unflagged: Option<Origin>,
+    is_private: bool,
+    /// Some of the function may be missing from the IR, or be there although Python leaves it out.
+    is_uncertain: bool,
 }
 
 impl Lowerer<'_> {
@@ -74,7 +96,22 @@ impl Lowerer<'_> {
         self.add(Stmt::new(kind, origin));
     }
 
+    /// Whether to apply the checks of TVM's constructors that are only known to hold from 0.25 on.
+    fn is_recent(&self) -> bool {
+        self.cx.dialect.flagged
+    }
+
+    /// Reports a call that describes a function or a block, but stands in something else inside it.
+    fn not_at_top(&mut self, callee: Place, owner: &str) -> Why {
+        if !self.is_recent() || self.tir.open.iter().any(|open| matches!(open.kind, OpenKind::Unknown)) {
+            return Why::Unmodelled;
+        }
+        let message = format!("`{}` must stand directly in {owner}, outside any loop, branch or scope", callee.text());
+        self.report(Rule::Misplaced, callee, message)
+    }
+
     fn add(&mut self, stmt: Stmt) {
+        self.tir.is_uncertain |= self.speculative > 0 || matches!(stmt.kind, StmtKind::Opaque { .. });
         if let Some(open) = self.tir.open.last_mut() {
             open.body.push(stmt);
         }

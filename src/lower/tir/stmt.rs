@@ -2,15 +2,47 @@
 
 use super::{Frame, OpenKind};
 use crate::diagnostic::Rule;
-use crate::dialect::Evidence;
 use crate::ir::tir::{Body, Branch, Clause, Stmt, StmtKind};
-use crate::ir::{Attr, Attrs, Buffer, BufferData, DType, Naming, Opaque, Origin, PrimExpr, PrimKind, Type, Var, Why};
-use crate::lower::args::{Arg, Place, plain_attr};
+use crate::ir::{Attr, Opaque, Origin, PrimExpr, Why};
+use crate::lower::args::{Arg, Args, Place, plain_attr};
+use crate::lower::closure::Callable;
 use crate::lower::lowerer::Lowerer;
 use crate::lower::statement::Current;
-use crate::lower::value::{Eval, Value};
-use crate::syntax::ast::{Expr, ExprKind, Header, Statement, StatementKind, WithItem};
+use crate::lower::value::{Builtin, Eval, Value};
+use crate::syntax::ast::{Expr, Header, Statement, StatementKind, WithItem};
 use crate::syntax::{Placed, Source, Suite};
+
+pub const BUILTINS: &[Builtin] = &[
+    Builtin::new("evaluate", |lowerer, args| {
+        let value = lowerer.one(args, "value")?;
+        let kind = match &value.value {
+            // `T.evaluate(T.break_loop())` has added its statement already.
+            Value::None => return Ok(Value::None),
+            _ => StmtKind::Eval(lowerer.operand(value)?),
+        };
+        statement(lowerer, kind, args)
+    }),
+    Builtin::new("Return", |lowerer, args| {
+        let value = lowerer.one(args, "value").and_then(|value| lowerer.scalar(value))?;
+        statement(lowerer, StmtKind::Return(value), args)
+    }),
+    Builtin::new("Break", |lowerer, args| statement(lowerer, StmtKind::Break, args)),
+    Builtin::new("break_loop", |lowerer, args| statement(lowerer, StmtKind::Break, args)),
+    Builtin::new("Continue", |lowerer, args| statement(lowerer, StmtKind::Continue, args)),
+    Builtin::new("continue_loop", |lowerer, args| statement(lowerer, StmtKind::Continue, args)),
+    Builtin::new("static_assert", |lowerer, args| {
+        let ([condition], _) = lowerer.bind_args(args, ["x"], ["message"])?;
+        match condition.value.truth() {
+            Some(false) => Err(lowerer.report(Rule::InvalidArgument, condition.at, "this static assertion is false")),
+            _ => Ok(Value::None),
+        }
+    }),
+];
+
+fn statement(lowerer: &mut Lowerer, kind: StmtKind, args: &Args) -> Eval<Value> {
+    lowerer.add_stmt(kind, args.call);
+    Ok(Value::None)
+}
 
 impl Lowerer<'_> {
     /// Lowers the next line of the suite, with what is indented under it and any `else`.
@@ -35,8 +67,11 @@ impl Lowerer<'_> {
                 self.stray_else(&line);
                 self.unknown_header(&line);
             }
-            // A nested macro, which is not expanded: its calls are unknown.
-            Some(Header::Decorator(_)) => {}
+            Some(Header::Decorator(_)) => {
+                if let Some(kind) = self.read_macro_decorator(placed) {
+                    self.nested_macro(kind, suite);
+                }
+            }
             Some(Header::Def(def)) => {
                 self.bind(line.head().token(def.name), Value::Unknown(Why::Unmodelled));
                 let mut uses = Vec::new();
@@ -48,6 +83,16 @@ impl Lowerer<'_> {
                 self.add_stmt(StmtKind::Opaque { code, body: Vec::new() }, line.head());
             }
             Some(_) => drop(self.unsupported(line.head(), "a kernel")),
+        }
+    }
+
+    /// Defines the macro whose `def` is the next line.
+    fn nested_macro(&mut self, kind: Callable, suite: &mut Suite) {
+        let Some(placed) = suite.peek() else { return };
+        if let Ok(Some(Header::Def(def))) = placed.line().syntax().map(|syntax| &syntax.header) {
+            let (source, function) = (placed.source(), self.close(placed, kind));
+            self.bind(Place { source: &source, span: source.span() }.token(def.name), function);
+            suite.next();
         }
     }
 
@@ -148,7 +193,7 @@ impl Lowerer<'_> {
             Value::Frame(frame) => match &**frame {
                 Frame::Block(name) => self.block(name, line, fill),
                 Frame::Init => self.init(line, context.at, fill),
-                Frame::Scope(kind) => self.scope(kind, line, item.target.as_ref(), fill),
+                Frame::Scopes(scopes) => self.scopes(scopes, line, item.target.as_ref(), fill),
                 Frame::Loops { .. } | Frame::Dataflow => self.unknown_header(line),
             },
             _ => self.unknown_header(line),
@@ -157,7 +202,11 @@ impl Lowerer<'_> {
 
     pub fn tir_statement(&mut self, source: &Source, statement: &Statement) {
         let at = Place { source, span: statement.span };
+        let (depth, count) = (self.tir.open.len(), self.tir.open.last().map_or(0, |open| open.body.len()));
         if self.try_statement(at, &statement.kind).is_err() {
+            // Its text stands for all of it, including what it had added by then.
+            self.tir.open.truncate(depth);
+            self.tir.open.last_mut().into_iter().for_each(|open| open.body.truncate(count));
             let code = self.opaque(at);
             self.add_stmt(StmtKind::Opaque { code, body: Vec::new() }, at);
         }
@@ -170,6 +219,11 @@ impl Lowerer<'_> {
                 let value = self.eval(source, expr);
                 match &value.value {
                     Value::None | Value::Str(_) | Value::Buffer(_) | Value::Prim(PrimExpr::Var(_)) => return Ok(()),
+                    Value::Float(_) | Value::Region(..) if self.is_recent() => {
+                        return Err(self.expected("a statement", &value.value, at));
+                    }
+                    // Ids that nobody names.
+                    Value::Tuple(_) if !self.declared.is_empty() => return Ok(()),
                     Value::Frame(frame) => return self.open_scope(frame, at).map(drop),
                     Value::Prim(_) | Value::Int(_) | Value::Bool(_) => StmtKind::Eval(self.scalar(&value)?),
                     other => return Err(other.unknown().unwrap_or(Why::Unmodelled)),
@@ -195,6 +249,9 @@ impl Lowerer<'_> {
             }
             StatementKind::Assert { test, message } => {
                 let condition = self.eval(source, test);
+                if message.is_none() && self.is_recent() {
+                    return Err(self.report(Rule::BadArguments, at, "an `assert` in a kernel needs a message"));
+                }
                 let message = message.as_ref().map(|message| self.eval(source, message).value);
                 let message = match message.as_ref().and_then(plain_attr).ok_or(Why::Unmodelled)? {
                     text @ Attr::Str(_) if self.cx.dialect.tirx => {
@@ -202,7 +259,9 @@ impl Lowerer<'_> {
                     }
                     other => other,
                 };
-                StmtKind::Assert { condition: self.scalar(&condition)?, message }
+                let holds = self.scalar(&condition)?;
+                self.require_bool(&holds, condition.at)?;
+                StmtKind::Assert { condition: holds, message }
             }
             StatementKind::Return(Some(value)) => {
                 let value = self.eval(source, value);
@@ -212,137 +271,14 @@ impl Lowerer<'_> {
             StatementKind::Break => StmtKind::Break,
             StatementKind::Continue => StmtKind::Continue,
             _ => {
+                if self.is_recent() && matches!(kind, StatementKind::Import(_) | StatementKind::Return(None)) {
+                    self.unsupported(at, "a kernel");
+                }
                 self.assume_bound(at);
                 return Err(Why::Unmodelled);
             }
         };
         self.add_stmt(kind, at);
         Ok(())
-    }
-
-    fn assign<'s>(&mut self, target: &'s Expr, value: Arg<'s>, statement: Place<'s>) -> Eval<()> {
-        let source = statement.source;
-        match &target.bare().kind {
-            ExprKind::Subscript(base, index) => {
-                let (base, index) = (self.eval(source, base), self.eval(source, index));
-                match &base.value {
-                    Value::Buffer(buffer) => self.store(buffer, &index, statement.to(target.span), &value, statement),
-                    other => Err(other.unknown().unwrap_or(Why::Unmodelled)),
-                }
-            }
-            ExprKind::Attribute(_) => Err(Why::Unmodelled),
-            _ => {
-                let value = if let Value::Meta(inner) = &value.value
-                    && let Some(items) = inner.as_items()
-                    && !matches!(target.kind, ExprKind::Name)
-                {
-                    Arg::new(Value::tuple(items.iter().map(|item| Value::Meta(item.clone().into()))), value.at)
-                } else {
-                    value
-                };
-                let mut result = Ok(());
-                self.unpack(source, target, value, &mut |lowerer, name, share| {
-                    let bound = lowerer.name_value(name, &share, statement);
-                    result = result.and(bound.as_ref().map(drop).map_err(|why| *why));
-                    match (bound, lowerer.mutable_scalar(name)) {
-                        (Ok(None), _) | (Err(_), Some(_)) => {}
-                        (bound, _) => lowerer.bind(name, bound.map(|value| value.unwrap_or(Value::None)).into()),
-                    }
-                });
-                result
-            }
-        }
-    }
-
-    /// The one-element buffer that assigning to this name stores into.
-    fn mutable_scalar(&self, name: Place) -> Option<Buffer> {
-        let buffer = match &self.scopes.local(name.text()).filter(|_| self.cx.dialect.flagged)?.value {
-            Value::Buffer(buffer) => buffer,
-            Value::Prim(value) if let Some(PrimKind::Load(buffer, _)) = value.kind() => buffer,
-            _ => return None,
-        };
-        matches!(buffer.dims(), [size] if size.is_one()).then(|| buffer.clone())
-    }
-
-    /// Carries out `name = value`. Returns what the name now stands for, if that changes.
-    fn name_value(&mut self, name: Place, value: &Arg, statement: Place) -> Eval<Option<Value>> {
-        match &value.value {
-            Value::Meta(inner) => Ok(Some((**inner).clone())),
-            Value::Frame(frame) => self.open_scope(frame, statement).map(Some),
-            Value::Prim(PrimExpr::Var(var)) if self.declared.contains(var) => Ok(Some(value.value.clone())),
-            other if let Some(why) = other.unknown() => Err(why),
-            Value::Prim(_) | Value::Int(_) | Value::Float(_) | Value::Bool(_) => {
-                let scalar = self.scalar(value)?;
-                let dtype = scalar.dtype().settled();
-                if let Some(buffer) = self.mutable_scalar(name) {
-                    self.note(name, &Value::Buffer(buffer.clone()));
-                    return self.store_at(&buffer, [PrimExpr::literal(0)].into(), scalar, statement).map(|()| None);
-                }
-                let is_mutable = self.cx.dialect.flagged && dtype != DType::HANDLE;
-                if is_mutable {
-                    self.local_scalar(name, dtype, Some(scalar), statement)
-                } else {
-                    Ok(self.let_binding(name, Type::Prim(dtype), scalar, statement))
-                }
-                .map(Some)
-            }
-            other => Ok(Some(other.clone())),
-        }
-    }
-
-    fn annotated<'s>(
-        &mut self,
-        name: Place<'s>,
-        annotation: &'s Expr,
-        value: Option<&'s Expr>,
-        statement: Place<'s>,
-    ) -> Eval<()> {
-        let value = value.map(|value| self.eval(name.source, value));
-        let written = self.eval(name.source, annotation);
-        let (is_let, ty) = match &written.value {
-            Value::Builtin(builtin) if builtin.name == "let" => (true, None),
-            Value::Meta(inner) => (true, Some(self.scalar_type(&Arg::new((**inner).clone(), written.at)))),
-            _ => (false, Some(self.scalar_type(&written))),
-        };
-        if is_let {
-            self.evidence |= Evidence::FLAG;
-        }
-        let ty = ty.transpose()?;
-        let value = value
-            .map(|value| if value.value.as_items().is_some() { Err(Why::Unmodelled) } else { self.scalar(&value) })
-            .transpose()?;
-        let bound = match (ty, value) {
-            (Some(Type::Prim(dtype)), value) if !is_let && self.cx.dialect.flagged => {
-                self.local_scalar(name, dtype, value, statement)?
-            }
-            (ty, Some(value)) => {
-                self.let_binding(name, ty.unwrap_or(Type::Prim(value.dtype().settled())), value, statement)
-            }
-            (_, None) => return Err(Why::Unmodelled),
-        };
-        self.bind(name, bound);
-        Ok(())
-    }
-
-    fn let_binding(&mut self, name: Place, ty: Type, value: PrimExpr, statement: Place) -> Value {
-        let var = Var::new(name.text(), ty, Naming::Written);
-        self.add_stmt(StmtKind::Bind { var: var.clone(), value }, statement);
-        Value::of_var(&var)
-    }
-
-    fn local_scalar(&mut self, name: Place, dtype: DType, value: Option<PrimExpr>, statement: Place) -> Eval<Value> {
-        let plain = BufferData::new(name.text(), Some([PrimExpr::literal(1)].into()), dtype);
-        let buffer = Buffer::from(BufferData {
-            naming: Naming::Written,
-            scope: "local".into(),
-            is_scalar: true,
-            origin: self.origin(statement),
-            ..plain
-        });
-        self.add_stmt(StmtKind::Alloc { buffer: buffer.clone(), annotations: Attrs::default() }, statement);
-        if let Some(value) = value {
-            self.store_at(&buffer, [PrimExpr::literal(0)].into(), value, statement)?;
-        }
-        Ok(Value::Prim(PrimExpr::load(&buffer, [PrimExpr::literal(0)])))
     }
 }

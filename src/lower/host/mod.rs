@@ -1,21 +1,29 @@
 //! Walks the Python around the IR, to find the definitions and the values that they capture.
 
+mod arguments;
+mod branches;
+mod notes;
+
 use smol_str::SmolStr;
 
-use super::args::Place;
-use super::env::{Host, Position};
-use super::lowerer::{Context, Lowerer, Mode};
-use super::namespace::{Namespace, resolve_path};
-use super::unit::member_name;
-use super::value::{DefinitionKind, Value};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence};
 use crate::ir::Why;
+use crate::lower::args::Place;
+use crate::lower::closure::{Callable, Closure};
+use crate::lower::env::{Host, Position};
+use crate::lower::lowerer::{Context, Lowerer, Mode};
+use crate::lower::namespace::{Namespace, resolve_path};
+use crate::lower::unit::member_name;
+use crate::lower::value::{DefinitionKind, Value};
 use crate::syntax::ast::{Expr, ExprKind, Header, Import, Statement, StatementKind};
 use crate::syntax::{Holds, Line, Placed, Source, Stmt, Suite, Tree};
 use crate::text::{TextRange, TextSize};
 
 const UNKNOWN: Value = Value::Unknown(Why::Host);
+
+/// What evaluating one statement of the host may cost. The whole walk runs on every keystroke.
+const STATEMENT_BUDGET: usize = 1 << 15;
 
 /// A module, or a function outside any.
 pub struct Site {
@@ -23,6 +31,8 @@ pub struct Site {
     pub path: Vec<SmolStr>,
     pub is_module: bool,
     pub check_well_formed: bool,
+    /// It stands in `with pytest.raises(...)`.
+    pub expects_error: bool,
     pub position: Position,
     /// From its decorator to the end of its last line.
     pub range: TextRange,
@@ -52,10 +62,13 @@ pub struct Outline {
 }
 
 pub fn outline(tree: &Tree) -> Outline {
-    let mut walk = Walk::default();
+    let mut walk = Walk { top: Some(tree.top()), ..Walk::default() };
     if tree.top().any(|placed| placed.stmt.holds.contains(Holds::DECORATOR)) {
         walk.prepare(tree);
-        walk.suite(tree.top(), &Scope { id: 0, for_functions: 0, path: Vec::new() });
+        walk.suite(
+            tree.top(),
+            &Scope { id: 0, for_functions: 0, path: Vec::new(), expects_error: false, is_assumed: false },
+        );
         while let Some((function, scope)) = walk.deferred.pop() {
             walk.function(function, scope);
         }
@@ -70,13 +83,21 @@ struct Scope {
     /// The scope that functions defined here see. It differs in a class.
     for_functions: usize,
     path: Vec<SmolStr>,
+    expects_error: bool,
+    /// It runs because of the values that are assumed for the parameters around it.
+    is_assumed: bool,
 }
 
 #[derive(Default)]
 struct Walk<'t> {
     outline: Outline,
     /// Functions that hold definitions. They run after the scope around them has bound all its names.
-    deferred: Vec<(Placed<'t>, Scope)>,
+    deferred: Vec<(Suite<'t>, Scope)>,
+    top: Option<Suite<'t>>,
+    /// The lines that may call a factory, gathered when the first one is met.
+    callers: std::cell::OnceCell<Vec<Placed<'t>>>,
+    /// Nothing says where `T` comes from.
+    has_no_imports: bool,
 }
 
 impl<'t> Walk<'t> {
@@ -87,6 +108,7 @@ impl<'t> Walk<'t> {
                 && !placed.line().text().contains("__future__")
         });
         let commented = || tree.top().flat_map(|placed| placed.stmt.commented_imports());
+        self.has_no_imports = !has_imports && commented().next().is_none();
         // TVM supplies these names when it parses a printed program.
         if !has_imports || commented().any(|line| line.text().contains("tvm.script")) {
             for (name, namespace) in [("T", Namespace::TIR), ("R", Namespace::RELAX), ("I", Namespace::IR)] {
@@ -114,27 +136,49 @@ impl<'t> Walk<'t> {
 
     fn lowerer(&self, scope: &Scope) -> Lowerer<'_> {
         let host = &self.outline.host;
-        Lowerer::new(Context::new(host.at(host.now(scope.id)), Dialect::default()), Mode::Host)
+        let mut lowerer = Lowerer::new(Context::new(host.at(host.now(scope.id)), Dialect::default()), Mode::Host);
+        lowerer.budget = STATEMENT_BUDGET;
+        lowerer
     }
 
     fn forget(&mut self, scope: &Scope, name: &str) {
         self.outline.host.bind(scope.id, name, UNKNOWN);
     }
 
-    fn function(&mut self, function: Placed<'t>, mut scope: Scope) {
-        scope.id = self.outline.host.add_scope(scope.for_functions);
-        scope.for_functions = scope.id;
+    /// A new scope inside the one that functions see.
+    fn nested(&mut self, outer: &Scope) -> Scope {
+        let id = self.outline.host.add_scope(outer.for_functions);
+        Scope { id, for_functions: id, is_assumed: false, ..outer.clone() }
+    }
+
+    /// A function that holds definitions, with its decorators.
+    fn function(&mut self, group: Suite<'t>, outer: Scope) {
+        let Some(function) = group.clone().last() else { return };
+        let (arguments, scope) = (self.arguments(group, &outer), self.nested(&outer));
         let source = function.source();
         match function.line().syntax().map(|syntax| &syntax.header) {
             Ok(Some(Header::Def(def))) => {
                 def.type_parameters.iter().for_each(|name| self.forget(&scope, source.token(*name)));
                 for piece in &def.parameters {
-                    source.names(piece.span).take(1).for_each(|(_, name)| self.forget(&scope, name));
+                    for (_, name) in source.names(piece.span).take(1) {
+                        let given = arguments.iter().find(|(known, _)| known == name);
+                        self.bind(&scope, name, given.map_or(UNKNOWN, |(_, value)| value.clone()), true);
+                    }
                 }
             }
             _ => source.names(source.span()).for_each(|(_, name)| self.forget_if_unbound(&scope, name)),
         }
         self.suite(function.body(), &scope);
+    }
+
+    fn bind(&mut self, scope: &Scope, name: &str, value: Value, is_assumed: bool) {
+        let value = match value {
+            _ if !value.fits(&mut { STATEMENT_BUDGET }) || !is_capturable(&value) => UNKNOWN,
+            Value::Namespace(_) | Value::Path(_) if !is_assumed => value,
+            _ if is_assumed || scope.is_assumed => Value::Assumed(value.into()),
+            _ => value,
+        };
+        self.outline.host.bind(scope.id, name, value);
     }
 
     fn forget_if_unbound(&mut self, scope: &Scope, name: &str) {
@@ -153,6 +197,7 @@ impl<'t> Walk<'t> {
             let Some(placed) = group.clone().last() else { break };
             match member_name(&group).filter(|_| placed.line().opens_suite()) {
                 Some(name) => self.definition(group, placed, name, scope),
+                None if placed.line().starts_with("if") => self.conditional(placed, &mut suite, scope),
                 None => self.line(placed, scope),
             }
         }
@@ -165,30 +210,41 @@ impl<'t> Walk<'t> {
         let innermost = stmts.len().checked_sub(2).and_then(|index| group.clone().nth(index));
         let mut lowerer = self.lowerer(scope);
         let decorator = innermost.and_then(|decorator| lowerer.read_decorator(decorator));
+        let is_plain = !is_class && decorator.is_none() && placed.line().starts_with("def");
+        let callable = match innermost {
+            Some(only) if is_plain && stmts.len() == 2 => lowerer.read_macro_decorator(only),
+            None if is_plain && !placed.stmt.holds.contains(Holds::DECORATOR) => Some(Callable::Helper),
+            _ => None,
+        };
         let (evidence, mut diagnostics) = (lowerer.evidence, std::mem::take(&mut lowerer.diagnostics));
         drop(lowerer);
         // A function reports on its own decorator.
         diagnostics.retain(|found| if decorator.is_some() { is_class } else { found.rule == Rule::UnknownMember });
         self.outline.diagnostics.extend(diagnostics);
+        // A method is not called by its bare name.
+        if let Some(kind) = callable.filter(|_| scope.id == scope.for_functions) {
+            self.outline.evidence |= evidence;
+            return self.bind(scope, &name, Closure::of_host(placed, kind, scope.id), false);
+        }
         match (decorator, innermost) {
+            _ if self.has_no_imports && is_tilelang(placed) => {}
             (Some(decorator), Some(first)) if (decorator.kind == DefinitionKind::Module) == is_class => {
                 self.outline.evidence |= evidence;
-                let (stmts, offset) = (stmts[stmts.len() - 2..].to_vec(), first.lead_start);
-                let (position, range) = (self.outline.host.now(scope.id), TextRange::new(first.start(), placed.end()));
-                let check_well_formed = decorator.check_well_formed;
+                let seen_from = if decorator.is_template { self.specialize(placed, &name, scope) } else { scope.id };
                 self.outline.sites.push(Site {
                     path,
                     is_module: is_class,
-                    check_well_formed,
-                    position,
-                    range,
-                    stmts,
-                    offset,
+                    check_well_formed: decorator.check_well_formed,
+                    expects_error: scope.expects_error,
+                    position: self.outline.host.now(seen_from),
+                    range: TextRange::new(first.start(), placed.end()),
+                    stmts: stmts[stmts.len() - 2..].to_vec(),
+                    offset: first.lead_start,
                 });
             }
             _ if !placed.stmt.holds.contains(Holds::DECORATOR) => {}
             _ if is_class => self.class(placed, Scope { path, ..scope.clone() }),
-            _ => self.deferred.push((placed, Scope { path, ..scope.clone() })),
+            _ => self.deferred.push((group, Scope { path, ..scope.clone() })),
         }
         self.forget(scope, &name);
     }
@@ -211,42 +267,24 @@ impl<'t> Walk<'t> {
     }
 
     fn line(&mut self, placed: Placed<'t>, scope: &Scope) {
-        let source = placed.source();
         match placed.line().syntax() {
-            Ok(syntax) if syntax.header.is_none() => {
-                syntax.statements.iter().for_each(|statement| self.statement(&source, statement, scope));
-                self.suite(placed.body(), scope);
-            }
+            Ok(syntax) if syntax.header.is_none() => self.under(placed, scope),
             Ok(syntax) if matches!(syntax.header, Some(Header::With(_))) => {
                 self.forget_header_targets(placed, scope);
-                syntax.statements.iter().for_each(|statement| self.statement(&source, statement, scope));
-                self.suite(placed.body(), scope);
+                let expects_error = scope.expects_error || expects_error(placed);
+                self.under(placed, &Scope { expects_error, ..scope.clone() });
             }
-            // It may run once, never or many times.
-            parsed => {
-                self.forget_header_targets(placed, scope);
-                if placed.line().starts_with("for") || placed.line().starts_with("while") {
-                    placed.body().for_each_nested(&mut |inner| self.forget_targets(inner, scope));
-                }
-                let before = self.outline.host.now(scope.id);
-                parsed
-                    .iter()
-                    .flat_map(|syntax| &syntax.statements)
-                    .for_each(|statement| self.statement(&source, statement, scope));
-                self.suite(placed.body(), scope);
-                for name in self.outline.host.bound_since(before) {
-                    let host = &self.outline.host;
-                    let (old, new) = (host.at(before).get(&name), host.at(host.now(scope.id)).get(&name));
-                    // An import holds even if it is guarded: without it, the code that needs it does not run.
-                    let keeps = |value: &Option<Value>| matches!(value, Some(Value::Namespace(_) | Value::Path(_)));
-                    match (keeps(&old), keeps(&new)) {
-                        (_, true) => {}
-                        (true, false) => self.outline.host.bind(scope.id, &name, old.unwrap_or(UNKNOWN)),
-                        (false, false) => self.forget(scope, &name),
-                    }
-                }
-            }
+            _ => self.perhaps(placed, scope),
         }
+    }
+
+    /// Runs the statements of a line, and those indented under it.
+    fn under(&mut self, placed: Placed<'t>, scope: &Scope) {
+        let source = placed.source();
+        for statement in placed.line().syntax().iter().flat_map(|syntax| &syntax.statements) {
+            self.statement(&source, statement, scope);
+        }
+        self.suite(placed.body(), scope);
     }
 
     fn forget_header_targets(&mut self, placed: Placed, scope: &Scope) {
@@ -293,7 +331,10 @@ impl<'t> Walk<'t> {
             let host = &self.outline.host;
             let has_method = token < statement.span.last && source.token(token + 1) == ".";
             if (stores || is_bare || has_method)
-                && matches!(host.at(host.now(scope.id)).get(name), Some(Value::List(_) | Value::Dict(_)))
+                && matches!(
+                    host.at(host.now(scope.id)).get(name).as_ref().map(Value::bare),
+                    Some(Value::List(_) | Value::Dict(_))
+                )
             {
                 self.forget(scope, name);
             }
@@ -318,7 +359,13 @@ impl<'t> Walk<'t> {
             }
             _ => {}
         }
+        let fails = matches!(&statement.kind, StatementKind::Assert { test, .. }
+            if !self.assumptions(scope).is_empty() && lowerer.eval(source, test).value.truth() == Some(false));
+        let is_assumed = reads_assumption(&lowerer);
         drop(lowerer);
+        if fails {
+            self.drop_assumptions(scope);
+        }
         if let StatementKind::Import(imports) = &statement.kind {
             for import in imports {
                 match resolve_import(source, import) {
@@ -333,7 +380,7 @@ impl<'t> Walk<'t> {
         self.forget_mutated(source, statement, scope);
         self.forget_walrus_targets(source, scope);
         for (name, value) in bound {
-            self.outline.host.bind(scope.id, name, if is_capturable(&value) { value } else { UNKNOWN });
+            self.bind(scope, name, value, is_assumed);
         }
     }
 }
@@ -341,7 +388,11 @@ impl<'t> Walk<'t> {
 /// Whether a value means the same in every function that captures it. A variable made in host code does not.
 fn is_capturable(value: &Value) -> bool {
     match value {
-        Value::Prim(scalar) => scalar.kind().is_none() && scalar.as_var().is_none(),
+        Value::Prim(scalar) => !scalar.has_unknown_part() && is_closed(scalar),
+        Value::Attr(attr) => matches!(**attr, crate::ir::Attr::Call(..)) && is_closed(&**attr),
+        Value::Closure(closure) => {
+            closure.seen.iter().all(|(_, item, _)| matches!(item, Value::Unknown(_)) || is_capturable(item))
+        }
         Value::Tuple(items) | Value::List(items) => items.iter().all(is_capturable),
         Value::Dict(entries) => entries.iter().all(|(_, item)| is_capturable(item)),
         Value::Type(ty) => !crate::ir::walk::uses_var(ty, |_| true) && ty.unknown().is_none(),
@@ -350,12 +401,31 @@ fn is_capturable(value: &Value) -> bool {
         | Value::Region(..)
         | Value::Frame(_)
         | Value::MatchCast(_)
-        | Value::Closure(_)
+        | Value::Bound(_)
         | Value::Meta(_)
         | Value::Unknown(_)
         | Value::Slice(_) => false,
         _ => true,
     }
+}
+
+fn is_closed(node: &impl crate::ir::walk::Node) -> bool {
+    let mut is_closed = true;
+    crate::ir::walk::for_each_use(node, |_| is_closed = false);
+    is_closed
+}
+
+fn reads_assumption(lowerer: &Lowerer) -> bool {
+    lowerer.captured.iter().any(|(_, value)| matches!(value, Some(Value::Assumed(_))))
+}
+
+fn expects_error(placed: Placed) -> bool {
+    placed.line().starts_with("with") && placed.source().words().any(|word| word == "raises")
+}
+
+/// TileLang has a `T.prim_func` too, and launches every kernel with `T.Kernel`.
+fn is_tilelang(function: Placed) -> bool {
+    function.body().any(|placed| placed.line().starts_with("with") && placed.line().text().contains("T.Kernel("))
 }
 
 fn targets(statement: &Statement) -> &[Expr] {
