@@ -117,7 +117,9 @@ impl Analysis {
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut found = self.outline.diagnostics.clone();
         found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
+        found.extend(self.outline.version_hint(self.dialect).filter(|_| self.settings.tvm_version.is_none()));
         found.retain(|diagnostic| !self.is_silenced(diagnostic));
+        self.outline.mark_expected(&mut found);
         found.sort_by_key(|diagnostic| diagnostic.range.start());
         found
     }

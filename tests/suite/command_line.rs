@@ -135,3 +135,11 @@ fn write_replaces_the_file_whole_or_not_at_all() {
     assert!(link.is_symlink() && real.metadata().unwrap().permissions().mode() & 0o777 == 0o750);
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 4);
 }
+
+#[test]
+fn an_error_that_a_test_expects_stays_an_error_and_says_so() {
+    let test = "with pytest.raises(ValueError):\n    @T.prim_func\n    def wrong():\n        T.evaluate(missing)\n";
+    let outcome = run(folder(&[]).path(), "check -", &format!("from tvm.script import tirx as T\n{test}"));
+    assert_eq!(outcome.status, 1);
+    assert!(outcome.stdout.contains("`missing` is not defined (the test expects an error here)"), "{}", outcome.stdout);
+}
