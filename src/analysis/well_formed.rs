@@ -1,16 +1,20 @@
 //! The rules that TVM checks on a finished Relax function, unless told `check_well_formed=False`:
 //!
 //! - a pure function, and any dataflow block, holds no impure call;
-//! - every symbolic size is defined by a parameter or a `match_cast` before it is used.
+//! - every symbolic size is defined by a parameter or a `match_cast` before it is used;
+//! - a variable that is local to a dataflow block is in no type and no nested function;
+//! - its attributes agree with its name and its purity.
 
 use rustc_hash::FxHashSet;
 
 use super::effects::is_pure_call;
 use crate::diagnostic::Rule;
-use crate::ir::relax::{Callee, Expr, Form, Function, Seq};
+use crate::ir::relax::{Block, Callee, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, used_vars};
-use crate::ir::{Origin, Type, Var};
+use crate::ir::{Attr, Origin, Type, Var};
 use crate::ops::relation::defined_sizes;
+
+const FORCE_PURE: &str = "relax.force_pure";
 
 pub struct Violation {
     pub rule: Rule,
@@ -19,60 +23,126 @@ pub struct Violation {
     pub related: Option<(Origin, &'static str)>,
 }
 
-pub fn impure_calls(function: &Function, found: &mut Vec<Violation>) {
-    impure_calls_in(&function.body, function, found);
+/// What the rules need to know besides the function.
+pub struct Rules<'a> {
+    /// The sizes that its body declares with `T.int64()`.
+    pub declared_sizes: &'a [Var],
+    pub in_module: bool,
+    /// Whether types are kept free of dataflow variables, as they are from TVM 0.26 on.
+    pub types_exclude_dataflow: bool,
 }
 
-fn impure_calls_in(seq: &Seq, function: &Function, found: &mut Vec<Violation>) {
-    let must_be_pure = function.pure && function.attrs.value.get("relax.force_pure").is_none();
-    for block in &seq.blocks {
-        for binding in &block.bindings {
-            match &binding.value {
-                Expr::Func(inner) => impure_calls(inner, found),
-                Expr::If(branch) => {
-                    impure_calls_in(&branch.then, function, found);
-                    impure_calls_in(&branch.otherwise.value, function, found);
+impl Rules<'_> {
+    pub fn check(&self, function: &Function) -> Vec<Violation> {
+        let mut found = Vec::new();
+        if let Some(symbol) = function.attrs.value.get("global_symbol").and_then(Attr::as_str)
+            && self.in_module
+            && !function.private
+            && symbol != function.name
+        {
+            let message =
+                format!("`global_symbol` is \"{symbol}\", but the module calls this function `{}`", function.name);
+            let related = Some((function.origin, "it is named here"));
+            found.push(Violation { rule: Rule::InvalidSymbol, origin: function.attrs.origin, message, related });
+        }
+        self.function(function, &mut found);
+        let mut unbound: FxHashSet<Var> = self.declared_sizes.iter().cloned().collect();
+        let compound =
+            function.params.iter().filter_map(|param| param.ty.as_tensor()?.dims()).flat_map(|dims| dims.iter());
+        unbound.extend(compound.filter(|size| size.kind().is_some()).flat_map(used_vars));
+        if !unbound.is_empty() {
+            Sizes { found: &mut found }.function(function, unbound);
+        }
+        found
+    }
+
+    fn function(&self, function: &Function, found: &mut Vec<Violation>) {
+        if !function.pure && function.attrs.value.flag(FORCE_PURE) {
+            let message = format!("`{FORCE_PURE}` vouches that `{}` is pure, but it is declared impure", function.name);
+            let related = Some((function.decorator, "`pure=False` is here"));
+            found.push(Violation { rule: Rule::ForcedPurity, origin: function.attrs.origin, message, related });
+        }
+        self.seq(&function.body, function, found);
+    }
+
+    fn captures(&self, block: &Block, found: &mut Vec<Violation>) {
+        let Some(outputs) = block.outputs.as_ref().filter(|outputs| outputs.origin.is_written()) else { return };
+        let mut may_be_in_types = false;
+        for (position, binding) in block.bindings.iter().enumerate() {
+            let (used, place) = match &binding.value {
+                // TVM lets a dataflow block in the nested function see them.
+                Expr::Func(inner) if !inner.body.blocks.iter().any(Block::is_dataflow) => {
+                    (Some(used_vars(&binding.value)), "be captured by a nested function")
                 }
-                Expr::Call(call) if (must_be_pure || block.is_dataflow()) && is_pure_call(call) == Some(false) => {
-                    let callee = match &call.callee {
-                        Callee::Op(name) => format!("`R.{name}`"),
-                        Callee::Value(Expr::Var(var)) => format!("`{}`", var.name),
-                        Callee::Value(Expr::Global(global)) => format!("`{}`", global.name),
-                        Callee::Value(_) => "this call".into(),
-                    };
-                    let (place, related) = match block.is_dataflow() {
-                        true => ("a dataflow block allows none".into(), (block.origin, "the block starts here")),
-                        false => (
-                            format!("`{}` is pure", function.name),
-                            (function.decorator, "write `pure=False` here to allow it"),
-                        ),
-                    };
-                    let message = format!("{callee} may have side effects, but {place}");
-                    found.push(Violation {
-                        rule: Rule::ImpureCall,
-                        origin: call.origin,
-                        message,
-                        related: Some(related),
-                    });
+                _ => (may_be_in_types.then(|| used_vars(&binding.var.ty)), "be part of a type"),
+            };
+            may_be_in_types |= self.types_exclude_dataflow && matches!(binding.var.ty, Type::Prim(_) | Type::Shape(_));
+            let Some(used) = used.filter(|used| !used.is_empty()) else { continue };
+            let mut earlier = block.bindings[..position].iter();
+            if let Some(local) = earlier.find(|local| used.contains(&local.var) && !outputs.value.contains(&local.var))
+            {
+                let name =
+                    if local.var.name.is_empty() { "a nested value".into() } else { format!("`{}`", local.var.name) };
+                let message = format!("{name} is local to this dataflow block, so it cannot {place}");
+                let related = Some((local.origin, "it is bound here"));
+                return found.push(Violation { rule: Rule::DataflowCapture, origin: binding.origin, message, related });
+            }
+        }
+    }
+
+    fn seq(&self, seq: &Seq, function: &Function, found: &mut Vec<Violation>) {
+        let must_be_pure = function.pure
+            && matches!(function.attrs.value.get(FORCE_PURE), None | Some(Attr::Bool(false) | Attr::Int(0)));
+        for block in &seq.blocks {
+            self.captures(block, found);
+            for binding in &block.bindings {
+                match &binding.value {
+                    Expr::Func(inner) => self.function(inner, found),
+                    Expr::If(branch) => {
+                        self.seq(&branch.then, function, found);
+                        self.seq(&branch.otherwise.value, function, found);
+                    }
+                    Expr::Call(call) if (must_be_pure || block.is_dataflow()) && is_pure_call(call) == Some(false) => {
+                        let callee = match &call.callee {
+                            Callee::Op(name) => format!("`R.{name}`"),
+                            Callee::Value(Expr::Var(var)) => format!("`{}`", var.name),
+                            Callee::Value(Expr::Global(global)) => format!("`{}`", global.name),
+                            Callee::Value(_) => "this call".into(),
+                        };
+                        let (place, related) = match block.is_dataflow() {
+                            true => ("a dataflow block allows none".into(), (block.origin, "the block starts here")),
+                            false => (
+                                format!("`{}` is pure", function.name),
+                                (function.decorator, "write `pure=False` here to allow it"),
+                            ),
+                        };
+                        let message = format!("{callee} may have side effects, but {place}");
+                        found.push(Violation {
+                            rule: Rule::ImpureCall,
+                            origin: call.origin,
+                            message,
+                            related: Some(related),
+                        });
+                    }
+                    _ => {}
                 }
-                _ => {}
             }
         }
     }
 }
 
-/// Reports the first use of each of `declared` that comes before anything defines it.
-pub fn unbound_sizes(function: &Function, declared: &[Var], found: &mut Vec<Violation>) {
-    Sizes { found }.function(function, declared.iter().cloned().collect());
-}
-
+/// Reports the first use of each size that comes before anything defines it.
 struct Sizes<'a> {
     found: &'a mut Vec<Violation>,
 }
 
 impl Sizes<'_> {
     fn function(&mut self, function: &Function, mut unbound: FxHashSet<Var>) {
-        function.params.iter().for_each(|param| define(&param.ty, &mut unbound));
+        for param in &function.params {
+            unbound.remove(param);
+            define(&param.ty, &mut unbound);
+        }
+        function.params.iter().for_each(|param| self.check(&param.ty, function.origin, &mut unbound));
         self.seq(&function.body, unbound);
     }
 

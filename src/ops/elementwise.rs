@@ -1,6 +1,9 @@
 //! Operators that work element by element, broadcasting their operands.
 
-use super::record::{AttrKind, Op, attr, operand};
+use std::sync::Arc;
+
+use super::checks::shared_device;
+use super::record::{DTYPE, Op, dtype, operand, scalar};
 use super::{Kernel, Site, Typed, intrinsics};
 use crate::ir::{BinOp, DType, PrimExpr, Shape, TensorType, Type, equal};
 
@@ -106,8 +109,31 @@ pub const OPS: &[Op] = &[
     binary!("bitwise_xor", "The bits set in exactly one.", arithmetic, |x, y| intrinsics::call("bitwise_xor", [x, y])),
     binary!("left_shift", "x1 shifted left by x2 bits.", arithmetic, |x, y| intrinsics::call("shift_left", [x, y])),
     binary!("right_shift", "x1 shifted right by x2 bits.", arithmetic, |x, y| intrinsics::call("shift_right", [x, y])),
-    Op::new("astype", "Converts to another dtype.", const { &[operand("x"), attr("dtype", AttrKind::DType)] }, astype)
-        .computed(copy),
+    Op::new("astype", "Converts to another dtype.", const { &[operand("x"), DTYPE] }, astype).computed(copy),
+    Op::new(
+        "wrap_param",
+        "Marks a parameter whose dtype is converted when the model is built.",
+        const { &[operand("data"), dtype("dtype", "float32")] },
+        astype,
+    ),
+    Op::new("log_add_exp", "log(exp(x1) + exp(x2)).", const { &[operand("x1"), operand("x2")] }, arithmetic),
+    Op::new("clip", "Limits values to a range.", const { &[operand("x"), scalar("min"), scalar("max")] }, |site| {
+        site.scalar(1)?;
+        site.scalar(2)?;
+        site.ty(0)
+    }),
+    Op::new(
+        "ewise_fma",
+        "x1 * x2 + x3, without broadcasting.",
+        const { &[operand("x1"), operand("x2"), operand("x3")] },
+        fma,
+    ),
+    Op::new(
+        "where",
+        "x1 where the condition holds, else x2.",
+        const { &[operand("condition"), operand("x1"), operand("x2")] },
+        select,
+    ),
 ];
 
 pub fn same_type(site: Site) -> Typed<Type> {
@@ -127,7 +153,7 @@ fn astype(site: Site) -> Typed<Type> {
 }
 
 fn arithmetic(site: Site) -> Typed<Type> {
-    broadcasting(site, |left, right| site.common_dtype(left, right))
+    broadcasting(site, |left, right| site.operand_dtype(left, right))
 }
 
 fn comparison(site: Site) -> Typed<Type> {
@@ -139,13 +165,13 @@ fn broadcasting(site: Site, dtype: impl Fn(Option<DType>, Option<DType>) -> Type
     let types = [site.ty(0)?, site.ty(1)?];
     let side = |index: usize| match &types[index] {
         Type::Tensor(tensor) => Ok(Some(tensor.clone())),
-        Type::Prim(dtype) => {
-            Ok(Some(TensorType { shape: Shape::from_iter([]), dtype: Some(*dtype), vdevice: None }.into()))
-        }
+        Type::Prim(dtype) => Ok(Some(
+            TensorType { shape: Shape::from_iter([PrimExpr::dim(1)]), dtype: Some(*dtype), vdevice: None }.into(),
+        )),
         Type::Any => Ok(None),
         other => Err(site.expected(index, "a tensor or a scalar", other)),
     };
-    let (Some(left), Some(right)): (Option<std::sync::Arc<TensorType>>, _) = (side(0)?, side(1)?) else {
+    let (Some(left), Some(right)): (Option<Arc<TensorType>>, _) = (side(0)?, side(1)?) else {
         return Ok(Type::Any);
     };
     let dtype = dtype(left.dtype, right.dtype)?;
@@ -153,12 +179,49 @@ fn broadcasting(site: Site, dtype: impl Fn(Option<DType>, Option<DType>) -> Type
         return Ok(Type::Prim(dtype));
     }
     let rank = Shape::ranked(left.rank().zip(right.rank()).map(|(left, right)| left.max(right)));
-    let shape = match (left.dims(), right.dims()) {
+    let shape = match (left.shape.known_dims(), right.shape.known_dims()) {
+        (Some(one), Some(other)) if Arc::ptr_eq(one, other) => Shape::Dims(one.clone()),
         (Some(left), Some(right)) => site.broadcast(left, right)?.map_or(rank, Shape::from_iter),
         _ if equal::same(&left.shape, &right.shape) => left.shape.clone(),
         _ => rank,
     };
-    Ok(TensorType { shape, dtype, vdevice: site.common_device(&left, &right) }.into())
+    Ok(TensorType { shape, dtype, vdevice: site.common_device(&left, &right)? }.into())
+}
+
+/// The shape of operands that all have the same shape variable.
+fn shared_shape(tensors: &[Arc<TensorType>; 3]) -> Option<Shape> {
+    let [first, rest @ ..] = tensors;
+    rest.iter().all(|other| equal::same(&first.shape, &other.shape)).then(|| first.shape.clone())
+}
+
+fn fma(site: Site) -> Typed<Type> {
+    let tensors = [site.tensor(0)?, site.tensor(1)?, site.tensor(2)?];
+    let rank = site.common_rank(&tensors)?;
+    let is_typed = tensors.iter().all(|tensor| tensor.dtype.is_some());
+    let dtype = if is_typed { site.shared_dtype(&tensors)? } else { None };
+    let shape = match tensors.each_ref().map(|tensor| tensor.dims()) {
+        [Some(first), Some(second), Some(third)] => {
+            site.must_agree("the operands' sizes", first, second)?;
+            site.must_agree("the operands' sizes", first, third)?;
+            Shape::Dims(first.clone())
+        }
+        _ => shared_shape(&tensors).unwrap_or(Shape::ranked(rank)),
+    };
+    Ok(TensorType { shape, dtype, vdevice: shared_device(&tensors) }.into())
+}
+
+fn select(site: Site) -> Typed<Type> {
+    let tensors = [site.tensor_of(0, "a boolean", DType::is_bool)?, site.tensor(1)?, site.tensor(2)?];
+    let dtype = site.operand_dtype(tensors[1].dtype, tensors[2].dtype)?;
+    let rank = Shape::ranked(tensors.iter().try_fold(0, |rank, tensor| Some(tensor.rank()?.max(rank))));
+    let shape = match tensors.each_ref().map(|tensor| tensor.dims()) {
+        [Some(condition), Some(left), Some(right)] => match site.broadcast(left, right)? {
+            Some(values) => site.broadcast(condition, &values)?.map(Shape::from_iter),
+            None => None,
+        },
+        _ => shared_shape(&tensors),
+    };
+    Ok(TensorType { shape: shape.unwrap_or(rank), dtype, vdevice: shared_device(&tensors) }.into())
 }
 
 fn copy(kernel: &mut Kernel) -> Option<()> {

@@ -1,25 +1,59 @@
 //! Linear algebra.
 
-use super::record::{AttrKind, Op, attr, operand};
+use super::checks::shared_device;
+use super::record::{OUT_DTYPE, Op, operand};
+use super::site::build;
 use super::{Site, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
-use crate::ir::{PrimExpr, Shape, TensorType, Type};
+use crate::ir::relax::Call;
+use crate::ir::{Attr, PrimExpr, Shape, TensorType, Type};
 
-pub const OPS: &[Op] = &[Op::new(
-    "matmul",
-    "The matrix product over the last two axes; the axes before them broadcast.",
-    &[operand("x1"), operand("x2"), attr("out_dtype", AttrKind::DType).optional()],
-    matmul,
-)];
+pub const OPS: &[Op] = &[
+    Op::new(
+        "matmul",
+        "The matrix product over the last two axes; the axes before them broadcast.",
+        &[operand("x1"), operand("x2"), OUT_DTYPE],
+        matmul,
+    ),
+    Op::shorthand(
+        "linear",
+        "Multiplies by the transposed weight and adds the bias.",
+        &[operand("data"), operand("weight"), operand("bias").optional(), OUT_DTYPE],
+        linear,
+    ),
+    Op::new(
+        "outer",
+        "The product of every element of one vector with every element of another.",
+        &[operand("x1"), operand("x2")],
+        outer,
+    ),
+];
+
+fn linear(call: &mut Call) -> Typed<()> {
+    let (site, origin) = (Site(call), call.origin);
+    let weight = build("permute_dims", vec![site.arg(1)?.clone()], &[("axes", Attr::None)], origin)
+        .map_err(|error| error.at(1))?;
+    let dtype = site.attr("out_dtype")?.cloned().unwrap_or(Attr::None);
+    let product = build("matmul", vec![site.arg(0)?.clone(), weight.into()], &[("out_dtype", dtype)], origin)?;
+    *call = match call.args.get(2) {
+        Some(bias) => build("add", vec![product.into(), bias.clone()], &[], origin).map_err(|error| error.at(2))?,
+        None => product,
+    };
+    Ok(())
+}
+
+fn outer(site: Site) -> Typed<Type> {
+    let (left, right) = (site.exactly_ranked(0, 1)?, site.exactly_ranked(1, 1)?);
+    let shape =
+        left.dims().zip(right.dims()).map(|(rows, columns)| rows.iter().chain(columns.iter()).cloned().collect());
+    Ok(Type::tensor(shape.unwrap_or(Shape::Rank(2)), left.dtype))
+}
 
 fn matmul(site: Site) -> Typed<Type> {
     let (left, right) = (site.tensor(0)?, site.tensor(1)?);
-    let dtype = match site.dtype("out_dtype")? {
-        None => site.common_dtype(left.dtype, right.dtype)?,
-        chosen => chosen,
-    };
-    let result = |shape| Ok(TensorType { shape, dtype, vdevice: site.common_device(&left, &right) }.into());
+    let (dtype, vdevice) = (site.out_dtype(&left, &right)?, shared_device([&left, &right]));
+    let result = |shape| Ok(TensorType { shape, dtype, vdevice }.into());
     let Some(ranks) = left.rank().zip(right.rank()).map(<[usize; 2]>::from) else {
         return result(Shape::Unranked);
     };

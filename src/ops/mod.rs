@@ -2,29 +2,72 @@
 //!
 //! To add an operator, give it a record in its family's file. A new family also needs a line in `FAMILIES`.
 
+mod attention;
 mod calls;
+mod checks;
+mod collective;
+mod convolution;
+mod create;
+mod einsum;
 mod elementwise;
+mod gradient;
+mod image;
 mod index;
 pub mod intrinsics;
 mod kernel;
+mod layout;
 mod linear;
+mod loss;
 mod manipulate;
+mod memory;
 mod nn;
+mod normalize;
+mod pooling;
+mod quantize;
 mod record;
+mod reduce;
 pub mod relation;
+mod scatter;
+mod search;
 mod site;
-mod unmodelled;
+mod slice;
+mod vision;
+mod window;
 
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
 pub use kernel::{Kernel, loop_program};
+pub use memory::device_name;
 pub use record::{AttrKind, Default, Op, Param, ParamKind};
-pub use site::{Message, Part, Site, TypeError, Typed};
-pub use unmodelled::UNMODELLED;
+pub use site::{MAX_RANK, Message, Part, Site, TypeError, Typed};
 
-const FAMILIES: &[&[Op]] = &[calls::OPS, elementwise::OPS, index::OPS, linear::OPS, manipulate::OPS, nn::OPS];
+const FAMILIES: &[&[Op]] = &[
+    attention::OPS,
+    calls::OPS,
+    collective::OPS,
+    convolution::OPS,
+    create::OPS,
+    einsum::OPS,
+    elementwise::OPS,
+    gradient::OPS,
+    image::OPS,
+    index::OPS,
+    linear::OPS,
+    loss::OPS,
+    manipulate::OPS,
+    memory::OPS,
+    nn::OPS,
+    normalize::OPS,
+    pooling::OPS,
+    quantize::OPS,
+    reduce::OPS,
+    scatter::OPS,
+    search::OPS,
+    slice::OPS,
+    vision::OPS,
+];
 
 pub fn all() -> impl Iterator<Item = &'static Op> {
     FAMILIES.iter().copied().flatten()

@@ -14,6 +14,8 @@ pub struct Op {
     /// Does to a newly bound call what TVM's Python wrapper does, such as working out a `-1` in a shape.
     pub prepare: Option<fn(&mut Call) -> Typed<()>>,
     pub infer: fn(Site) -> Typed<Type>,
+    /// What TVM checks only in its well-formedness pass.
+    pub validate: Option<fn(Site) -> Typed<()>>,
     /// The loop program that computes it. Answers `None` for a call that it does not cover.
     pub compute: Option<fn(&mut Kernel) -> Option<()>>,
 }
@@ -25,7 +27,21 @@ impl Op {
         params: &'static [Param],
         infer: fn(Site) -> Typed<Type>,
     ) -> Op {
-        Op { name, doc, params, pure: true, prepare: None, infer, compute: None }
+        Op { name, doc, params, pure: true, prepare: None, infer, validate: None, compute: None }
+    }
+
+    /// A function that stands for other operators. `expand` replaces the call, type included.
+    pub const fn shorthand(
+        name: &'static str,
+        doc: &'static str,
+        params: &'static [Param],
+        expand: fn(&mut Call) -> Typed<()>,
+    ) -> Op {
+        Op::new(name, doc, params, |site| Ok(site.0.ty.clone())).prepared(expand)
+    }
+
+    pub const fn validated(self, validate: fn(Site) -> Typed<()>) -> Op {
+        Op { validate: Some(validate), ..self }
     }
 
     pub const fn impure(self) -> Op {
@@ -47,6 +63,8 @@ pub struct Param {
     pub kind: ParamKind,
     /// Absent if the argument is required. An operand whose value is `None` is left out of the call.
     pub default: Option<Default>,
+    /// TVM 0.26 removed it. It is part of a call only where it is written.
+    pub is_retired: bool,
 }
 
 /// How a Python argument becomes part of the call.
@@ -54,6 +72,12 @@ pub struct Param {
 pub enum ParamKind {
     /// Any Relax value.
     Operand,
+    /// Any Relax value, where Python numbers make scalars.
+    Scalar,
+    /// A format string, which is always printed as a keyword.
+    Format,
+    /// A tuple of tensors.
+    Tensors,
     /// A tuple; a single value that is not one is wrapped.
     Tuple,
     /// A shape; a sequence of sizes makes one.
@@ -79,9 +103,13 @@ pub enum AttrKind {
     /// A list of integers; one integer stands for a list of this length.
     Ints(usize),
     Float,
+    /// A list of floats; one float stands for a list of this length.
+    Floats(usize),
     Bool,
     Str,
     DType,
+    /// A map of `device_type` and `index`.
+    Device,
     /// Kept as written.
     Any,
 }
@@ -93,11 +121,15 @@ pub enum Default {
     Int(i64),
     Float(f64),
     Str(&'static str),
+    /// `R.tuple()`
+    Void,
+    /// `R.null_value()`
+    Null,
 }
 
 impl Param {
     pub const fn new(name: &'static str, kind: ParamKind) -> Param {
-        Param { name, kind, default: None }
+        Param { name, kind, default: None, is_retired: false }
     }
 
     pub const fn or(self, default: Default) -> Param {
@@ -108,10 +140,14 @@ impl Param {
         self.or(Default::None)
     }
 
+    pub const fn retired(self) -> Param {
+        Param { is_retired: true, ..self.optional() }
+    }
+
     /// Whether it becomes one of the call's arguments.
     pub fn is_operand(&self) -> bool {
         use ParamKind::*;
-        matches!(self.kind, Operand | Tuple | Shape | Callee | DType | Rest)
+        matches!(self.kind, Operand | Scalar | Format | Tensors | Tuple | Shape | Callee | DType | Rest)
     }
 }
 
@@ -122,3 +158,42 @@ pub const fn operand(name: &'static str) -> Param {
 pub const fn attr(name: &'static str, kind: AttrKind) -> Param {
     Param::new(name, ParamKind::Attr(kind))
 }
+
+pub const fn scalar(name: &'static str) -> Param {
+    Param::new(name, ParamKind::Scalar)
+}
+
+pub const fn shape(name: &'static str) -> Param {
+    Param::new(name, ParamKind::Shape)
+}
+
+pub const fn tensors(name: &'static str) -> Param {
+    Param::new(name, ParamKind::Tensors)
+}
+
+pub const fn int(name: &'static str, default: i64) -> Param {
+    attr(name, AttrKind::Int).or(Default::Int(default))
+}
+
+pub const fn float(name: &'static str, default: f64) -> Param {
+    attr(name, AttrKind::Float).or(Default::Float(default))
+}
+
+pub const fn flag(name: &'static str, default: bool) -> Param {
+    attr(name, AttrKind::Bool).or(Default::Bool(default))
+}
+
+pub const fn text(name: &'static str, default: &'static str) -> Param {
+    attr(name, AttrKind::Str).or(Default::Str(default))
+}
+
+pub const fn ints(name: &'static str, count: usize, default: i64) -> Param {
+    attr(name, AttrKind::Ints(count)).or(Default::Int(default))
+}
+
+pub const fn dtype(name: &'static str, default: &'static str) -> Param {
+    attr(name, AttrKind::DType).or(Default::Str(default))
+}
+
+pub const DTYPE: Param = attr("dtype", AttrKind::DType);
+pub const OUT_DTYPE: Param = attr("out_dtype", AttrKind::DType).optional();

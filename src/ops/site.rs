@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use smol_str::SmolStr;
-
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::{Call, Expr};
-use crate::ir::{Attr, DType, PrimExpr, Shape, TensorType, Type, Why};
+use crate::ir::{Attr, Attrs, DType, Origin, PrimExpr, Shape, TensorType, Type, Why};
+
+/// More axes than any tensor has. Rules allocate by rank, so a stated rank must stay below this.
+pub const MAX_RANK: usize = 1 << 10;
 
 #[derive(Clone, Debug)]
 pub enum TypeError {
@@ -110,23 +111,25 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// A tensor whose dtype is a float, or dynamic.
-    pub fn float_tensor(self, index: usize) -> Typed<Arc<TensorType>> {
-        let tensor = self.tensor(index)?;
-        match tensor.dtype {
-            Some(dtype) if !dtype.is_float() => Err(self
-                .error(Rule::DtypeMismatch, format!("needs a floating-point tensor, but this one is {dtype}"))
-                .at(index)),
-            _ => Ok(tensor),
+    /// A scalar operand.
+    pub fn scalar(self, index: usize) -> Typed<PrimExpr> {
+        match (self.arg(index)?, self.ty(index)?) {
+            (Expr::Prim(value), _) => Ok(value.clone()),
+            (Expr::Var(var), Type::Prim(_)) => Ok(var.into()),
+            (_, Type::Prim(_)) => Err(TypeError::Unknown(Why::Unmodelled)),
+            (_, other) => Err(self.expected(index, "a scalar", &other)),
         }
     }
 
-    /// The fields of a tuple of tensors.
+    /// The fields of a tuple of tensors, of which there is at least one.
     pub fn tensors(self, index: usize) -> Typed<Vec<Arc<TensorType>>> {
         let ty = self.ty(index)?;
         let Type::Tuple(fields) = &ty else {
             return Err(self.expected(index, "a tuple of tensors", &ty));
         };
+        if fields.is_empty() {
+            return Err(self.error(Rule::InvalidArgument, "needs at least one tensor").at(index));
+        }
         let tensor = |field: &Type| match field {
             Type::Tensor(tensor) => Ok(tensor.clone()),
             other => Err(self
@@ -140,6 +143,9 @@ impl<'a> Site<'a> {
     pub fn shape(self, index: usize) -> Typed<Shape> {
         match (self.arg(index)?, self.ty(index)?) {
             (Expr::Var(var), Type::Shape(_)) => Ok(Shape::Of(var.clone())),
+            (Expr::Shape(dims), _) => Ok(Shape::Dims(dims.clone())),
+            // The result's shape is the variable that will hold this operand, which does not exist yet.
+            (_, Type::Shape(shape)) if shape.dims().is_none() => Err(TypeError::Unknown(Why::Unmodelled)),
             (_, Type::Shape(shape)) => Ok((*shape).clone()),
             (_, other) => Err(self.expected(index, "a shape", &other)),
         }
@@ -171,6 +177,35 @@ impl<'a> Site<'a> {
         self.attr(name)?.map(|value| read(value).ok_or(TypeError::Unknown(Why::Host))).transpose()
     }
 
+    pub fn ints(self, name: &str) -> Typed<Vec<i64>> {
+        self.optional_ints(name)?
+            .ok_or_else(|| self.error(Rule::InvalidArgument, format!("needs integers for `{name}`")))
+    }
+
+    pub fn positive(self, name: &str) -> Typed<i64> {
+        match self.int(name)? {
+            value @ 1.. => Ok(value),
+            value => Err(self.error(Rule::InvalidArgument, format!("needs a positive `{name}`, but it is {value}"))),
+        }
+    }
+
+    pub fn flag(self, name: &str) -> Typed<bool> {
+        Ok(self.optional_int(name)?.is_some_and(|value| value != 0))
+    }
+
+    pub fn text(self, name: &str) -> Typed<&'a str> {
+        self.attr(name)?.and_then(Attr::as_str).ok_or(TypeError::Unknown(Why::Host))
+    }
+
+    /// A string attribute that has only some values.
+    pub fn choice(self, name: &str, allowed: &[&str]) -> Typed<&'a str> {
+        let chosen = self.text(name)?;
+        if allowed.contains(&chosen) {
+            return Ok(chosen);
+        }
+        Err(self.error(Rule::InvalidArgument, format!("takes no `{name}` {chosen:?}; it knows {}", allowed.join(", "))))
+    }
+
     pub fn dtype(self, name: &str) -> Typed<Option<DType>> {
         self.attr(name)?
             .map(|value| if let Attr::DType(dtype) = value { Ok(*dtype) } else { Err(TypeError::Unknown(Why::Host)) })
@@ -198,20 +233,6 @@ impl<'a> Site<'a> {
         Ok(seen)
     }
 
-    /// The dtype that two operands must share; dynamic if either is.
-    pub fn common_dtype(self, left: Option<DType>, right: Option<DType>) -> Typed<Option<DType>> {
-        match (left, right) {
-            (Some(left), Some(right)) if left != right => Err(self
-                .error(Rule::DtypeMismatch, format!("needs operands of one dtype, but they are {left} and {right}"))),
-            _ => Ok(left.and(right)),
-        }
-    }
-
-    /// The device that two operands must share.
-    pub fn common_device(self, left: &TensorType, right: &TensorType) -> Option<SmolStr> {
-        left.vdevice.clone().or_else(|| right.vdevice.clone())
-    }
-
     /// Broadcasts as NumPy does. `None` if sizes that are not known decide.
     pub fn broadcast(self, left: &[PrimExpr], right: &[PrimExpr]) -> Typed<Option<Vec<PrimExpr>>> {
         let (longer, common) = (if left.len() >= right.len() { left } else { right }, left.len().min(right.len()));
@@ -237,4 +258,38 @@ impl<'a> Site<'a> {
 /// sees a number and is exact, so the honest answer is "unknown".
 pub fn undecided(sizes: &[&PrimExpr]) -> Typed<()> {
     if sizes.iter().any(|size| size.has_unknown_part()) { Err(TypeError::Unknown(Why::Host)) } else { Ok(()) }
+}
+
+/// A typed call to an operator. `attrs` are all that it has, in order.
+pub fn build(name: &str, args: Vec<Expr>, attrs: &[(&str, Attr)], origin: Origin) -> Typed<Call> {
+    let attrs = Attrs(attrs.iter().map(|(key, value)| ((*key).into(), value.clone())).collect());
+    let mut call = Call { attrs, origin, ..Call::op(name, args, Type::Any) };
+    call.ty = (super::lookup(name).ok_or(TypeError::Unknown(Why::NoTypeRule))?.infer)(Site(&call))?;
+    Ok(call)
+}
+
+/// Exchanges two attributes that TVM prints in another order than its Python signature has them.
+pub fn swap_attrs(call: &mut Call, one: &str, other: &str) {
+    let position = |name: &str| call.attrs.0.iter().position(|(key, _)| key == name);
+    if let Some((one, other)) = position(one).zip(position(other)) {
+        call.attrs.0.swap(one, other);
+    }
+}
+
+/// `dims` with one size replaced.
+pub fn with_size(dims: &[PrimExpr], axis: usize, size: &PrimExpr) -> Shape {
+    dims.iter()
+        .enumerate()
+        .map(|(index, dim)| if index == axis { arith::simplify(size) } else { dim.clone() })
+        .collect()
+}
+
+/// The shape if its sizes are spelt out, or else only its rank.
+pub fn spelt_out(shape: &Shape) -> Shape {
+    shape.dims().cloned().map_or(Shape::ranked(shape.rank()), Shape::Dims)
+}
+
+/// A tuple of tensors.
+pub fn tuple(tensors: impl IntoIterator<Item = TensorType>) -> Type {
+    Type::Tuple(tensors.into_iter().map(Type::from).collect())
 }

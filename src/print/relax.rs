@@ -13,11 +13,14 @@ use crate::ir::{Attr, Class, DType, Naming, Origin, Symbol, Type, Var};
 use crate::ops::{self, AttrKind, ParamKind};
 use crate::tensor::{Scalar, Tensor};
 
+/// The keyword by which `R.call_packed` is told the class of its attributes.
+const ATTRS_TYPE: &str = "attrs_type_key";
+
 #[derive(Default)]
 pub struct State {
     pub in_module: bool,
-    /// The constants that go into the table, in order.
-    table: Vec<Arc<Constant>>,
+    /// The place of each constant in the table, by its address.
+    table: FxHashMap<usize, usize>,
     /// How many bindings the function has had, outside dataflow blocks and inside. TVM numbers temporaries so.
     counts: [usize; 2],
     /// Nested expressions, waiting to be printed where they are used.
@@ -253,31 +256,27 @@ impl Printer<'_> {
     fn op_call(&mut self, name: &SmolStr, call: &Call) -> Doc {
         let params = ops::lookup(name).map_or(&[][..], |op| op.params);
         let operands: Vec<_> = params.iter().filter(|param| param.is_operand()).collect();
-        // An operand with a default is a keyword, and is matched from the end.
-        let keywords = operands
-            .iter()
-            .rev()
-            .take_while(|param| param.default.is_some_and(|default| default != ops::Default::None))
-            .count();
-        let (positional, named) = call.args.split_at(call.args.len().saturating_sub(keywords));
+        let (format, positional) = match (operands.last(), call.args.split_last()) {
+            (Some(param), Some((format, rest))) if param.kind == ParamKind::Format => (Some(format), rest),
+            _ => (None, &call.args[..]),
+        };
         let mut args = Vec::new();
         let mut late = Vec::new();
         for (index, arg) in positional.iter().enumerate() {
             match (arg, operands.get(index)) {
                 (Expr::Extern(symbol), _) if index == 0 => args.push(Doc::string(symbol)),
-                (_, Some(param)) if param.name == "tir_vars" => late.push(self.expr(arg).named(param.name)),
+                (_, Some(param)) if param.is_retired => late.push(self.expr(arg).named(param.name)),
                 _ => args.push(self.expr(arg)),
             }
         }
-        args.extend(
-            named
-                .iter()
-                .zip(&operands[operands.len() - keywords..])
-                .map(|(arg, param)| self.expr(arg).named(param.name)),
-        );
+        if !self.style.faithful {
+            as_tvm_stores(name, &mut args);
+        }
+        args.extend(format.map(|format| self.expr(format).named("format")));
         let dialect = self.style.dialect;
         let has = |kind| params.iter().any(|param| param.kind == kind);
-        if has(ParamKind::OutType) {
+        let spells_result = has(ParamKind::OutType) && (self.style.faithful || name != "call_py_func");
+        if spells_result {
             args.extend(call.ty_args.first().map(|out| {
                 match out {
                     Type::Tuple(fields) => Doc::new(Form::List, self.types(fields)),
@@ -286,17 +285,30 @@ impl Printer<'_> {
                 .named(dialect.relax_word("out_ty"))
             }));
         }
-        for (key, value) in &call.attrs.0 {
-            let is_dtype =
-                params.iter().any(|param| param.name == key && param.kind == ParamKind::Attr(AttrKind::DType));
-            let value = if is_dtype && !dialect.ty && matches!(value, Attr::None) {
-                dtype(DType::VOID)
-            } else {
-                self.attr(value)
-            };
-            args.push(value.named(key));
+        let mut attrs: Vec<_> = call.attrs.0.iter().collect();
+        if has(ParamKind::OtherAttrs)
+            && !self.style.faithful
+            && !attrs.is_empty()
+            && call.attrs.get(ATTRS_TYPE).is_none()
+        {
+            args.push(Doc::string("ir.DictAttrs").named(ATTRS_TYPE));
+            attrs = call.attrs.sorted();
         }
-        if !has(ParamKind::OutType) && !call.ty_args.is_empty() {
+        let mut is_positional = false;
+        for (key, value) in attrs {
+            let kind = params.iter().find(|param| param.name == key).map(|param| param.kind);
+            let value = match (kind, value) {
+                (Some(ParamKind::Attr(AttrKind::DType)), Attr::None) if !dialect.ty => dtype(DType::VOID),
+                (Some(ParamKind::Attr(AttrKind::Device)), Attr::Map(fields)) => {
+                    is_positional = true;
+                    let fields: Vec<_> = fields.0.iter().map(|(key, value)| self.attr(value).named(key)).collect();
+                    self.r("device").call(fields)
+                }
+                _ => self.attr(value),
+            };
+            args.push(if is_positional { value } else { value.named(key) });
+        }
+        if !spells_result && !call.ty_args.is_empty() {
             args.push(Doc::new(Form::Tuple, self.types(&call.ty_args)).named(dialect.relax_word("ty_args")));
         }
         self.r(name).call(args.into_iter().chain(late))
@@ -312,11 +324,8 @@ impl Printer<'_> {
                 self.r("const").call([elements, dtype(tensor.dtype)])
             }
             _ => {
-                let table = &mut self.relax.table;
-                let index = table.iter().position(|known| Arc::ptr_eq(known, constant)).unwrap_or_else(|| {
-                    table.push(constant.clone());
-                    table.len() - 1
-                });
+                let next = self.relax.table.len();
+                let index = *self.relax.table.entry(Arc::as_ptr(constant) as usize).or_insert(next);
                 let key = if self.style.dialect.ty { "ir.GenericConst" } else { "relax.expr.Constant" };
                 Doc::atom("metadata").index([Doc::string(key)]).index([Doc::int(index as i64)])
             }
@@ -339,5 +348,21 @@ impl Printer<'_> {
                 self.float(rounded.into_iter().find(|short| dtype.round(*short) == value).unwrap_or(value))
             }
         }
+    }
+}
+
+/// Rearranges the operands of the few calls that TVM prints in a form which it cannot read back.
+fn as_tvm_stores(operator: &str, operands: &mut Vec<Doc>) {
+    match (operator, operands.len()) {
+        ("nn.attention_var_len", 7) => operands.swap(4, 5),
+        ("call_py_func", 1..) => {
+            let values = Doc::new(Form::Tuple, operands.split_off(1));
+            operands.push(values);
+        }
+        ("assert_op", 2) if operands[1].form == Form::Tuple => {
+            let values = operands.remove(1).parts;
+            operands.extend(values);
+        }
+        _ => {}
     }
 }

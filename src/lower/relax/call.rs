@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use crate::diagnostic::Rule;
 use crate::dialect::{Dialect, Evidence};
 use crate::ir::relax::{Call, Callee, Expr};
-use crate::ir::{Attr, Type, Why};
+use crate::ir::{Attr, PrimExpr, Type, Why};
 use crate::lower::args::{Arg, Args, Place};
 use crate::lower::lowerer::Lowerer;
 use crate::lower::value::{Eval, Value};
@@ -36,6 +36,10 @@ impl Lowerer<'_> {
                     others.iter().for_each(|arg| draft.call.attrs.set(arg.keyword().unwrap_or(""), self.attr(arg)));
                     Ok(())
                 }
+                (_, None | Some(Arg { value: Value::None, .. }), _) if param.is_retired => Ok(()),
+                (_, Some(Arg { value: Value::None, .. }), Some(default)) if param.is_operand() => {
+                    self.add_argument(&mut draft, param, &Arg::new(default_value(default), args.call))
+                }
                 (_, Some(arg), _) => self.add_argument(&mut draft, param, arg),
                 (_, None, Some(default)) => {
                     self.add_argument(&mut draft, param, &Arg::new(default_value(default), args.call))
@@ -45,9 +49,32 @@ impl Lowerer<'_> {
             complete = complete.and(added);
         }
         complete?;
+        // The result's type may mention a computed shape, by the variable that holds it.
+        if draft.call.args.iter().any(|arg| !arg.is_leaf() && matches!(arg.ty(), Type::Shape(_))) {
+            let origin = draft.call.origin;
+            draft.call.args = draft.call.args.into_iter().map(|arg| self.leaf(arg, origin)).collect();
+        }
         let prepared = op.prepare.map_or(Ok(()), |prepare| prepare(&mut draft.call));
-        let ty = prepared.and_then(|()| (op.infer)(Site(&draft.call)));
+        let ty = prepared.and_then(|()| self.infer(op, &draft.call));
         Ok(self.finish_call(draft, ty, args))
+    }
+
+    fn infer(&mut self, op: &Op, call: &Call) -> Typed<Type> {
+        // A dtype operand counts by its value, even if it has been given a name.
+        let dtype = op.params.iter().position(|param| param.kind == ParamKind::DType);
+        if let Some((index, var)) = dtype.and_then(|index| Some((index, call.args.get(index)?.as_var()?))) {
+            self.relax.reuse.forbid();
+            if let Some(value) = self.relax.bound_value(var) {
+                let mut call = call.clone();
+                call.args[index] = value.clone();
+                return (op.infer)(Site(&call));
+            }
+        }
+        let ty = (op.infer)(Site(call))?;
+        match op.validate.filter(|_| self.cx.check_well_formed).map(|validate| validate(Site(call))) {
+            Some(Err(invalid @ TypeError::Invalid { .. })) => Err(invalid),
+            _ => Ok(ty),
+        }
     }
 
     /// The argument for each parameter, those for `*rest`, and those for `**others`.
@@ -72,12 +99,15 @@ impl Lowerer<'_> {
             let takes_others = op.params.iter().any(|param| param.kind == ParamKind::OtherAttrs);
             match op.params.iter().position(|param| param.name == keyword && param.kind != ParamKind::Rest) {
                 Some(index) if spelt == written || !takes_others => {
+                    let at = arg.at.token(arg.keyword.unwrap_or(0));
                     if spelt != written {
-                        self.report(
-                            Rule::BadArguments,
-                            arg.at.token(arg.keyword.unwrap_or(0)),
-                            format!("`{written}` is spelt `{spelt}` in the TVM version of this file"),
-                        );
+                        let message = format!("`{written}` is spelt `{spelt}` in the TVM version of this file");
+                        self.report(Rule::OutdatedSpelling, at, message);
+                    } else if op.params[index].is_retired {
+                        self.evidence |= Evidence::SINFO;
+                        if self.cx.dialect.ty {
+                            self.report(Rule::OutdatedSpelling, at, format!("TVM 0.26 removed `{written}`"));
+                        }
                     }
                     if slots[index].replace(arg).is_some() {
                         return Err(self.repeated(args, arg));
@@ -107,12 +137,16 @@ impl Lowerer<'_> {
                 return Ok(());
             }
             (ParamKind::Callee, Value::Str(name)) => Expr::Extern(name.clone()),
+            (ParamKind::Callee, Value::Relax(Expr::Str(name))) => Expr::Extern(name.clone()),
             (ParamKind::DType, Value::Str(_) | Value::DType(_)) => Expr::DType(self.dtype(arg)?),
             (ParamKind::Shape, Value::Tuple(_) | Value::List(_)) => Expr::Shape(self.dims(arg)?),
             (ParamKind::Shape, Value::Int(_) | Value::Prim(_)) if arg.value.unknown().is_none() => {
                 Expr::Shape([self.dim(arg)?].into())
             }
-            // What a bare Python number becomes here has changed between versions.
+            (ParamKind::Operand, Value::Int(_) | Value::Float(_) | Value::Bool(_)) if self.cx.dialect.ty => {
+                Expr::Prim(self.scalar(arg)?)
+            }
+            // What a bare Python number became here differed among earlier versions.
             (ParamKind::Operand, Value::Int(_) | Value::Float(_) | Value::Bool(_)) => {
                 Expr::Opaque(self.opaque(arg.at), Why::Unmodelled)
             }
@@ -130,26 +164,27 @@ impl Lowerer<'_> {
     }
 
     fn op_attr(&mut self, kind: AttrKind, arg: &Arg) -> Eval<Attr> {
-        let plain =
-            |attr: Attr| if let Attr::Prim(value) = &attr { value.as_int().map_or(attr, Attr::Int) } else { attr };
-        Ok(match (kind, &arg.value) {
+        let wanted = match (kind, &arg.value) {
             (_, Value::Unknown(Why::Reported)) => return Err(Why::Reported),
             (AttrKind::DType, Value::Str(_) | Value::DType(_)) => {
-                self.relax_dtype(arg)?.map_or(Attr::None, Attr::DType)
+                return Ok(self.relax_dtype(arg)?.map_or(Attr::None, Attr::DType));
             }
-            (AttrKind::Ints(count), Value::Int(value)) => Attr::ints(std::iter::repeat_n(*value, count)),
-            (AttrKind::Float, Value::Int(value)) => Attr::Float(*value as f64),
-            (AttrKind::Bool, Value::Int(value)) => Attr::Bool(*value != 0),
-            _ => match self.attr(arg) {
-                Attr::List(items) => Attr::List(items.iter().cloned().map(plain).collect()),
-                other => plain(other),
-            },
-        })
+            (AttrKind::Int, Value::Str(_) | Value::Float(_) | Value::Tuple(_) | Value::List(_)) => "an integer",
+            (AttrKind::Ints(_), Value::Str(_) | Value::Float(_)) => "an integer or a list of them",
+            (AttrKind::Float, Value::Str(_)) => "a number",
+            (AttrKind::Str | AttrKind::DType, Value::Int(_) | Value::Float(_)) => "a string",
+            _ => return Ok(plain(kind, self.attr(arg))),
+        };
+        // Earlier versions ordered some parameters differently.
+        Err(self.maybe(!self.cx.dialect.ty, |lowerer| lowerer.expected(wanted, &arg.value, arg.at)))
     }
 
     fn finish_call(&mut self, mut draft: Draft, ty: Typed<Type>, args: &Args) -> Value {
         draft.call.ty = ty.unwrap_or_else(|error| match error {
             TypeError::Unknown(why) => Type::Unknown(why),
+            TypeError::Invalid { .. } if self.relax.trusted == Some(args.call.range()) => {
+                Type::Unknown(Why::Unmodelled)
+            }
             TypeError::Invalid { rule, message, operand } => {
                 let at = operand.and_then(|index| draft.places.get(index)).copied().unwrap_or(args.call);
                 Type::Unknown(self.report(rule, at, print::message(&message, self.cx.dialect)))
@@ -158,28 +193,16 @@ impl Lowerer<'_> {
         Value::Relax(draft.call.into())
     }
 
-    /// A call to an operator that has no record. Its Relax operands are kept as such, so that passes can follow them.
-    pub fn relax_member_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
-        if !ops::UNMODELLED.split(' ').any(|known| known == name) {
-            return Err(Why::Unmodelled);
-        }
-        let mut call =
-            Call { origin: self.origin(args.call), ..Call::op(name, Vec::new(), Type::Unknown(Why::NoTypeRule)) };
-        fn is_relax(value: &Value) -> bool {
-            matches!(value, Value::Relax(_) | Value::Unknown(_))
-                || value.as_items().is_some_and(|items| !items.is_empty() && items.iter().all(is_relax))
-        }
-        for arg in &args.list {
-            match arg.keyword() {
-                Some(keyword) => call.attrs.set(keyword, self.attr(arg)),
-                None if is_relax(&arg.value) => call.args.push(self.relax_value(arg)?),
-                None => call.args.push(Expr::Opaque(self.opaque(arg.at), Why::NoTypeRule)),
-            }
-        }
-        Ok(Value::Relax(call.into()))
-    }
-
     pub fn function_call(&mut self, callee: &Expr, args: &Args) -> Eval<Value> {
+        let method = match callee {
+            Expr::Extern(_) => ops::lookup("call_packed").zip(Some(callee)),
+            _ => super::expr::bound_method(callee),
+        };
+        if let Some((op, receiver)) = method {
+            let receiver = Arg::new(Value::Relax(receiver.clone()), args.callee);
+            let list = [receiver].into_iter().chain(args.list.iter().cloned()).collect();
+            return self.op_call(op, &Args { list, ..*args });
+        }
         if !args.keywords().is_empty() {
             return Err(Why::Unmodelled);
         }
@@ -213,5 +236,31 @@ fn default_value(default: ops::Default) -> Value {
         ops::Default::Int(value) => Value::Int(value),
         ops::Default::Float(value) => Value::Float(value),
         ops::Default::Str(text) => Value::Str(SmolStr::new_static(text)),
+        ops::Default::Void => Value::Relax(Expr::tuple([])),
+        ops::Default::Null => Value::Relax(Call::op("null_value", Vec::new(), Type::Any).into()),
+    }
+}
+
+/// An attribute in the one form that its kind is kept in.
+fn plain(kind: AttrKind, attr: Attr) -> Attr {
+    let (item, count) = match kind {
+        AttrKind::Ints(count) => (AttrKind::Int, Some(count)),
+        AttrKind::Floats(count) => (AttrKind::Float, Some(count)),
+        other => (other, None),
+    };
+    let single = match attr {
+        Attr::List(items) => return Attr::List(items.iter().map(|entry| plain(item, entry.clone())).collect()),
+        Attr::Prim(PrimExpr::Int(value, _)) | Attr::Int(value) => match item {
+            AttrKind::Float => Attr::Float(value as f64),
+            AttrKind::Bool => Attr::Bool(value != 0),
+            _ => Attr::Int(value),
+        },
+        Attr::Prim(PrimExpr::Float(value, _)) | Attr::Float(value) => Attr::Float(value),
+        Attr::Bool(value) if item == AttrKind::Int => Attr::Int(value.into()),
+        other => return other,
+    };
+    match count {
+        Some(count) => Attr::List(std::iter::repeat_n(single, count).collect()),
+        None => single,
     }
 }

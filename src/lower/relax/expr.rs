@@ -1,23 +1,28 @@
-//! Relax values other than calls: constants, shapes, tuples and their fields.
+//! Relax values other than calls and constants: shapes, tuples, their fields, and operators written as symbols.
 
 use std::sync::Arc;
 
 use crate::diagnostic::Rule;
-use crate::ir::relax::Expr;
-use crate::ir::{DType, Origin, PrimExpr, Type, Why};
+use crate::ir::relax::{Call, Expr};
+use crate::ir::{DType, Origin, PrimExpr, Shape, Type, Why};
 use crate::lower::args::{Arg, Args, Place, given};
 use crate::lower::lowerer::{Lowerer, Mode};
 use crate::lower::value::{Builtin, Eval, Value};
-use crate::ops;
+use crate::ops::relation::{self, Fit};
+use crate::ops::{self, Op};
+use crate::print;
 use crate::syntax::ast::{BinaryOp, UnaryOp};
-use crate::tensor::{self, Scalar, Tensor};
 use crate::text::counted;
 
 pub const BUILTINS: &[Builtin] = &[
-    Builtin::new("const", |lowerer, args| {
-        let ([value], [dtype]) = lowerer.bind_args(args, ["value"], ["dtype"])?;
-        let dtype = given(dtype).map(|dtype| lowerer.dtype(dtype)).transpose()?;
-        lowerer.constant(value, dtype).map(Value::Relax)
+    Builtin::new("const", super::constant::call),
+    Builtin::new("emit", |lowerer, args| {
+        let ([value], [None, None]) = lowerer.bind_args(args, ["value"], ["annotate_ty", "annotate_struct_info"])?
+        else {
+            return Err(Why::Unmodelled);
+        };
+        let (value, origin) = (lowerer.relax_value(value)?, lowerer.origin(args.call));
+        Ok(Value::Relax(lowerer.leaf(value, origin)))
     }),
     Builtin::new("shape", shape),
     Builtin::new("ShapeExpr", shape),
@@ -51,8 +56,15 @@ pub const BUILTINS: &[Builtin] = &[
     Builtin::new("match_cast", |lowerer, args| {
         let ([value], [ty, old_name]) = lowerer.bind_args(args, ["value"], ["ty", "struct_info"])?;
         let ty = ty.or(old_name).ok_or_else(|| lowerer.missing(args, "ty"))?;
-        let (value, ty) = (lowerer.relax_value(value), lowerer.annotation(ty));
-        Ok(Value::MatchCast(Arc::new((value.unwrap_or_else(super::function::placeholder), ty))))
+        let (value, wanted) =
+            (lowerer.relax_value(value).unwrap_or_else(super::function::placeholder), lowerer.annotation(ty));
+        let actual = value.ty();
+        if relation::fit(&actual, &wanted) == Fit::Never {
+            let shown = [&actual, &wanted].map(|ty| print::ty(ty, lowerer.cx.dialect));
+            let message = format!("this cast always fails: no {} is a {}", shown[0], shown[1]);
+            lowerer.report(relation::mismatch_rule(&wanted, &actual), ty.at, message);
+        }
+        Ok(Value::MatchCast(Arc::new((value, wanted))))
     }),
 ];
 
@@ -61,19 +73,10 @@ fn shape(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     Ok(Value::Relax(Expr::Shape(lowerer.dims(sizes)?)))
 }
 
-/// Flattens nested lists of numbers, checking that they form a box of this shape.
-fn flatten(value: &Value, shape: &[usize], elements: &mut Vec<Scalar>) -> Option<()> {
-    match (value, shape) {
-        (Value::Float(value), []) => elements.push(Scalar::Float(*value)),
-        (Value::Int(_) | Value::Bool(_), []) => elements.push(Scalar::Int(value.as_int()?)),
-        (_, [count, inner @ ..]) => value
-            .as_items()
-            .filter(|items| items.len() == *count)?
-            .iter()
-            .try_for_each(|item| flatten(item, inner, elements))?,
-        _ => return None,
-    }
-    Some(())
+/// The operator and the receiver, if this is a method that has not been called yet.
+pub(super) fn bound_method(callee: &Expr) -> Option<(&'static Op, &Expr)> {
+    let call = callee.as_call().filter(|call| call.op_name() == Some("astype") && call.attrs.is_empty())?;
+    ops::lookup("astype").zip(call.args.first())
 }
 
 impl Lowerer<'_> {
@@ -102,37 +105,35 @@ impl Lowerer<'_> {
         })
     }
 
-    /// `R.const`: a number or nested lists of numbers.
-    pub(super) fn constant(&mut self, value: &Arg, dtype: Option<DType>) -> Eval<Expr> {
-        let layers = std::iter::successors(Some(&value.value), |layer| layer.as_items()?.first());
-        let shape: Vec<usize> = layers.clone().filter_map(|layer| layer.as_items().map(<[Value]>::len)).collect();
-        let mut elements = Vec::new();
-        self.spend(shape.iter().try_fold(1usize, |count, size| count.checked_mul(*size)).ok_or(Why::Budget)?)?;
-        flatten(&value.value, &shape, &mut elements).ok_or(value.value.unknown().unwrap_or(Why::Host))?;
-        let dtype = dtype.unwrap_or(match layers.last() {
-            _ if elements.is_empty() || elements.iter().any(|element| matches!(element, Scalar::Float(_))) => {
-                DType::FLOAT32
-            }
-            Some(Value::Bool(_)) => DType::BOOL,
-            _ => DType::INT32,
-        });
-        if !tensor::is_supported(dtype) {
-            return Err(Why::Unmodelled);
-        }
-        Ok(Expr::Const(Arc::new(Tensor::new(dtype, shape, elements).to_constant())))
-    }
-
-    /// A call to an imported function that makes a Relax value.
-    pub fn relax_library_call(&mut self, path: &str, args: &Args) -> Eval<Value> {
-        match path {
-            "tvm.relax.const" => (BUILTINS[0].call)(self, args),
-            _ => Err(Why::Host),
-        }
-    }
-
     /// `value.name`
-    pub fn relax_attribute(&mut self, value: &Expr, _name: Place) -> Eval<Value> {
-        Err(value.ty().unknown().unwrap_or(Why::Unmodelled))
+    pub fn relax_attribute(&mut self, value: &Expr, name: Place) -> Eval<Value> {
+        let ty = value.ty();
+        let (token, last) = (name.span.last, name.source.span().last);
+        let next = (token < last).then(|| name.source.token(token + 1));
+        let is_type = |word: &str| matches!(word, "ty" | "struct_info");
+        let is_of_type = token >= 2 && is_type(name.source.token(token - 2));
+        match (name.text(), &ty) {
+            (_, ty) if let Some(why) = ty.unknown() => Err(why),
+            ("astype", _) if next == Some("(") => {
+                Ok(Value::Relax(Call::op("astype", vec![value.clone()], Type::Unknown(Why::Unmodelled)).into()))
+            }
+            // A type has no attributes of its own here, so the value stands in for it until the next name.
+            (word, _) if is_type(word) => {
+                Ok(if next == Some(".") { Value::Relax(value.clone()) } else { Value::Type(ty) })
+            }
+            ("shape", Type::Tensor(tensor)) if is_of_type => match &tensor.shape {
+                Shape::Dims(dims) => Ok(Value::Relax(Expr::Shape(dims.clone()))),
+                Shape::Of(var) => Ok(Value::of_var(var)),
+                Shape::Rank(_) | Shape::Unranked => Ok(Value::None),
+            },
+            ("dtype", Type::Tensor(tensor)) if is_of_type => {
+                tensor.dtype.map(|dtype| Value::Str(dtype.to_string().into())).ok_or(Why::Unmodelled)
+            }
+            ("ndim", Type::Tensor(tensor)) if is_of_type => {
+                Ok(Value::Int(tensor.rank().map_or(-1, |rank| rank as i64)))
+            }
+            _ => Err(Why::Unmodelled),
+        }
     }
 
     /// `tuple[index]`
@@ -152,6 +153,9 @@ impl Lowerer<'_> {
             )),
             (_, Type::Tuple(_) | Type::Unknown(_) | Type::Opaque(_), Ok(position)) => {
                 Ok(Value::Relax(Expr::Field(tuple.clone().into(), position)))
+            }
+            (Expr::Var(_), Type::Tuple(_), Err(_)) => {
+                Err(self.report(Rule::IndexOutOfRange, at, "a Relax tuple takes no negative index"))
             }
             (_, ty @ Type::Tensor(_), _) => Err(self.report(
                 Rule::TypeMismatch,
@@ -177,8 +181,18 @@ impl Lowerer<'_> {
 
     fn overloaded(&mut self, name: &str, operands: &[&Arg], at: Place) -> Eval<Value> {
         let op = ops::lookup(name).ok_or(Why::Unmodelled)?;
-        if let Some(other) = operands.iter().find(|operand| !matches!(operand.value, Value::Relax(_))) {
-            return Err(other.value.unknown().unwrap_or(Why::Unmodelled));
+        let is_tensor =
+            |operand: &&Arg| matches!(&operand.value, Value::Relax(value) if value.ty().as_tensor().is_some());
+        for (index, operand) in operands.iter().enumerate() {
+            match &operand.value {
+                Value::Relax(_) => {}
+                Value::Prim(_) if index > 0 && operand.value.unknown().is_none() => {}
+                Value::Int(_) | Value::Float(_) if operands.iter().any(is_tensor) => {
+                    let message = "a Python number cannot meet a tensor; wrap it in `R.const`";
+                    return Err(self.report(Rule::TypeMismatch, operand.at, message));
+                }
+                other => return Err(other.unknown().unwrap_or(Why::Unmodelled)),
+            }
         }
         self.op_call(op, &Args { call: at, callee: at, list: operands.iter().copied().cloned().collect() })
     }

@@ -22,9 +22,14 @@ use crate::syntax::ast::Def;
 pub const BUILTINS: &[Builtin] = &[
     Builtin::new("function", |lowerer, args| lowerer.decorator(DefinitionKind::Relax, args)),
     Builtin::new("func_attr", |lowerer, args| {
-        let attrs = lowerer.one(args, "attrs")?;
-        let (attrs, origin) = (lowerer.attrs(attrs)?, lowerer.origin(args.call));
-        attrs.0.into_iter().for_each(|(key, value)| lowerer.relax.attrs.value.set(key, value));
+        let given = lowerer.one(args, "attrs")?;
+        let (attrs, origin) = (lowerer.attrs(given)?, lowerer.origin(args.call));
+        for (key, value) in attrs.0 {
+            if lowerer.relax.attrs.value.get(&key).is_some() {
+                lowerer.report(Rule::Duplicate, given.at, format!("this function already has the attribute `{key}`"));
+            }
+            lowerer.relax.attrs.value.set(key, value);
+        }
         lowerer.relax.attrs.origin = origin;
         Ok(Value::None)
     }),
@@ -73,10 +78,12 @@ impl Lowerer<'_> {
         let (function, _) = self.function(placed, name, decorator, origin, false);
         let mut violations = Vec::new();
         if self.cx.check_well_formed {
-            well_formed::impure_calls(&function, &mut violations);
-            if !self.relax.declared_sizes.is_empty() {
-                well_formed::unbound_sizes(&function, &self.relax.declared_sizes, &mut violations);
-            }
+            let rules = well_formed::Rules {
+                declared_sizes: &self.relax.declared_sizes,
+                in_module: self.cx.globals.is_some(),
+                types_exclude_dataflow: self.cx.dialect.ty,
+            };
+            violations = rules.check(&function);
         }
         for violation in violations {
             let related = violation.related.and_then(|(origin, note)| Some((self.locate(origin)?, note.to_string())));
@@ -162,6 +169,12 @@ impl Lowerer<'_> {
             Seq { blocks: open.blocks, result: open.result.unwrap_or(Clause::unwritten(placeholder(Why::Reported))) };
         let attrs = std::mem::replace(&mut self.relax.attrs, outer_attrs);
         let (pure, private) = (decorator.pure, decorator.private || is_nested);
+        if private
+            && attrs.value.get("global_symbol").is_some()
+            && let Some(range) = self.locate(attrs.origin)
+        {
+            self.emit(Diagnostic::new(Rule::InvalidSymbol, range, "a private function cannot have a `global_symbol`"));
+        }
         let Declared { params, ret: annotated_ret } = declared;
         let mut function = Function {
             name,

@@ -7,6 +7,7 @@ use super::function::placeholder;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::ir::relax::{Binding, Block, Expr, Form, If, Seq};
 use crate::ir::tir::Clause;
+use crate::ir::walk::used_vars;
 use crate::ir::{Naming, Origin, PrimExpr, Type, Var, Why};
 use crate::lower::args::{Arg, Args, Place};
 use crate::lower::lowerer::{Lowerer, Mode};
@@ -27,9 +28,13 @@ impl Lowerer<'_> {
             return self.nested_function(suite.next_decorated());
         }
         let Some(placed) = suite.next() else { return };
-        if placed.body().is_empty() && self.replay(placed).is_some() {
-            return;
+        if !placed.body().is_empty() || self.replay(placed).is_none() {
+            self.lower_line(placed, suite);
         }
+        self.check_block_is_open(placed);
+    }
+
+    fn lower_line(&mut self, placed: Placed, suite: &mut Suite) {
         let Ok(line) = self.begin(placed) else {
             self.unreadable(placed);
             while let Some(next) = self.continuation(suite) {
@@ -127,7 +132,7 @@ impl Lowerer<'_> {
         let exports_all = open.is_uncertain && !outputs.origin.is_written();
         (open.in_dataflow, open.is_uncertain) = (false, open.is_uncertain || was_uncertain);
         let listed: rustc_hash::FxHashSet<&Var> = outputs.value.iter().collect();
-        let is_output = |value: &Value| matches!(value, Value::Relax(Expr::Var(var)) | Value::Prim(PrimExpr::Var(var)) if listed.contains(var));
+        let is_output = |value: &Value| variable(value).is_some_and(|var| listed.contains(var));
         let exported = self
             .scopes
             .since(first_name)
@@ -151,12 +156,13 @@ impl Lowerer<'_> {
         }
         let mut vars = Vec::new();
         for arg in self.variadic(args)? {
-            match &arg.value {
-                Value::Relax(Expr::Var(var)) | Value::Prim(PrimExpr::Var(var)) => vars.push(var.clone()),
-                other => drop(self.expected("a variable of this block", other, arg.at)),
+            match variable(&arg.value) {
+                Some(var) => vars.push(var.clone()),
+                None => drop(self.expected("a variable of this block", &arg.value, arg.at)),
             }
         }
         let is_complete = vars.len() == args.list.len();
+        self.check_outputs(args);
         let open = self.relax.open.last_mut().ok_or(Why::Reported)?;
         open.is_uncertain |= !is_complete;
         match &mut open.current().outputs {
@@ -167,6 +173,32 @@ impl Lowerer<'_> {
                 *outputs = Some(Clause { value: vars, origin: if is_complete { origin } else { Origin::none() } });
                 Ok(Value::None)
             }
+        }
+    }
+
+    /// Reports the variables of an `R.output` that its block does not bind.
+    fn check_outputs(&mut self, args: &Args) {
+        let Some(open) = self.relax.open.last_mut().filter(|open| !open.is_uncertain) else { return };
+        let mut foreign: rustc_hash::FxHashMap<&Var, Place> =
+            args.list.iter().filter_map(|arg| Some((variable(&arg.value)?, arg.at))).collect();
+        for binding in open.current().bindings.iter().rev() {
+            if foreign.remove(&binding.var).is_some() && foreign.is_empty() {
+                return;
+            }
+        }
+        for (var, at) in foreign {
+            self.report(Rule::Misplaced, at, format!("`{}` is not bound in this dataflow block", var.name));
+        }
+    }
+
+    /// Reports a binding that follows its block's `R.output`.
+    fn check_block_is_open(&mut self, placed: Placed) {
+        let block = self.relax.open.last().filter(|open| open.in_dataflow).and_then(|open| open.blocks.last());
+        let last = block.and_then(|block| Some((block.bindings.last()?.origin, block.outputs.as_ref()?.origin)));
+        if let Some((binding, _)) = last.filter(|(_, output)| output.is_written())
+            && let Some(range) = self.locate(binding).filter(|range| placed.line_range().contains_range(*range))
+        {
+            self.emit(Diagnostic::new(Rule::Misplaced, range, "`R.output` must end its dataflow block"));
         }
     }
 
@@ -196,9 +228,7 @@ impl Lowerer<'_> {
         let problem = match (self.arm(then, "then"), otherwise.map(|open| self.arm(open, "else"))) {
             (_, None) => "a Relax `if` needs an `else`".to_string(),
             (Some((name, then)), Some(Some((other, otherwise)))) if name == other => {
-                let outer = |var: &Var| {
-                    !self.scopes.since(first_name).any(|entry| matches!(&entry.value, Value::Prim(PrimExpr::Var(own)) | Value::Relax(Expr::Var(own)) if own == var))
-                };
+                let outer = |var: &Var| !self.scopes.since(first_name).any(|entry| variable(&entry.value) == Some(var));
                 let ty = relation::join(
                     &relation::erase(&then.result.value.ty(), &outer),
                     &relation::erase(&otherwise.result.value.ty(), &outer),
@@ -251,10 +281,15 @@ impl Lowerer<'_> {
 
     fn nested_function(&mut self, group: Suite) {
         let (name, Some(placed)) = (member_name(&group).unwrap_or_default(), group.clone().last()) else { return };
-        let decorated = self.decorated(&group).filter(|(decorator, ..)| decorator.kind == DefinitionKind::Relax);
+        let decorated = self.decorated(&group);
         self.mode = Mode::Relax;
         let source = placed.source();
         let at = Place { source: &source, span: source.span() }.token(1.min(source.span().last));
+        if decorated.is_some_and(|(decorator, ..)| decorator.kind == DefinitionKind::Prim) {
+            let why =
+                self.report(Rule::Misplaced, at, "a kernel cannot stand in a Relax function; move it to the module");
+            return self.bind(at, Value::Unknown(why));
+        }
         let Some((decorator, origin, _)) = decorated else {
             self.mark_uncertain();
             if let Ok(line) = self.begin(placed) {
@@ -328,6 +363,10 @@ impl Lowerer<'_> {
         let origin = self.origin(at);
         match &statement.kind {
             StatementKind::Assign { targets, value } => {
+                for extra in targets.iter().skip(1) {
+                    let why = self.report(Rule::Misplaced, at.to(extra.span), "a Relax assignment takes one target");
+                    extra.bound_names(&mut |name| self.bind(at.token(name), Value::Unknown(why)));
+                }
                 self.announce(source, &targets[0]);
                 let value = self.eval(source, value);
                 if let (Some(why), false) = (value.value.unknown(), matches!(targets[0].kind, ExprKind::Name)) {
@@ -343,6 +382,7 @@ impl Lowerer<'_> {
                 if matches!(target.kind, ExprKind::Name) =>
             {
                 self.announce(source, target);
+                self.relax.trusted = (!self.cx.check_well_formed).then(|| at.to(value.bare().span).range());
                 let (value, annotation) = (self.eval(source, value), self.eval(source, annotation));
                 let ty = self.annotation(&annotation);
                 self.assign_value(at.to(target.span), &value, Some((ty, annotation.at)), origin);
@@ -370,8 +410,20 @@ impl Lowerer<'_> {
             StatementKind::Return(Some(value)) => {
                 let value = self.eval(source, value);
                 let value = self.relax_value(&value).unwrap_or_else(placeholder);
-                let result = Some(Clause { value: self.leaf(value, origin), origin });
-                self.relax.open.last_mut().into_iter().for_each(|open| open.result.clone_from(&result));
+                let value = self.leaf(value, origin);
+                let Some(open) = self.relax.open.last_mut() else { return };
+                if open.in_dataflow {
+                    // Returning from inside a dataflow block makes outputs of what is returned.
+                    let (returned, Block { bindings, outputs, .. }) = (used_vars(&value), open.current());
+                    for outputs in outputs.iter_mut().filter(|outputs| outputs.value.is_empty()) {
+                        outputs.value.extend(
+                            bindings.iter().map(|binding| &binding.var).filter(|var| returned.contains(*var)).cloned(),
+                        );
+                    }
+                }
+                if open.result.replace(Clause { value, origin }).is_some() {
+                    self.report(Rule::Duplicate, at, "a Relax function has one `return`");
+                }
             }
             StatementKind::Pass => {}
             _ => {
@@ -407,7 +459,7 @@ impl Lowerer<'_> {
             }
             Value::Int(_) | Value::Float(_) | Value::Bool(_) => match annotated {
                 Some(Type::Prim(dtype)) => self.scalar(value).map(|scalar| Expr::Prim(scalar.cast(*dtype))),
-                _ => self.constant(value, None),
+                _ => self.constant(value),
             },
             Value::Relax(_) | Value::Tuple(_) | Value::Prim(_) => self.relax_value(value),
             other if other.unknown().is_some() => self.relax_value(value),
@@ -415,7 +467,8 @@ impl Lowerer<'_> {
         };
         let mut expr = self.normalized(expr.unwrap_or_else(placeholder), origin);
         let inferred = expr.ty();
-        let fits = self.check_annotation(annotation.as_ref(), &inferred);
+        let is_trusted = matches!(expr, Expr::Call(_)) && !self.cx.check_well_formed;
+        let fits = is_trusted || self.check_annotation(annotation.as_ref(), &inferred);
         // An annotation gives a call its type; a leaf keeps its own.
         let ty = match annotated {
             Some(_) if !fits => Type::Unknown(Why::Reported),
@@ -455,6 +508,10 @@ impl Lowerer<'_> {
         ));
         false
     }
+}
+
+fn variable(value: &Value) -> Option<&Var> {
+    if let Value::Relax(Expr::Var(var)) | Value::Prim(PrimExpr::Var(var)) = value { Some(var) } else { None }
 }
 
 /// Whether the last report lies in this statement, which may then be a half-typed `return` or `R.output`.

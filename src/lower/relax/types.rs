@@ -8,8 +8,9 @@ use crate::dialect::Evidence;
 use crate::ir::relax::Expr;
 use crate::ir::{DType, Dims, FuncType, Naming, PrimExpr, Shape, TensorType, Type, Why};
 use crate::lower::args::{Arg, Args, given};
-use crate::lower::lowerer::Lowerer;
+use crate::lower::lowerer::{Lowerer, Mode};
 use crate::lower::value::{Builtin, Eval, Value};
+use crate::ops;
 
 pub const BUILTINS: &[Builtin] = &[
     Builtin::new("Tensor", tensor),
@@ -40,13 +41,23 @@ pub const BUILTINS: &[Builtin] = &[
         }
         (_, [_, value]) => {
             // Up to 0.25, its value may name a new size.
-            value.into_iter().for_each(|value| drop(lowerer.dim(value)));
+            if let Some(value) = value {
+                lowerer.evidence |= Evidence::SINFO;
+                if lowerer.cx.dialect.ty {
+                    let message = "TVM 0.26 removed `value`; annotate the parameter `T.int64` and use it in shapes";
+                    lowerer.report(Rule::OutdatedSpelling, value.at, message);
+                }
+                lowerer.maybe(true, |lowerer| drop(lowerer.dim(value)));
+            }
             Err(Why::Unmodelled)
         }
     }),
     Builtin::new("Object", |lowerer, args| lowerer.bind_args(args, [], []).map(|_| Value::Type(Type::Any))),
     Builtin::new("Any", |lowerer, args| {
         lowerer.evidence |= Evidence::TY;
+        if !lowerer.cx.dialect.ty {
+            lowerer.report(Rule::UnknownMember, args.callee, "`Any` is spelt `Object` in the TVM version of this file");
+        }
         lowerer.bind_args(args, [], []).map(|_| Value::Type(Type::Any))
     }),
 ];
@@ -58,11 +69,8 @@ fn tensor(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
         other => other,
     };
     let (shape, dtype) = (lowerer.shape(shape, ndim), dtype.map(|dtype| lowerer.relax_dtype(dtype)).transpose());
-    let vdevice = given(vdevice).map(|device| lowerer.string(device)).transpose()?.map(|device| {
-        let mut parts = device.split(':');
-        format!("{}:{}:{}", parts.next().unwrap_or(""), parts.next().unwrap_or("0"), parts.next().unwrap_or("global"))
-            .into()
-    });
+    let vdevice =
+        given(vdevice).map(|device| lowerer.string(device)).transpose()?.map(|device| ops::device_name(&device));
     Ok(Value::Type(TensorType { shape: shape?, dtype: dtype?.flatten(), vdevice }.into()))
 }
 
@@ -101,7 +109,12 @@ impl Lowerer<'_> {
         match &arg.value {
             Value::Type(ty) => Ok(ty.clone()),
             Value::None => Ok(Type::void()),
-            Value::DType(dtype) => Ok(Type::Prim(*dtype)),
+            Value::DType(dtype) => {
+                if self.mode == Mode::Relax {
+                    self.evidence |= Evidence::TY;
+                }
+                Ok(Type::Prim(*dtype))
+            }
             Value::Builtin(builtin) if BUILTINS.iter().any(|known| known.name == builtin.name) => {
                 let bare = Args { call: arg.at, callee: arg.at, list: Default::default() };
                 (builtin.call)(self, &bare).and_then(|value| self.ty(&Arg::new(value, arg.at)))
@@ -112,11 +125,15 @@ impl Lowerer<'_> {
     }
 
     fn shape(&mut self, values: Option<&Arg>, ndim: Option<&Arg>) -> Eval<Shape> {
+        let rank = given(ndim).map(|ndim| self.int(ndim)).transpose()?.and_then(|ndim| usize::try_from(ndim).ok());
+        if let (Some(values), Some(ndim)) = (values, ndim.filter(|_| rank.is_some()))
+            && values.value.as_items().is_some()
+        {
+            self.report(Rule::InvalidArgument, ndim.at, "a type takes either sizes or `ndim`, not both");
+        }
         match values.map(|values| (&values.value, values)) {
-            None => Ok(Shape::ranked(
-                given(ndim).map(|ndim| self.int(ndim)).transpose()?.and_then(|ndim| usize::try_from(ndim).ok()),
-            )),
-            Some((Value::Relax(Expr::Shape(dims)), _)) => Ok(Shape::Dims(dims.clone())),
+            None if rank.is_some_and(|rank| rank > ops::MAX_RANK) => Err(Why::Budget),
+            None => Ok(Shape::ranked(rank)),
             Some((Value::Relax(Expr::Var(var)), _)) if matches!(var.ty, Type::Shape(_)) => Ok(Shape::Of(var.clone())),
             Some((Value::Relax(other), _)) if let Some(why) = other.ty().unknown() => Err(why),
             Some((_, values)) => self.dims(values).map(Shape::Dims),
@@ -124,6 +141,9 @@ impl Lowerer<'_> {
     }
 
     pub(super) fn dims(&mut self, sizes: &Arg) -> Eval<Dims> {
+        if let Value::Relax(Expr::Shape(dims)) = &sizes.value {
+            return Ok(dims.clone());
+        }
         let items = sizes.items().ok_or_else(|| self.expected("a tuple of sizes", &sizes.value, sizes.at))?;
         let mut failure = Ok(());
         let dims = items
@@ -144,12 +164,9 @@ impl Lowerer<'_> {
             other => other.clone(),
         };
         let value = self.scalar(&Arg::new(value, size.at))?;
-        if value.dtype().is_float() {
-            return Err(self.report(
-                Rule::DtypeMismatch,
-                size.at,
-                format!("a size is an integer, but this is {}", value.dtype()),
-            ));
+        let dtype = value.dtype();
+        if value.as_int().is_none() && !matches!(dtype, DType::INT64 | DType::HOST_INT) && !value.has_unknown_part() {
+            return Err(self.report(Rule::DtypeMismatch, size.at, format!("a size is an int64, but this is {dtype}")));
         }
         Ok(if value.as_int().is_some() { value.cast(DType::INT64) } else { value })
     }
@@ -158,7 +175,7 @@ impl Lowerer<'_> {
     fn named_size(&mut self, code: &str, size: &Arg) -> Eval<Value> {
         let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
         match self.relax.signature {
-            Signature::Outside if self.mode == crate::lower::lowerer::Mode::Host => return Err(Why::Unmodelled),
+            Signature::Outside if self.mode == Mode::Host => return Err(Why::Unmodelled),
             Signature::Outside => {
                 let message = "a size can be a string only in a signature; write it without quotes";
                 return Err(self.report(Rule::InvalidArgument, size.at, message));

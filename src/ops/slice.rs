@@ -1,0 +1,111 @@
+//! Slices with strides.
+
+use super::record::{Op, flag, operand, scalar};
+use super::site::undecided;
+use super::{Site, TypeError, Typed};
+use crate::arith::Analyzer;
+use crate::diagnostic::Rule;
+use crate::ir::relax::Expr;
+use crate::ir::walk::used_vars;
+use crate::ir::{BinOp, DType, PrimExpr, Shape, Type, Why, equal};
+
+pub const OPS: &[Op] = &[
+    Op::new(
+        "strided_slice",
+        "Takes `begin:end:stride` along each of some axes, as Python does.",
+        &[
+            operand("x"),
+            scalar("axes"),
+            scalar("begin"),
+            scalar("end"),
+            scalar("strides").optional(),
+            flag("assume_inbound", false),
+        ],
+        strided_slice,
+    ),
+    Op::new(
+        "dynamic_strided_slice",
+        "A slice whose bounds and strides are vectors, with one element for each axis.",
+        &[operand("x"), operand("begin"), operand("end"), operand("strides")],
+        dynamic_strided_slice,
+    ),
+];
+
+/// A tuple of integers, if the call spells it out.
+fn bounds(site: Site, index: usize) -> Typed<Option<Vec<PrimExpr>>> {
+    match site.ty(index)? {
+        Type::Any => return Ok(None),
+        Type::Tuple(fields) if fields.iter().all(|field| matches!(field, Type::Prim(dtype) if dtype.is_integer())) => {}
+        other => return Err(site.expected(index, "a tuple of integers", &other)),
+    }
+    let Expr::Tuple(fields) = site.arg(index)? else { return Ok(None) };
+    Ok(fields.iter().map(|field| if let Expr::Prim(value) = field { Some(value.clone()) } else { None }).collect())
+}
+
+fn strided_slice(site: Site) -> Typed<Type> {
+    let data = site.tensor(0)?;
+    let lists = (1..site.0.args.len()).map(|index| bounds(site, index)).collect::<Typed<Vec<_>>>()?;
+    let mut lengths = lists.iter().flatten().map(Vec::len);
+    if lengths.next().is_some_and(|first| lengths.any(|other| other != first)) {
+        return Err(site.error(Rule::InvalidArgument, "needs as many `axes` as `begin`, `end` and `strides` values"));
+    }
+    let vague = Ok(data.with_shape(Shape::ranked(data.rank())).into());
+    let Some(lists) = lists.into_iter().collect::<Option<Vec<_>>>() else { return vague };
+    let [axes, begins, ends, strides @ ..] = &lists[..] else { return vague };
+    let Some(dims) = data.shape.known_dims() else {
+        return if axes.is_empty() { Ok(Type::Tensor(data)) } else { vague };
+    };
+    let axes = axes.iter().map(PrimExpr::as_int).collect::<Option<Vec<_>>>().ok_or(TypeError::Unknown(Why::Host))?;
+    let (mut sizes, is_inbound) = (dims.to_vec(), site.flag("assume_inbound")?);
+    for (index, axis) in site.axes(&axes, dims.len())?.into_iter().enumerate() {
+        let stride = strides.first().map_or(PrimExpr::dim(1), |strides| strides[index].clone());
+        if stride.is_zero() {
+            return Err(site.error(Rule::InvalidArgument, "cannot take a stride of 0").at(4));
+        }
+        undecided(&[&begins[index], &ends[index], &stride])?;
+        sizes[axis] = length(&dims[axis], [&begins[index], &ends[index]], stride, is_inbound);
+    }
+    Ok(data.with_shape(Shape::from_iter(sizes)).into())
+}
+
+/// How many elements a slice takes from an axis of this size.
+fn length(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound: bool) -> PrimExpr {
+    let mut analyzer = Analyzer::default();
+    for var in used_vars(size) {
+        analyzer.assume(&PrimExpr::binary(BinOp::Ge, &var, 0));
+    }
+    let by_sign =
+        |value: &PrimExpr, negative, otherwise| PrimExpr::if_then_else(value.clone().less(0), negative, otherwise);
+    let clamped = |index: &PrimExpr| {
+        if equal::same(index, size) && index.as_var().is_some() {
+            return index.clone();
+        }
+        let from_front = by_sign(index, index.clone() + size, index.clone());
+        let lowest = by_sign(&stride, PrimExpr::dim(-1), PrimExpr::dim(0));
+        from_front.max(lowest).min(by_sign(&stride, size.clone() - 1, size.clone()))
+    };
+    let count = if is_inbound {
+        (bounds[1].clone() - bounds[0]).ceil_div(stride)
+    } else {
+        let [begin, end] = bounds.map(clamped);
+        let backwards = (begin.clone() - &end).ceil_div(PrimExpr::dim(0) - &stride);
+        by_sign(&stride, backwards, (end - begin).ceil_div(&stride))
+    };
+    analyzer.simplify(&count.cast(DType::INT64))
+}
+
+fn dynamic_strided_slice(site: Site) -> Typed<Type> {
+    let data = site.tensor(0)?;
+    if let Some(rank) = data.rank() {
+        for index in 1..4 {
+            site.tensor_of(index, "an int64", |dtype| dtype == DType::INT64)?;
+            site.must_agree(
+                "this vector's length and the rank",
+                &site.known_sizes::<1>(index)?,
+                &[PrimExpr::dim(rank as i64)],
+            )
+            .map_err(|error| error.at(index))?;
+        }
+    }
+    Ok(data.with_shape(Shape::ranked(data.rank())).into())
+}
