@@ -1,10 +1,10 @@
 //! Resizing and resampling images.
 
-use super::record::{AttrKind, Default, OUT_DTYPE, Op, attr, flag, float, int, operand, shape, text};
+use super::record::{AttrKind, Default, OUT_DTYPE, Op, Param, ParamKind, attr, flag, float, int, operand, text};
 use super::window::{Layout, data_layout};
 use super::{Site, Typed};
 use crate::diagnostic::Rule;
-use crate::ir::relax::{Call, Expr};
+use crate::ir::relax::Call;
 use crate::ir::{Attr, DType, PrimExpr, Shape, Type};
 
 macro_rules! resize {
@@ -14,7 +14,7 @@ macro_rules! resize {
             $doc,
             &[
                 operand("data"),
-                shape("size"),
+                Param::new("size", ParamKind::Sizes($spatial)),
                 attr("roi", AttrKind::Floats(2 * $spatial)).or(Default::Float(0.0)),
                 text("layout", data_layout($spatial)),
                 text("method", "linear"),
@@ -27,7 +27,7 @@ macro_rules! resize {
             ],
             |site| resize(site, $spatial),
         )
-        .prepared(complete_size::<$spatial>)
+        .prepared(type_region::<$spatial>)
     };
 }
 
@@ -50,19 +50,13 @@ pub const OPS: &[Op] = &[
     Op::new(
         "image.affine_grid",
         "The sampling grid for each of a batch of affine matrices.",
-        &[operand("data"), shape("size"), flag("align_corners", true)],
+        &[operand("data"), Param::new("size", ParamKind::Sizes(2)), flag("align_corners", true)],
         affine_grid,
-    )
-    .prepared(complete_size::<2>),
+    ),
 ];
 
-/// One size stands for all axes, and the region of interest is held as typed scalars.
-fn complete_size<const SPATIAL: usize>(call: &mut Call) -> Typed<()> {
-    if let Some(Expr::Shape(size)) = call.args.get_mut(1)
-        && let [only] = &size[..]
-    {
-        *size = vec![only.clone(); SPATIAL].into();
-    }
+/// The region of interest is held as typed scalars.
+fn type_region<const SPATIAL: usize>(call: &mut Call) -> Typed<()> {
     let typed = |edge: &Attr| match edge {
         Attr::Float(edge) => Attr::Prim(PrimExpr::Float(*edge, DType::FLOAT32)),
         other => other.clone(),

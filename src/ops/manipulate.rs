@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::checks::{is_signed, shared_device};
 use super::record::{AttrKind, Op, attr, int, operand, shape, tensors, text};
-use super::site::{tuple, undecided, with_size};
+use super::site::{size_analyzer, tuple, undecided, with_size};
 use super::{Kernel, Site, TypeError, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
@@ -246,7 +246,8 @@ fn split(site: Site) -> Typed<Type> {
             let cuts = site.optional_ints("indices_or_sections")?.unwrap_or_default();
             let cuts = cuts.into_iter().map(|cut| PrimExpr::dim(cut.max(0)).min(&total));
             let edges: Vec<_> = [PrimExpr::dim(0)].into_iter().chain(cuts).chain([total.clone()]).collect();
-            edges.windows(2).map(|pair| (pair[1].clone() - &pair[0]).max(0)).collect()
+            let mut analyzer = size_analyzer(&total);
+            edges.windows(2).map(|pair| analyzer.simplify(&(pair[1].clone() - &pair[0]).max(0))).collect()
         }
         _ => match site.int("indices_or_sections")? {
             ..=0 => return Err(site.error(Rule::InvalidArgument, "needs a positive number of sections")),

@@ -7,7 +7,7 @@ use super::record::{AttrKind, Default, Op, Param, ParamKind, attr, operand, scal
 use super::{Site, TypeError, Typed};
 use crate::arith::{self, Analyzer};
 use crate::diagnostic::Rule;
-use crate::ir::relax::Expr;
+use crate::ir::relax::{Call, Expr};
 use crate::ir::{Attr, DType, PrimExpr, Shape, TensorType, Type, Why};
 
 const DTYPE: Param = Param::new("dtype", ParamKind::DType);
@@ -53,9 +53,9 @@ pub const OPS: &[Op] = &[
         "The same memory with another shape, dtype or offset.",
         &[
             operand("data"),
-            shape("shape").or(Default::Void),
-            DTYPE.or(Default::Null),
-            scalar("relative_byte_offset").or(Default::Void),
+            shape("shape").filled(|| Expr::tuple([])),
+            DTYPE.filled(|| Call::op("null_value", Vec::new(), Type::Any).into()),
+            scalar("relative_byte_offset").filled(|| Expr::tuple([])),
         ],
         view,
     ),

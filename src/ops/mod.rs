@@ -54,6 +54,7 @@ const FAMILIES: &[&[Op]] = &[
     gradient::OPS,
     image::OPS,
     index::OPS,
+    layout::OPS,
     linear::OPS,
     loss::OPS,
     manipulate::OPS,

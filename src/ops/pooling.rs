@@ -91,7 +91,12 @@ fn sliding(site: Site, sizes: &mut [PrimExpr]) -> Typed<()> {
             let steps = window.steps(&(size.clone() + window.stride - 1), &kernel);
             let last = steps.clone() - 1;
             let is_outside = PrimExpr::binary(BinOp::Ge, last.clone() * window.stride, size.clone() + window.before);
-            PrimExpr::if_then_else(is_outside, last, steps)
+            let latest_start = PrimExpr::dim(window.stride) - 1 - window.overhang(&kernel);
+            PrimExpr::if_then_else(
+                PrimExpr::binary(BinOp::Ge, latest_start, window.before).and(is_outside),
+                last,
+                steps,
+            )
         } else {
             window.steps(size, &kernel)
         };

@@ -2,7 +2,7 @@
 
 use super::{Kernel, Site, Typed};
 use crate::ir::Type;
-use crate::ir::relax::Call;
+use crate::ir::relax::{Call, Expr};
 
 pub struct Op {
     /// Its name under `R`.
@@ -65,6 +65,8 @@ pub struct Param {
     pub default: Option<Default>,
     /// TVM 0.26 removed it. It is part of a call only where it is written.
     pub is_retired: bool,
+    /// What the call holds for an operand whose value is `None`, where it keeps its place.
+    pub filler: Option<fn() -> Expr>,
 }
 
 /// How a Python argument becomes part of the call.
@@ -82,6 +84,8 @@ pub enum ParamKind {
     Tuple,
     /// A shape; a sequence of sizes makes one.
     Shape,
+    /// A shape, where one size stands for this many.
+    Sizes(usize),
     /// A function; a string names a packed one.
     Callee,
     /// A dtype as an operand.
@@ -121,15 +125,11 @@ pub enum Default {
     Int(i64),
     Float(f64),
     Str(&'static str),
-    /// `R.tuple()`
-    Void,
-    /// `R.null_value()`
-    Null,
 }
 
 impl Param {
     pub const fn new(name: &'static str, kind: ParamKind) -> Param {
-        Param { name, kind, default: None, is_retired: false }
+        Param { name, kind, default: None, is_retired: false, filler: None }
     }
 
     pub const fn or(self, default: Default) -> Param {
@@ -140,6 +140,10 @@ impl Param {
         self.or(Default::None)
     }
 
+    pub const fn filled(self, filler: fn() -> Expr) -> Param {
+        Param { filler: Some(filler), ..self.optional() }
+    }
+
     pub const fn retired(self) -> Param {
         Param { is_retired: true, ..self.optional() }
     }
@@ -147,7 +151,7 @@ impl Param {
     /// Whether it becomes one of the call's arguments.
     pub fn is_operand(&self) -> bool {
         use ParamKind::*;
-        matches!(self.kind, Operand | Scalar | Format | Tensors | Tuple | Shape | Callee | DType | Rest)
+        matches!(self.kind, Operand | Scalar | Format | Tensors | Tuple | Shape | Sizes(_) | Callee | DType | Rest)
     }
 }
 

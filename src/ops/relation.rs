@@ -198,7 +198,6 @@ pub fn return_type(function: &Function) -> Type {
         _ => erase(&actual, &|var| {
             let mut is_defined = false;
             for param in &function.params {
-                is_defined |= param == var && matches!(var.ty, Type::Prim(_));
                 defined_sizes(&param.ty, &mut |size| is_defined |= size == var);
             }
             is_defined

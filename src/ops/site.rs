@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::arith;
+use crate::arith::{self, Analyzer};
 use crate::diagnostic::Rule;
 use crate::ir::relax::{Call, Expr};
-use crate::ir::{Attr, Attrs, DType, Origin, PrimExpr, Shape, TensorType, Type, Why};
+use crate::ir::walk::used_vars;
+use crate::ir::{Attr, Attrs, BinOp, DType, Origin, PrimExpr, Shape, TensorType, Type, Why};
 
 /// More axes than any tensor has. Rules allocate by rank, so a stated rank must stay below this.
 pub const MAX_RANK: usize = 1 << 10;
@@ -292,4 +293,11 @@ pub fn spelt_out(shape: &Shape) -> Shape {
 /// A tuple of tensors.
 pub fn tuple(tensors: impl IntoIterator<Item = TensorType>) -> Type {
     Type::Tuple(tensors.into_iter().map(Type::from).collect())
+}
+
+/// An analyzer that knows that the variables of a size are not negative.
+pub fn size_analyzer(size: &PrimExpr) -> Analyzer {
+    let mut analyzer = Analyzer::default();
+    used_vars(size).iter().for_each(|var| analyzer.assume(&PrimExpr::binary(BinOp::Ge, var, 0)));
+    analyzer
 }

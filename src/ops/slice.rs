@@ -1,13 +1,11 @@
 //! Slices with strides.
 
 use super::record::{Op, flag, operand, scalar};
-use super::site::undecided;
+use super::site::{size_analyzer, undecided};
 use super::{Site, TypeError, Typed};
-use crate::arith::Analyzer;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Expr;
-use crate::ir::walk::used_vars;
-use crate::ir::{BinOp, DType, PrimExpr, Shape, Type, Why, equal};
+use crate::ir::{DType, PrimExpr, Shape, Type, Why, equal};
 
 pub const OPS: &[Op] = &[
     Op::new(
@@ -70,10 +68,6 @@ fn strided_slice(site: Site) -> Typed<Type> {
 
 /// How many elements a slice takes from an axis of this size.
 fn length(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound: bool) -> PrimExpr {
-    let mut analyzer = Analyzer::default();
-    for var in used_vars(size) {
-        analyzer.assume(&PrimExpr::binary(BinOp::Ge, &var, 0));
-    }
     let by_sign =
         |value: &PrimExpr, negative, otherwise| PrimExpr::if_then_else(value.clone().less(0), negative, otherwise);
     let clamped = |index: &PrimExpr| {
@@ -91,7 +85,7 @@ fn length(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound:
         let backwards = (begin.clone() - &end).ceil_div(PrimExpr::dim(0) - &stride);
         by_sign(&stride, backwards, (end - begin).ceil_div(&stride))
     };
-    analyzer.simplify(&count.cast(DType::INT64))
+    size_analyzer(size).simplify(&count.cast(DType::INT64))
 }
 
 fn dynamic_strided_slice(site: Site) -> Typed<Type> {

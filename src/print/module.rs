@@ -17,7 +17,14 @@ impl Printer<'_> {
     pub(super) fn script(&mut self, module: &Module) -> String {
         self.relax.in_module = module.name.is_some();
         let mut functions: Vec<&Definition> = module.functions.iter().collect();
-        functions.sort_by_key(|function| (matches!(function, Definition::Relax(_)), function.name()));
+        functions.sort_by_key(|function| {
+            (
+                function.name() == "main",
+                !matches!(function, Definition::Prim(_)),
+                matches!(function, Definition::Relax(_)),
+                function.name(),
+            )
+        });
         let mut rows = Vec::new();
         for (setter, attrs) in [("module_attrs", &module.attrs), ("module_global_infos", &module.global_infos)] {
             if !attrs.is_empty() {

@@ -127,6 +127,7 @@ impl Lowerer<'_> {
                     .op_attr(kind, arg)
                     .map(|value| draft.call.attrs.0.push((SmolStr::new_static(param.name), value)));
             }
+            (_, Value::None) if let Some(filler) = param.filler => filler(),
             (_, Value::None) if param.default.is_some() => return Ok(()),
             (ParamKind::OutType | ParamKind::Types, _) => {
                 let mut types: Vec<Type> = arg.spread().iter().map(|ty| self.annotation(ty)).collect();
@@ -139,9 +140,15 @@ impl Lowerer<'_> {
             (ParamKind::Callee, Value::Str(name)) => Expr::Extern(name.clone()),
             (ParamKind::Callee, Value::Relax(Expr::Str(name))) => Expr::Extern(name.clone()),
             (ParamKind::DType, Value::Str(_) | Value::DType(_)) => Expr::DType(self.dtype(arg)?),
-            (ParamKind::Shape, Value::Tuple(_) | Value::List(_)) => Expr::Shape(self.dims(arg)?),
-            (ParamKind::Shape, Value::Int(_) | Value::Prim(_)) if arg.value.unknown().is_none() => {
-                Expr::Shape([self.dim(arg)?].into())
+            (
+                ParamKind::Shape | ParamKind::Sizes(_),
+                Value::Tuple(_) | Value::List(_) | Value::Int(_) | Value::Prim(_),
+            ) if arg.value.unknown().is_none() => {
+                let dims = if arg.value.as_items().is_some() { self.dims(arg)? } else { [self.dim(arg)?].into() };
+                Expr::Shape(match (param.kind, &dims[..]) {
+                    (ParamKind::Sizes(count), [only]) => vec![only.clone(); count].into(),
+                    _ => dims,
+                })
             }
             (ParamKind::Operand, Value::Int(_) | Value::Float(_) | Value::Bool(_)) if self.cx.dialect.ty => {
                 Expr::Prim(self.scalar(arg)?)
@@ -236,8 +243,6 @@ fn default_value(default: ops::Default) -> Value {
         ops::Default::Int(value) => Value::Int(value),
         ops::Default::Float(value) => Value::Float(value),
         ops::Default::Str(text) => Value::Str(SmolStr::new_static(text)),
-        ops::Default::Void => Value::Relax(Expr::tuple([])),
-        ops::Default::Null => Value::Relax(Call::op("null_value", Vec::new(), Type::Any).into()),
     }
 }
 
