@@ -30,7 +30,7 @@ pub const OPS: &[Op] = &[
     Op::new(
         "memory.alloc_storage",
         "Allocates storage for tensors, as memory planning does.",
-        &[shape("size"), scalar("virtual_device_index"), operand("storage_scope"), DTYPE],
+        &[scalar("size"), scalar("virtual_device_index"), operand("storage_scope"), DTYPE],
         |_| Ok(Type::Any),
     ),
     Op::new("memory.alloc_tensor", "Places a tensor in planned storage.", IN_STORAGE, |site| {
@@ -41,7 +41,7 @@ pub const OPS: &[Op] = &[
     Op::new(
         "vm.alloc_storage",
         "Allocates storage in the virtual machine.",
-        &[shape("shape"), DEVICE, DTYPE, SCOPE],
+        &[scalar("shape"), DEVICE, DTYPE, SCOPE],
         |_| Ok(Type::Any),
     ),
     Op::new("vm.alloc_tensor", "Places a tensor in the virtual machine's storage.", IN_STORAGE, |site| {

@@ -68,24 +68,30 @@ fn strided_slice(site: Site) -> Typed<Type> {
 
 /// How many elements a slice takes from an axis of this size.
 fn length(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound: bool) -> PrimExpr {
-    let by_sign =
-        |value: &PrimExpr, negative, otherwise| PrimExpr::if_then_else(value.clone().less(0), negative, otherwise);
+    let mut analyzer = size_analyzer(size);
+    let mut is_negative = |value: &PrimExpr| {
+        let condition = value.clone().less(0);
+        analyzer.prove(&condition).map_or(condition, PrimExpr::bool)
+    };
+    let goes_back = is_negative(&stride);
+    let by_direction = |backwards, forwards| PrimExpr::if_then_else(goes_back.clone(), backwards, forwards);
     let clamped = |index: &PrimExpr| {
         if equal::same(index, size) && index.as_var().is_some() {
             return index.clone();
         }
-        let from_front = by_sign(index, index.clone() + size, index.clone());
-        let lowest = by_sign(&stride, PrimExpr::dim(-1), PrimExpr::dim(0));
-        from_front.max(lowest).min(by_sign(&stride, size.clone() - 1, size.clone()))
+        let from_front = PrimExpr::if_then_else(is_negative(index), index.clone() + size, index.clone());
+        from_front
+            .max(by_direction(PrimExpr::dim(-1), PrimExpr::dim(0)))
+            .min(by_direction(size.clone() - 1, size.clone()))
     };
     let count = if is_inbound {
         (bounds[1].clone() - bounds[0]).ceil_div(stride)
     } else {
         let [begin, end] = bounds.map(clamped);
         let backwards = (begin.clone() - &end).ceil_div(PrimExpr::dim(0) - &stride);
-        by_sign(&stride, backwards, (end - begin).ceil_div(&stride))
+        by_direction(backwards, (end - begin).ceil_div(&stride))
     };
-    size_analyzer(size).simplify(&count.cast(DType::INT64))
+    analyzer.simplify(&count.cast(DType::INT64))
 }
 
 fn dynamic_strided_slice(site: Site) -> Typed<Type> {

@@ -16,6 +16,7 @@ impl Printer<'_> {
 
     pub(super) fn script(&mut self, module: &Module) -> String {
         self.relax.in_module = module.name.is_some();
+        self.names.reserve(["cls".into()]);
         let mut functions: Vec<&Definition> = module.functions.iter().collect();
         functions.sort_by_key(|function| {
             (
@@ -34,7 +35,9 @@ impl Printer<'_> {
             }
         }
         for function in functions {
+            let known = self.type_vars.len();
             rows.extend(self.definition(function));
+            self.type_vars[known..].sort();
         }
         if module.name.is_some() {
             let decorator = Doc::new(Form::Decorator, [Doc::atom(format!("{}.ir_module", self.style.ir))]);
@@ -47,8 +50,8 @@ impl Printer<'_> {
     }
 
     fn header(&mut self, body: &str) -> String {
-        self.type_vars.sort();
-        self.type_vars.dedup();
+        let mut seen = rustc_hash::FxHashSet::default();
+        self.type_vars.retain(|name| seen.insert(name.clone()));
         let mut header = String::from(if self.type_vars.is_empty() { "" } else { "# from typing import TypeVar\n" });
         for (alias, namespace) in [("I", "ir"), ("T", self.style.dialect.tir_namespace()), ("R", "relax")] {
             let uses = |(at, _): (usize, &str)| {

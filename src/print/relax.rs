@@ -8,7 +8,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::prim::{dtype, opaque};
 use super::{Doc, Form, Printer, Row};
 use crate::ir::relax::{self, Binding, Block, Call, Callee, Constant, Expr, Function, If, Seq};
-use crate::ir::walk::used_vars;
+use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{Attr, Class, DType, Naming, Origin, Symbol, Type, Var};
 use crate::ops::{self, AttrKind, ParamKind};
 use crate::tensor::{Scalar, Tensor};
@@ -47,7 +47,9 @@ impl Printer<'_> {
         );
         let known_sizes = self.relax.outer_sizes.len();
         function.params.iter().for_each(|param| drop(self.define(param)));
-        let mut sizes = used_vars(&function.params.iter().map(|param| param.ty.clone()).collect::<Vec<_>>());
+        let returned = (!self.style.faithful).then(|| function.ret.clone());
+        let mut sizes =
+            used_vars(&function.params.iter().map(|param| param.ty.clone()).chain(returned).collect::<Vec<_>>());
         sizes.retain(|size| {
             !self.relax.outer_sizes.contains(size)
                 && !function.params.contains(size)
@@ -130,7 +132,16 @@ impl Printer<'_> {
             }
             Expr::Func(function) => {
                 let name = self.target(var, in_dataflow);
-                return rows.extend(self.scoped(|printer| printer.function(function, Some(name))));
+                // TVM names a function that calls itself before it counts bindings.
+                self.relax.counts[usize::from(in_dataflow)] -= usize::from(uses_var(value, |used| used == var));
+                let outer = self.type_vars.len();
+                let definition = self.scoped(|printer| printer.function(function, Some(name)));
+                let mut own = self.type_vars.split_off(outer);
+                own.sort();
+                let declare = |name: &SmolStr| {
+                    Doc::atom("TypeVar").call([Doc::string(name)]).assigned(Doc::atom(name.clone()), Doc::ABSENT)
+                };
+                return rows.extend(own.iter().map(|name| declare(name).row(Origin::none())).chain(definition));
             }
             _ if *form == relax::Form::MatchCast => self.r("match_cast").call([self.expr(value), self.ty(&var.ty)]),
             _ => self.expr(value),
@@ -174,7 +185,11 @@ impl Printer<'_> {
     }
 
     fn conditional(&mut self, form: Form, branch: &If, target: (&Doc, &Doc), origin: Origin, rows: &mut Vec<Row>) {
-        rows.push(Doc::new(form, [self.expr(&branch.condition)]).row(origin).over(self.arm(&branch.then, target)));
+        rows.push(Doc::new(form, [self.expr(&branch.condition)]).row(origin).over(self.arm(
+            &branch.then,
+            "then",
+            target,
+        )));
         let otherwise = &branch.otherwise;
         match otherwise.value.bindings().next_back() {
             Some(Binding { value: Expr::If(next), origin, .. })
@@ -185,12 +200,16 @@ impl Printer<'_> {
                 otherwise.value.bindings().take(before).for_each(|binding| self.binding(binding, false, rows));
                 self.conditional(Form::Elif, next, target, *origin, rows);
             }
-            _ => rows.push(Doc::new(Form::Else, []).row(otherwise.origin).over(self.arm(&otherwise.value, target))),
+            _ => rows.push(Doc::new(Form::Else, []).row(otherwise.origin).over(self.arm(
+                &otherwise.value,
+                "else",
+                target,
+            ))),
         }
     }
 
     /// One arm of an `if`, which ends by binding the name of the whole.
-    fn arm(&mut self, seq: &Seq, (target, annotation): (&Doc, &Doc)) -> Vec<Row> {
+    fn arm(&mut self, seq: &Seq, suffix: &str, (target, annotation): (&Doc, &Doc)) -> Vec<Row> {
         self.scoped(|printer| {
             let last = seq.bindings().next_back().filter(|last| Some(&last.var) == seq.result.value.as_var());
             if let Some(Binding { value: Expr::If(inner), origin, .. }) = last.filter(|_| printer.style.faithful) {
@@ -199,6 +218,17 @@ impl Printer<'_> {
                 let mut rows = printer.blocks(&earlier);
                 printer.conditional(Form::If, inner, (target, annotation), *origin, &mut rows);
                 return rows;
+            }
+            // An arm that ends in a dataflow block binds the name as that block's output.
+            let ends_in_dataflow = seq.blocks.last().is_some_and(Block::is_dataflow);
+            if let Some(Binding { var, .. }) =
+                last.filter(|last| ends_in_dataflow && last.origin.shares_line(seq.result.origin))
+            {
+                if !printer.style.faithful {
+                    printer.name(Symbol::Var(var.clone()), &format!("{}_{suffix}", var.name), var.naming);
+                } else if printer.define(var) == *target {
+                    return printer.blocks(seq);
+                }
             }
             let mut rows = printer.blocks(seq);
             rows.push(

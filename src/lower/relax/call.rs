@@ -163,6 +163,7 @@ impl Lowerer<'_> {
                 }
                 tuple => tuple,
             },
+            (ParamKind::Rest, _) => self.relax_item(arg)?,
             _ => self.relax_value(arg)?,
         };
         draft.call.args.push(operand);

@@ -94,7 +94,7 @@ impl Lowerer<'_> {
             Value::Bool(value) => Expr::Prim(PrimExpr::bool(*value)),
             Value::Str(text) => Expr::Str(text.clone()),
             Value::Tuple(_) | Value::List(_) => {
-                let fields: Vec<Eval<Expr>> = arg.spread().iter().map(|field| self.relax_value(field)).collect();
+                let fields: Vec<Eval<Expr>> = arg.spread().iter().map(|field| self.relax_item(field)).collect();
                 Expr::Tuple(fields.into_iter().collect::<Eval<_>>()?)
             }
             Value::Meta(inner) => self.relax_value(&Arg::new((**inner).clone(), arg.at))?,
@@ -103,6 +103,15 @@ impl Lowerer<'_> {
             }
             _ => Expr::Opaque(self.opaque(arg.at), Why::Unmodelled),
         })
+    }
+
+    /// One of several values, among which TVM takes a Python bool for an integer.
+    pub(super) fn relax_item(&mut self, arg: &Arg) -> Eval<Expr> {
+        if let Value::Bool(value) = arg.value {
+            Ok(Expr::Prim(PrimExpr::dim(value.into())))
+        } else {
+            self.relax_value(arg)
+        }
     }
 
     /// `value.name`

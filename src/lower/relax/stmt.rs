@@ -8,7 +8,7 @@ use crate::diagnostic::{Diagnostic, Rule};
 use crate::ir::relax::{Binding, Block, Expr, Form, If, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::walk::used_vars;
-use crate::ir::{Naming, Origin, PrimExpr, Type, Var, Why};
+use crate::ir::{DType, Naming, Origin, PrimExpr, Type, Var, Why};
 use crate::lower::args::{Arg, Args, Place};
 use crate::lower::lowerer::{Lowerer, Mode};
 use crate::lower::scope::ScopeKind;
@@ -261,7 +261,12 @@ impl Lowerer<'_> {
 
     /// Turns the last binding of a branch into its result, and returns the name that it bound.
     fn arm(&mut self, mut open: Open, suffix: &str) -> Option<(smol_str::SmolStr, Seq)> {
-        let block = open.blocks.last_mut().filter(|block| !block.is_dataflow())?;
+        let block = open.blocks.last_mut()?;
+        if let Some(outputs) = &block.outputs {
+            let Binding { var, origin, .. } = block.bindings.last().filter(|last| outputs.value.contains(&last.var))?;
+            let (name, result) = (var.name.clone(), Clause { value: Expr::Var(var.clone()), origin: *origin });
+            return Some((name, Seq { blocks: open.blocks, result }));
+        }
         let Binding { var, value, form, origin } = block.bindings.pop()?;
         let result = if value.is_leaf() && form != Form::MatchCast {
             value
@@ -326,9 +331,6 @@ impl Lowerer<'_> {
 
     /// Gives each nested call a binding of its own.
     fn normalized(&mut self, value: Expr, origin: Origin) -> Expr {
-        fn is_flat(expr: &Expr) -> bool {
-            if let Expr::Tuple(fields) = expr { fields.iter().all(is_flat) } else { expr.is_leaf() }
-        }
         match value {
             Expr::Tuple(fields) if !fields.iter().all(is_flat) => {
                 Expr::tuple(fields.iter().map(|field| self.leaf(field.clone(), origin)))
@@ -367,8 +369,7 @@ impl Lowerer<'_> {
                     let why = self.report(Rule::Misplaced, at.to(extra.span), "a Relax assignment takes one target");
                     extra.bound_names(&mut |name| self.bind(at.token(name), Value::Unknown(why)));
                 }
-                self.announce(source, &targets[0]);
-                let value = self.eval(source, value);
+                let value = self.assigned_value(source, &targets[0], value);
                 if let (Some(why), false) = (value.value.unknown(), matches!(targets[0].kind, ExprKind::Name)) {
                     let code = Expr::Opaque(self.opaque(at), why);
                     self.emit_binding(("".into(), Naming::Temporary), code, None, Form::Statement, origin);
@@ -426,10 +427,32 @@ impl Lowerer<'_> {
                 }
             }
             StatementKind::Pass => {}
+            _ if at.token(at.span.first).text() == "nonlocal" => {}
             _ => {
                 self.unsupported(at, "a Relax function");
                 self.assume_bound(at);
                 self.mark_uncertain();
+            }
+        }
+    }
+
+    /// Evaluates the right side of an assignment, so that each size that it declares gets its own target's name.
+    fn assigned_value<'s>(&mut self, source: &'s Source<'s>, target: &ast::Expr, value: &'s ast::Expr) -> Arg<'s> {
+        let is_plain = |items: &[ast::Expr]| !items.iter().any(|item| matches!(item.kind, ExprKind::Starred(_)));
+        match (&target.bare().kind, &value.bare().kind) {
+            (ExprKind::Tuple(targets), ExprKind::Tuple(items)) if targets.len() == items.len() && is_plain(items) => {
+                let mut declared = Vec::new();
+                let values = Value::tuple(targets.iter().zip(items).map(|(target, item)| {
+                    let value = self.assigned_value(source, target, item).value;
+                    declared.append(&mut self.declared);
+                    value
+                }));
+                self.declared = declared;
+                Arg { expr: Some(value), ..Arg::new(values, Place { source, span: value.span }) }
+            }
+            _ => {
+                self.announce(source, target);
+                self.eval(source, value)
             }
         }
     }
@@ -451,6 +474,11 @@ impl Lowerer<'_> {
             {
                 return self.bind(name, value.value.clone());
             }
+            // TVM prints the sizes of a nested function this way.
+            Value::TypeVar(_) => {
+                let size = self.new_var(written.0, Type::Prim(DType::INT64), Naming::Generic);
+                return self.bind(name, Value::of_var(&size));
+            }
             Value::MatchCast(cast) => {
                 self.check_annotation(annotation.as_ref(), &cast.1);
                 let operand = self.normalized(cast.0.clone(), origin);
@@ -465,12 +493,17 @@ impl Lowerer<'_> {
             other if other.unknown().is_some() => self.relax_value(value),
             other => return self.bind(name, other.clone()),
         };
-        let mut expr = self.normalized(expr.unwrap_or_else(placeholder), origin);
+        let expr = expr.unwrap_or_else(placeholder);
+        // TVM rebuilds a call whose operands are nested, and forgets its annotation.
+        let is_rebuilt =
+            expr.as_call().is_some_and(|call| !call.args.iter().all(is_flat) && call.ty.unknown().is_none());
+        let mut expr = self.normalized(expr, origin);
         let inferred = expr.ty();
         let is_trusted = matches!(expr, Expr::Call(_)) && !self.cx.check_well_formed;
-        let fits = is_trusted || self.check_annotation(annotation.as_ref(), &inferred);
+        let fits = is_rebuilt || is_trusted || self.check_annotation(annotation.as_ref(), &inferred);
         // An annotation gives a call its type; a leaf keeps its own.
         let ty = match annotated {
+            _ if is_rebuilt => inferred,
             Some(_) if !fits => Type::Unknown(Why::Reported),
             Some(ty) if ty.unknown().is_none() && (matches!(expr, Expr::Call(_)) || inferred.unknown().is_some()) => {
                 ty.clone()
@@ -508,6 +541,10 @@ impl Lowerer<'_> {
         ));
         false
     }
+}
+
+fn is_flat(expr: &Expr) -> bool {
+    if let Expr::Tuple(fields) = expr { fields.iter().all(is_flat) } else { expr.is_leaf() }
 }
 
 fn variable(value: &Value) -> Option<&Var> {
