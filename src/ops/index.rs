@@ -2,9 +2,9 @@
 
 use super::checks::is_signed;
 use super::record::{AttrKind, Op, attr, int, operand, scalar, tensors, text};
-use super::{Site, Typed};
+use super::{Site, TypeError, Typed};
 use crate::diagnostic::Rule;
-use crate::ir::{DType, PrimExpr, Shape, Type};
+use crate::ir::{DType, PrimExpr, Shape, Type, Why};
 
 pub const OPS: &[Op] = &[
     Op::new(
@@ -84,6 +84,8 @@ fn gather_nd(site: Site) -> Typed<Type> {
     let Some((coordinates, outer)) = indices.dims().and_then(|dims| dims.split_last()) else { return unranked };
     let Some(count) = site.count(coordinates)? else { return unranked };
     let Some(kept) = (rank - batch).checked_sub(count) else {
+        // Without the data's sizes, TVM does not notice.
+        data.dims().ok_or(TypeError::Unknown(Why::Unmodelled))?;
         let text = format!("is given {count} coordinates, but there are {} axes to index", rank - batch);
         return Err(site.error(Rule::ShapeMismatch, text).at(1));
     };

@@ -60,12 +60,12 @@ pub const OPS: &[Op] = &[
     ),
 ];
 
-/// Checks that each operand after the data has the data's sizes at `axes`. Returns two sizes that may or may not
-/// agree, if there are such.
-fn check_weights(site: Site, axes: &[i64]) -> Typed<Option<[PrimExpr; 2]>> {
+/// Checks that each operand after the data has the data's sizes at `axes`; if it has none, `otherwise`, or failing
+/// that the first operand's. Returns two sizes that may or may not agree, if there are such.
+fn check_weights(site: Site, axes: &[i64], otherwise: Option<Vec<PrimExpr>>) -> Typed<Option<[PrimExpr; 2]>> {
     let data = site.tensor(0)?;
     let positions = data.rank().map(|rank| site.axes(axes, rank)).transpose()?.unwrap_or_default();
-    let mut wanted: Option<Vec<_>> = data.dims().map(|dims| positions.iter().map(|axis| dims[*axis].clone()).collect());
+    let mut wanted = data.dims().map(|dims| positions.iter().map(|axis| dims[*axis].clone()).collect()).or(otherwise);
     let mut unproved = None;
     for index in 1..site.0.args.len() {
         let weight = site.exactly_ranked(index, axes.len())?;
@@ -84,7 +84,7 @@ fn check_weights(site: Site, axes: &[i64]) -> Typed<Option<[PrimExpr; 2]>> {
 /// Whether the result keeps its sizes, which it does if the weights provably fit.
 fn keeps_sizes(site: Site, axes: &[i64]) -> Typed<bool> {
     site.float_tensor(0)?;
-    check_weights(site, axes)?.map_or(Ok(true), |sizes| undecided(&sizes.each_ref()).map(|()| false))
+    check_weights(site, axes, None)?.map_or(Ok(true), |sizes| undecided(&sizes.each_ref()).map(|()| false))
 }
 
 fn over_axes(site: Site) -> Typed<Type> {
@@ -110,7 +110,7 @@ fn per_channel(site: Site) -> Typed<Type> {
     {
         return Err(site.error(Rule::InvalidArgument, format!("cannot have the channel axis {channel} among `axes`")));
     }
-    check_weights(site, &[site.int("channel_axis")?])?;
+    check_weights(site, &[site.int("channel_axis")?], Some(Vec::new()))?;
     Ok(Type::Tensor(data))
 }
 

@@ -62,7 +62,7 @@ impl Printer<'_> {
                 function.params.iter().map(|param| Doc::ABSENT.assigned(printer.define(param), printer.ty(&param.ty))),
             );
             let ret = if printer.style.faithful { function.annotated_ret.as_ref() } else { Some(&function.ret) };
-            (params, ret.filter(|ret| !matches!(ret, Type::Unknown(_))).map_or(Doc::ABSENT, |ret| printer.ty(ret)))
+            (params, ret.filter(|ret| is_known(ret)).map_or(Doc::ABSENT, |ret| printer.ty(ret)))
         });
         let attrs = self.function_attrs(&function.name, &function.attrs, self.r("func_attr"));
         let sizes = std::mem::take(&mut self.prelude);
@@ -181,7 +181,7 @@ impl Printer<'_> {
             true => binding.form == relax::Form::Annotated,
             false => !binding.value.as_call().is_some_and(spells_type),
         };
-        if is_shown && !matches!(binding.var.ty, Type::Unknown(_)) { self.ty(&binding.var.ty) } else { Doc::ABSENT }
+        if is_shown && is_known(&binding.var.ty) { self.ty(&binding.var.ty) } else { Doc::ABSENT }
     }
 
     fn conditional(&mut self, form: Form, branch: &If, target: (&Doc, &Doc), origin: Origin, rows: &mut Vec<Row>) {
@@ -394,5 +394,15 @@ fn as_tvm_stores(operator: &str, operands: &mut Vec<Doc>) {
             operands.extend(values);
         }
         _ => {}
+    }
+}
+
+/// Whether a type can be written out in full.
+fn is_known(ty: &Type) -> bool {
+    match ty {
+        Type::Unknown(_) => false,
+        Type::Tuple(fields) => fields.iter().all(is_known),
+        Type::Func(function) => function.params.iter().flatten().chain([&function.ret]).all(is_known),
+        _ => true,
     }
 }

@@ -426,8 +426,7 @@ impl Lowerer<'_> {
                     self.report(Rule::Duplicate, at, "a Relax function has one `return`");
                 }
             }
-            StatementKind::Pass => {}
-            _ if at.token(at.span.first).text() == "nonlocal" => {}
+            StatementKind::Pass | StatementKind::Global(_) => {}
             _ => {
                 self.unsupported(at, "a Relax function");
                 self.assume_bound(at);
