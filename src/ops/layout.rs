@@ -5,6 +5,7 @@ use super::{Site, TypeError, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
+use crate::ir::walk::uses_var;
 use crate::ir::{Attr, BinOp, PrimExpr, Shape, Type, Var, Why};
 
 pub const OPS: &[Op] = &[Op::new(
@@ -50,7 +51,7 @@ fn layout_transform(site: Site) -> Typed<Type> {
 
 /// The last place that an index made of splits and fusions has room for.
 fn last(index: &PrimExpr, params: &[Var], dims: &[PrimExpr]) -> Option<PrimExpr> {
-    let is_fixed = |part: &PrimExpr| !crate::ir::walk::uses_var(part, |var| params.contains(var));
+    let is_fixed = |part: &PrimExpr| !uses_var(part, |var| params.contains(var));
     let of = |part| last(part, params, dims);
     match index.as_binary() {
         _ if index.is_zero() => Some(PrimExpr::dim(0)),

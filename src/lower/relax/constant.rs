@@ -6,7 +6,7 @@ use super::numpy;
 use crate::ir::relax::{Constant, Expr};
 use crate::ir::{DType, Why};
 use crate::lower::args::{Arg, Args, given};
-use crate::lower::lowerer::Lowerer;
+use crate::lower::lowerer::{Lowerer, Mode};
 use crate::lower::value::{Eval, Value};
 use crate::tensor::{self, Scalar, Tensor};
 
@@ -15,7 +15,7 @@ pub fn call(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     let dtype = given(dtype).map(|dtype| lowerer.element_type(dtype)).transpose()?;
     let mut constant = lowerer.narrowed(value, dtype)?;
     // An edit must keep the Python that makes an array, not today's elements.
-    if value.value.unknown().is_some() && lowerer.mode != crate::lower::lowerer::Mode::Host {
+    if value.value.unknown().is_some() && lowerer.mode != Mode::Host {
         constant.reference = Some(args.call.text().into());
     }
     Ok(Value::Relax(Expr::Const(Arc::new(constant))))

@@ -10,7 +10,7 @@ use super::constant::converted;
 use super::table::element_count;
 use crate::ir::{DType, Why};
 use crate::lower::args::{Arg, Args, given};
-use crate::lower::lowerer::Lowerer;
+use crate::lower::lowerer::{Lowerer, Mode};
 use crate::lower::value::{Eval, Value};
 use crate::tensor::{Scalar, Tensor};
 
@@ -47,6 +47,11 @@ fn sizes(args: &[Arg]) -> Eval<Vec<usize>> {
 impl Lowerer<'_> {
     /// A call to `numpy.name`, or to a method of an array. NumPy's mistakes are not ours to report.
     pub(super) fn numpy_call(&mut self, path: &str, args: &Args) -> Eval<Value> {
+        // An array that host code gives a name may be changed in place later, so it is followed only into a constant.
+        let is_in_constant = || (0..args.call.span.first).any(|token| args.call.source.token(token) == "const");
+        if self.mode == Mode::Tir || self.mode == Mode::Host && !is_in_constant() {
+            return Err(Why::Host);
+        }
         let array = self.maybe(true, |lowerer| {
             let (array, dtype) = lowerer.construct(path, args)?;
             let dtype = given(dtype).map_or(Ok(array.dtype), |dtype| lowerer.element_type(dtype))?;
