@@ -5,7 +5,7 @@
 //! - a variable that is local to a dataflow block is in no type and no nested function;
 //! - its attributes agree with its name and its purity.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::is_pure_call;
 use crate::diagnostic::Rule;
@@ -67,24 +67,29 @@ impl Rules<'_> {
 
     fn captures(&self, block: &Block, found: &mut Vec<Violation>) {
         let Some(outputs) = block.outputs.as_ref().filter(|outputs| outputs.origin.is_written()) else { return };
-        let mut may_be_in_types = false;
-        for (position, binding) in block.bindings.iter().enumerate() {
+        let defines_function = block.bindings.iter().any(|binding| matches!(binding.value, Expr::Func(_)));
+        let may_be_in_type =
+            |var: &Var| self.types_exclude_dataflow && matches!(var.ty, Type::Prim(_) | Type::Shape(_));
+        let suspects = block.bindings.iter().filter(|binding| defines_function || may_be_in_type(&binding.var));
+        let mut locals: FxHashMap<&Var, Origin> = suspects.map(|binding| (&binding.var, binding.origin)).collect();
+        for output in &outputs.value {
+            locals.remove(output);
+        }
+        for binding in block.bindings.iter().filter(|_| !locals.is_empty()) {
             let (used, place) = match &binding.value {
                 // TVM lets a dataflow block in the nested function see them.
                 Expr::Func(inner) if !inner.body.blocks.iter().any(Block::is_dataflow) => {
-                    (Some(used_vars(&binding.value)), "be captured by a nested function")
+                    (used_vars(&binding.value), "be captured by a nested function")
                 }
-                _ => (may_be_in_types.then(|| used_vars(&binding.var.ty)), "be part of a type"),
+                _ if self.types_exclude_dataflow => (used_vars(&binding.var.ty), "be part of a type"),
+                _ => continue,
             };
-            may_be_in_types |= self.types_exclude_dataflow && matches!(binding.var.ty, Type::Prim(_) | Type::Shape(_));
-            let Some(used) = used.filter(|used| !used.is_empty()) else { continue };
-            let mut earlier = block.bindings[..position].iter();
-            if let Some(local) = earlier.find(|local| used.contains(&local.var) && !outputs.value.contains(&local.var))
+            if let Some((local, origin)) =
+                used.iter().filter(|var| **var != binding.var).find_map(|var| locals.get_key_value(var))
             {
-                let name =
-                    if local.var.name.is_empty() { "a nested value".into() } else { format!("`{}`", local.var.name) };
+                let name = if local.name.is_empty() { "a nested value".into() } else { format!("`{}`", local.name) };
                 let message = format!("{name} is local to this dataflow block, so it cannot {place}");
-                let related = Some((local.origin, "it is bound here"));
+                let related = Some((*origin, "it is bound here"));
                 return found.push(Violation { rule: Rule::DataflowCapture, origin: binding.origin, message, related });
             }
         }

@@ -356,7 +356,10 @@ impl Printer<'_> {
             _ => {
                 let next = self.relax.table.len();
                 let index = *self.relax.table.entry(Arc::as_ptr(constant) as usize).or_insert(next);
-                let key = if self.style.dialect.ty { "ir.GenericConst" } else { "relax.expr.Constant" };
+                // TVM 0.26 has the current spellings but the older key, which only its own table shows.
+                const OLDER_KEY: &str = "relax.expr.Constant";
+                let is_older = constant.reference.as_ref().is_some_and(|reference| reference.contains(OLDER_KEY));
+                let key = if is_older || !self.style.dialect.ty { OLDER_KEY } else { "ir.GenericConst" };
                 Doc::atom("metadata").index([Doc::string(key)]).index([Doc::int(index as i64)])
             }
         }

@@ -498,7 +498,10 @@ impl Lowerer<'_> {
             expr.as_call().is_some_and(|call| !call.args.iter().all(is_flat) && call.ty.unknown().is_none());
         let mut expr = self.normalized(expr, origin);
         let inferred = expr.ty();
-        let is_trusted = matches!(expr, Expr::Call(_)) && !self.cx.check_well_formed;
+        // Earlier versions kept a last pooling window that starts in the padding, so their sizes may be one more.
+        let is_trusted = expr
+            .as_call()
+            .is_some_and(|call| !self.cx.check_well_formed || !self.cx.dialect.ty && call.attrs.flag("ceil_mode"));
         let fits = is_rebuilt || is_trusted || self.check_annotation(annotation.as_ref(), &inferred);
         // An annotation gives a call its type; a leaf keeps its own.
         let ty = match annotated {
