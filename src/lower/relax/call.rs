@@ -262,6 +262,7 @@ fn plain(kind: AttrKind, attr: Attr) -> Attr {
             _ => Attr::Int(value),
         },
         Attr::Prim(PrimExpr::Float(value, _)) | Attr::Float(value) => Attr::Float(value),
+        Attr::None if item == AttrKind::Bool => Attr::Bool(false),
         Attr::Bool(value) if item == AttrKind::Int => Attr::Int(value.into()),
         other => return other,
     };

@@ -1,7 +1,9 @@
 //! Lowers `@R.function`.
 
+mod branch;
 mod call;
 mod constant;
+mod dataflow;
 mod expr;
 mod function;
 mod library;

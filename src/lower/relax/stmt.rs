@@ -5,17 +5,16 @@ use std::sync::Arc;
 use super::Open;
 use super::function::placeholder;
 use crate::diagnostic::{Diagnostic, Rule};
-use crate::ir::relax::{Binding, Block, Expr, Form, If, Seq};
+use crate::ir::relax::{Binding, Block, Expr, Form};
 use crate::ir::tir::Clause;
 use crate::ir::walk::used_vars;
 use crate::ir::{DType, Naming, Origin, PrimExpr, Type, Var, Why};
-use crate::lower::args::{Arg, Args, Place};
+use crate::lower::args::{Arg, Place};
 use crate::lower::lowerer::{Lowerer, Mode};
-use crate::lower::scope::ScopeKind;
 use crate::lower::statement::Current;
 use crate::lower::tir::Frame;
 use crate::lower::unit::member_name;
-use crate::lower::value::{DefinitionKind, Eval, Value};
+use crate::lower::value::{DefinitionKind, Value};
 use crate::ops::relation::{self, Fit};
 use crate::print;
 use crate::syntax::ast::{self, ExprKind, Header, Statement, StatementKind};
@@ -58,6 +57,13 @@ impl Lowerer<'_> {
                 let context = self.eval(&line.source, &items[0].context);
                 match &context.value {
                     Value::Frame(frame) if matches!(**frame, Frame::Dataflow) && !self.in_dataflow() => {
+                        if let Some(target) = &items[0].target {
+                            self.report(
+                                Rule::Misplaced,
+                                line.head().to(target.span),
+                                "a dataflow block has no value to name",
+                            );
+                        }
                         self.dataflow(&line)
                     }
                     _ => self.unknown_construct(&line),
@@ -84,12 +90,12 @@ impl Lowerer<'_> {
         }
     }
 
-    fn in_dataflow(&self) -> bool {
+    pub(super) fn in_dataflow(&self) -> bool {
         self.relax.open.last().is_some_and(|open| open.in_dataflow)
     }
 
     /// Checks what stands under a line that cannot be read. Its names stay visible, since its scope is not known.
-    fn unreadable(&mut self, placed: Placed) {
+    pub(super) fn unreadable(&mut self, placed: Placed) {
         self.mark_uncertain();
         if placed.line().opens_suite() {
             let open = self.relax.open.len();
@@ -116,172 +122,6 @@ impl Lowerer<'_> {
             Form::Statement,
             origin,
         );
-    }
-
-    fn dataflow(&mut self, line: &Current) {
-        let origin = self.origin(line.head());
-        let Some(open) = self.relax.open.last_mut() else { return };
-        open.blocks.push(Block { bindings: Vec::new(), outputs: Some(Clause::default()), origin });
-        open.in_dataflow = true;
-        let was_uncertain = std::mem::take(&mut open.is_uncertain);
-        let first_name = self.scopes.count();
-        self.scoped(ScopeKind::Dataflow, |lowerer| lowerer.body(line));
-        let Some(open) = self.relax.open.last_mut() else { return };
-        let outputs = open.current().outputs.clone().unwrap_or_default();
-        // A broken line may have been the `R.output`.
-        let exports_all = open.is_uncertain && !outputs.origin.is_written();
-        (open.in_dataflow, open.is_uncertain) = (false, open.is_uncertain || was_uncertain);
-        let listed: rustc_hash::FxHashSet<&Var> = outputs.value.iter().collect();
-        let is_output = |value: &Value| variable(value).is_some_and(|var| listed.contains(var));
-        let exported = self
-            .scopes
-            .since(first_name)
-            .filter(|entry| exports_all || is_output(&entry.value) || matches!(entry.value, Value::Unknown(_)));
-        for (name, value, range) in
-            exported.map(|entry| (entry.name.clone(), entry.value.clone(), entry.range)).collect::<Vec<_>>()
-        {
-            self.scopes.bind(name, value, range);
-        }
-    }
-
-    pub(super) fn output(&mut self, args: &Args) -> Eval<Value> {
-        let origin = self.origin(args.call);
-        if !self.in_dataflow() {
-            let is_certain = self.relax.open.last().is_some_and(|open| !open.is_uncertain);
-            return Err(if is_certain {
-                self.report(Rule::Misplaced, args.callee, "`R.output` can only stand in `with R.dataflow():`")
-            } else {
-                Why::Reported
-            });
-        }
-        let mut vars = Vec::new();
-        for arg in self.variadic(args)? {
-            match variable(&arg.value) {
-                Some(var) => vars.push(var.clone()),
-                None => drop(self.expected("a variable of this block", &arg.value, arg.at)),
-            }
-        }
-        let is_complete = vars.len() == args.list.len();
-        self.check_outputs(args);
-        let open = self.relax.open.last_mut().ok_or(Why::Reported)?;
-        open.is_uncertain |= !is_complete;
-        match &mut open.current().outputs {
-            Some(outputs) if outputs.origin.is_written() => {
-                Err(self.report(Rule::Duplicate, args.callee, "this block already has an `R.output`"))
-            }
-            outputs => {
-                *outputs = Some(Clause { value: vars, origin: if is_complete { origin } else { Origin::none() } });
-                Ok(Value::None)
-            }
-        }
-    }
-
-    /// Reports the variables of an `R.output` that its block does not bind.
-    fn check_outputs(&mut self, args: &Args) {
-        let Some(open) = self.relax.open.last_mut().filter(|open| !open.is_uncertain) else { return };
-        let mut foreign: rustc_hash::FxHashMap<&Var, Place> =
-            args.list.iter().filter_map(|arg| Some((variable(&arg.value)?, arg.at))).collect();
-        for binding in open.current().bindings.iter().rev() {
-            if foreign.remove(&binding.var).is_some() && foreign.is_empty() {
-                return;
-            }
-        }
-        for (var, at) in foreign {
-            self.report(Rule::Misplaced, at, format!("`{}` is not bound in this dataflow block", var.name));
-        }
-    }
-
-    /// Reports a binding that follows its block's `R.output`.
-    fn check_block_is_open(&mut self, placed: Placed) {
-        let block = self.relax.open.last().filter(|open| open.in_dataflow).and_then(|open| open.blocks.last());
-        let last = block.and_then(|block| Some((block.bindings.last()?.origin, block.outputs.as_ref()?.origin)));
-        if let Some((binding, _)) = last.filter(|(_, output)| output.is_written())
-            && let Some(range) = self.locate(binding).filter(|range| placed.line_range().contains_range(*range))
-        {
-            self.emit(Diagnostic::new(Rule::Misplaced, range, "`R.output` must end its dataflow block"));
-        }
-    }
-
-    fn conditional(&mut self, line: &Current, condition: &ast::Expr, suite: &mut Suite) {
-        let (keyword, origin) = (line.head().token(0), self.origin(line.head()));
-        if self.in_dataflow() {
-            self.report(Rule::Misplaced, keyword, "a dataflow block cannot hold an `if`");
-        }
-        let condition = self.eval(&line.source, condition);
-        let condition = self.relax_value(&condition).unwrap_or_else(placeholder);
-        let condition = self.leaf(condition, origin);
-        let first_name = self.scopes.count();
-        let then = self.open(|lowerer| lowerer.body(line));
-        let next = self.continuation(suite);
-        let else_origin =
-            next.as_ref().and_then(|next| next.as_ref().ok()).map_or(Origin::none(), |next| self.origin(next.head()));
-        let otherwise = next.map(|next| {
-            self.open(|lowerer| match &next {
-                Ok(next) if let Some(Header::Elif(condition)) = &next.syntax.header => {
-                    lowerer.conditional(next, condition, suite)
-                }
-                Ok(next) => lowerer.body(next),
-                Err(broken) => lowerer.unreadable(*broken),
-            })
-        });
-        let is_uncertain = then.is_uncertain || otherwise.as_ref().is_some_and(|open| open.is_uncertain);
-        let problem = match (self.arm(then, "then"), otherwise.map(|open| self.arm(open, "else"))) {
-            (_, None) => "a Relax `if` needs an `else`".to_string(),
-            (Some((name, then)), Some(Some((other, otherwise)))) if name == other => {
-                let outer = |var: &Var| !self.scopes.since(first_name).any(|entry| variable(&entry.value) == Some(var));
-                let ty = relation::join(
-                    &relation::erase(&then.result.value.ty(), &outer),
-                    &relation::erase(&otherwise.result.value.ty(), &outer),
-                );
-                let value = Expr::If(Arc::new(If {
-                    condition,
-                    then,
-                    otherwise: Clause { value: otherwise, origin: else_origin },
-                    ty,
-                }));
-                let var = self.emit_binding((name.clone(), Naming::Written), value, None, Form::Plain, origin);
-                let range = self.scopes.ended(&name).map_or(keyword.range(), |(_, entry)| entry.range);
-                return self.scopes.bind(name, Value::of_var(&var), range);
-            }
-            (Some((name, _)), Some(Some((other, _)))) => {
-                format!("both branches must end by binding the same name, but they bind `{name}` and `{other}`")
-            }
-            _ => "each branch must end by binding a name".to_string(),
-        };
-        if !is_uncertain {
-            self.report(Rule::BranchResult, keyword, problem);
-        }
-        self.mark_uncertain();
-        for (name, range) in
-            self.scopes.since(first_name).map(|entry| (entry.name.clone(), entry.range)).collect::<Vec<_>>()
-        {
-            self.scopes.bind(name, Value::Unknown(Why::Reported), range);
-        }
-    }
-
-    /// Turns the last binding of a branch into its result, and returns the name that it bound.
-    fn arm(&mut self, mut open: Open, suffix: &str) -> Option<(smol_str::SmolStr, Seq)> {
-        let block = open.blocks.last_mut()?;
-        if let Some(outputs) = &block.outputs {
-            let Binding { var, origin, .. } = block.bindings.last().filter(|last| outputs.value.contains(&last.var))?;
-            let (name, result) = (var.name.clone(), Clause { value: Expr::Var(var.clone()), origin: *origin });
-            return Some((name, Seq { blocks: open.blocks, result }));
-        }
-        let Binding { var, value, form, origin } = block.bindings.pop()?;
-        let result = if value.is_leaf() && form != Form::MatchCast {
-            value
-        } else {
-            let held = Var::new(format!("{}_{suffix}", var.name), var.ty.clone(), Naming::Temporary);
-            block.bindings.push(Binding {
-                var: held.clone(),
-                value,
-                form: if form == Form::MatchCast { form } else { Form::Plain },
-                origin,
-            });
-            Expr::Var(held)
-        };
-        open.blocks.retain(|block| !block.bindings.is_empty());
-        Some((var.name.clone(), Seq { blocks: open.blocks, result: Clause { value: result, origin } }))
     }
 
     fn nested_function(&mut self, group: Suite) {
@@ -316,7 +156,7 @@ impl Lowerer<'_> {
     }
 
     /// Binds a value whose operands are leaves. The variable has the value's type unless `ty` is given.
-    fn emit_binding(
+    pub(super) fn emit_binding(
         &mut self,
         (name, naming): (smol_str::SmolStr, Naming),
         value: Expr,
@@ -549,7 +389,7 @@ fn is_flat(expr: &Expr) -> bool {
     if let Expr::Tuple(fields) = expr { fields.iter().all(is_flat) } else { expr.is_leaf() }
 }
 
-fn variable(value: &Value) -> Option<&Var> {
+pub(super) fn variable(value: &Value) -> Option<&Var> {
     if let Value::Relax(Expr::Var(var)) | Value::Prim(PrimExpr::Var(var)) = value { Some(var) } else { None }
 }
 
