@@ -9,13 +9,14 @@ use tower_lsp::lsp_types::*;
 use tower_lsp::{Client, LanguageServer};
 
 use super::actions::{self, Cursor};
+use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
 use super::documents::{Snapshot, lock};
 use crate::ide;
 use crate::workspace::{Document, Settings, TooLarge};
 
 pub struct Backend {
-    client: Client,
+    pub(super) client: Client,
     abilities: OnceLock<Abilities>,
     /// What the editor sets, over the settings files.
     overrides: Mutex<Settings>,
@@ -27,11 +28,11 @@ impl Backend {
         Backend { client, abilities: OnceLock::new(), overrides: Mutex::default(), documents: Mutex::default() }
     }
 
-    fn abilities(&self) -> Abilities {
+    pub(super) fn abilities(&self) -> Abilities {
         self.abilities.get().copied().unwrap_or_else(|| Abilities::of(&ClientCapabilities::default()))
     }
 
-    fn snapshot(&self, uri: &Url) -> Option<Snapshot> {
+    pub(super) fn snapshot(&self, uri: &Url) -> Option<Snapshot> {
         lock(&self.documents).get(uri).cloned()
     }
 
@@ -126,7 +127,7 @@ impl LanguageServer for Backend {
                 hover_provider: Some(true.into()),
                 code_action_provider: Some(code_actions.into()),
                 execute_command_provider: Some(ExecuteCommandOptions {
-                    commands: vec![actions::SHOW_REASON.into()],
+                    commands: commands::NAMES.iter().map(ToString::to_string).collect(),
                     ..Default::default()
                 }),
                 ..Default::default()
@@ -232,12 +233,6 @@ impl LanguageServer for Backend {
     }
 
     async fn execute_command(&self, params: ExecuteCommandParams) -> Result<Option<Value>> {
-        match (params.command.as_str(), &params.arguments[..]) {
-            (actions::SHOW_REASON, [Value::String(reason)]) => {
-                self.client.show_message(MessageType::WARNING, reason).await
-            }
-            _ => return Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
-        }
-        Ok(None)
+        commands::execute(self, params).await
     }
 }

@@ -2,6 +2,7 @@
 
 mod actions;
 mod backend;
+mod commands;
 mod convert;
 mod documents;
 mod transport;
