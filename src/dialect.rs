@@ -8,6 +8,13 @@ pub struct Version {
     pub minor: u32,
 }
 
+impl Version {
+    /// A development version gives none, since it lies anywhere between two releases.
+    pub fn of_release(text: &str) -> Option<Version> {
+        text.parse().ok().filter(|_| !text.contains("dev"))
+    }
+}
+
 impl FromStr for Version {
     type Err = String;
 
@@ -112,8 +119,40 @@ impl Dialect {
         }
     }
 
+    /// What a file's spellings say, with whatever they leave open settled by the release that the file states or
+    /// else its project uses. The project also overrules 0.24 and 0.25, which a forgotten `s_tir=True` looks like.
+    pub fn detect(seen: Evidence, stated: Option<Version>, project: Option<Version>) -> Dialect {
+        let mut releases = stated.into_iter().chain(project).map(Dialect::of);
+        let overruling = project.filter(|_| Dialect::short_lived(seen).is_some()).map(Dialect::of);
+        overruling.or_else(|| releases.find(|dialect| dialect.admits(seen))).unwrap_or_else(|| Dialect::spelt(seen))
+    }
+
+    /// The release, and the reason, if the spellings are those of 0.24 or 0.25.
+    pub fn short_lived(seen: Evidence) -> Option<(&'static str, &'static str)> {
+        match Dialect::spelt(seen) {
+            Dialect { tirx: true, sblock: true, flagged: false, .. } => {
+                Some(("0.24", "it has blocks but no `s_tir=True`"))
+            }
+            Dialect { ty: false, .. } if seen.contains(Evidence::FLAG) => {
+                Some(("0.25", "it has spellings that 0.26 removed"))
+            }
+            _ => None,
+        }
+    }
+
+    fn admits(self, seen: Evidence) -> bool {
+        let lacks = |switch: bool, spellings: Evidence| if switch { Evidence::empty() } else { spellings };
+        !seen.intersects(
+            lacks(!self.tirx, Evidence::TIR | Evidence::CLASSIC)
+                | lacks(self.tirx, Evidence::TIRX | Evidence::SBLOCK)
+                | lacks(self.flagged, Evidence::FLAG)
+                | lacks(self.ty, Evidence::TY)
+                | lacks(!self.ty, Evidence::SINFO),
+        )
+    }
+
     /// The newest spelling in a file wins, and a file that shows nothing is current.
-    pub fn detect(mut seen: Evidence) -> Dialect {
+    fn spelt(mut seen: Evidence) -> Dialect {
         if seen.contains(Evidence::TIR_KEY) && !seen.intersects(Evidence::TIRX | Evidence::SBLOCK) {
             seen |= Evidence::CLASSIC;
         }

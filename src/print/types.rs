@@ -43,11 +43,6 @@ impl Printer<'_> {
             let doc = self.prim(dim);
             match dim.as_var() {
                 Some(var) if self.is_type_var(var) => doc,
-                // TVM quotes only the first mention in a kernel's signature.
-                Some(var) if is_quoted && !self.in_relax && !self.style.faithful => {
-                    self.quoted.iter_mut().for_each(|quoted| quoted.retain(|other| other != var));
-                    Doc::new(Form::Quoted, [doc])
-                }
                 _ if is_quoted => Doc::new(Form::Quoted, [doc]),
                 _ => doc,
             }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::members::{Job, Lowered, Member};
 use super::{Document, Settings};
 use crate::diagnostic::Diagnostic;
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Evidence, Version};
 use crate::lower::{self, Context, Outline, Probed, Site};
 use crate::text::{TextRange, TextSize};
 
@@ -32,19 +32,21 @@ impl Analysis {
     /// Analyses a document, reusing whatever is still valid of an analysis of any other.
     pub fn new(document: Document, settings: Settings, purpose: Purpose, previous: Option<&Analysis>) -> Analysis {
         let outline = lower::outline(document.tree());
-        let fixed = settings.tvm_version.map(Dialect::of);
-        let dialect =
-            fixed.or(previous.map(|previous| previous.dialect)).unwrap_or_else(|| Dialect::detect(outline.evidence));
+        let (fixed, stated, project) = (settings.tvm_version, stated_version(&document), settings.project_version);
+        let detect = |seen| fixed.map_or_else(|| Dialect::detect(seen, stated, project), Dialect::of);
+        let dialect = previous.map_or_else(|| detect(outline.evidence), |previous| previous.dialect);
         let mut analysis = Analysis { document, settings, dialect, outline, definitions: Vec::new(), purpose };
         analysis.definitions = analysis.lower_all(previous.map_or(&[], |previous| &previous.definitions));
         // The spellings inside functions are only seen by lowering them, and may overturn the first guess.
-        let evidence =
-            analysis.definitions.iter().fold(analysis.outline.evidence, |seen, lowered| seen | lowered.evidence());
-        analysis.dialect = fixed.unwrap_or_else(|| Dialect::detect(evidence));
+        analysis.dialect = detect(analysis.evidence());
         if analysis.dialect != dialect {
             analysis.definitions = analysis.lower_all(&[]);
         }
         analysis
+    }
+
+    fn evidence(&self) -> Evidence {
+        self.definitions.iter().fold(self.outline.evidence, |seen, lowered| seen | lowered.evidence())
     }
 
     /// The analysis of a later version of the document.
@@ -117,7 +119,9 @@ impl Analysis {
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut found = self.outline.diagnostics.clone();
         found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
-        found.extend(self.outline.version_hint(self.dialect).filter(|_| self.settings.tvm_version.is_none()));
+        if self.settings.tvm_version.or(self.settings.project_version).is_none() {
+            found.extend(self.outline.version_hint(self.evidence()));
+        }
         found.retain(|diagnostic| !self.is_silenced(diagnostic));
         self.outline.mark_expected(&mut found);
         found.sort_by_key(|diagnostic| diagnostic.range.start());
@@ -131,4 +135,12 @@ impl Analysis {
         let codes = rest.rsplit_once("# tvmscript: ignore[").and_then(|(_, codes)| codes.split_once(']'));
         codes.is_some_and(|(codes, _)| codes.split(',').any(|code| code.trim() == diagnostic.rule.code()))
     }
+}
+
+/// The release that wrote a dump's table of constants, whose JSON says so at its end.
+fn stated_version(document: &Document) -> Option<Version> {
+    let table = document.tree().top().find(|placed| placed.line().starts_with("metadata"))?;
+    let text = table.line().text();
+    let tail = &text[text.floor_char_boundary(text.len().saturating_sub(200))..];
+    Version::of_release(tail.split_once("tvm_version")?.1.split('"').nth(2)?.trim_end_matches('\\'))
 }

@@ -17,6 +17,9 @@ use crate::lower::{self, Context, Globals, Item, Site, Unit, Value};
 use crate::syntax::Suite;
 use crate::text::{TextRange, TextSize};
 
+/// In bytes. A shorter one is not worth waking a thread for.
+const LONG_FUNCTION: TextSize = TextSize::new(1 << 15);
+
 /// A function, or another statement of a module's class.
 #[derive(Clone)]
 pub struct Member {
@@ -214,7 +217,12 @@ impl Job<'_> {
         let (kernels, graphs): (Vec<usize>, Vec<usize>) =
             fresh.iter().partition(|index| groups[**index].parts().0[0].line.text().contains("prim_func"));
         for wave in [kernels, graphs] {
-            let lower = |index: &usize| siblings.lower(*index, &units, earlier(*index).map(|member| &*member.unit));
+            let lower = |index: &usize| match earlier(*index) {
+                None if groups[*index].range().len() > LONG_FUNCTION => {
+                    rayon::join(|| siblings.lower(*index, &units, None), || parse_ahead(&groups[*index])).0
+                }
+                earlier => siblings.lower(*index, &units, earlier.map(|member| &*member.unit)),
+            };
             let lowered: Vec<_> =
                 if wave.len() > 1 { wave.par_iter().map(lower).collect() } else { wave.iter().map(lower).collect() };
             wave.into_iter().zip(lowered).for_each(|(index, unit)| units[index] = Some(unit));
@@ -259,6 +267,11 @@ impl Job<'_> {
             misindented: misindented(&groups),
         }
     }
+}
+
+/// Lowering a function is sequential, but an idle thread can parse its lines meanwhile.
+fn parse_ahead(function: &Suite) {
+    function.clone().for_each_nested(&mut |placed| _ = placed.line().syntax());
 }
 
 /// For each hash, the earlier member of the same text. Most edits leave a long run alone at either end.

@@ -3,6 +3,7 @@
 mod analysis;
 mod document;
 mod members;
+mod project;
 mod settings;
 
 pub use analysis::{Analysis, Purpose};

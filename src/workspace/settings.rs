@@ -12,6 +12,9 @@ pub struct Settings {
     /// Fixes the dialect, which is otherwise told from each file's text.
     #[serde(default, deserialize_with = "version")]
     pub tvm_version: Option<Version>,
+    /// The release that the project pins or has installed, which settles what a file's text leaves open.
+    #[serde(skip)]
+    pub project_version: Option<Version>,
 }
 
 fn version<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Version>, D::Error> {
@@ -31,6 +34,11 @@ struct Tools {
 impl Settings {
     /// The settings of the nearest file in `folder` or above it. `read` gives a file's text, if it exists.
     pub fn nearest(folder: &Path, read: impl Fn(&Path) -> Option<String>) -> Result<Settings, String> {
+        let written = Settings::written(folder, &read)?;
+        Ok(Settings { project_version: super::project::tvm_version(folder, &read), ..written })
+    }
+
+    fn written(folder: &Path, read: &impl Fn(&Path) -> Option<String>) -> Result<Settings, String> {
         for folder in folder.ancestors() {
             let (own, shared) = (folder.join("tvmscript.toml"), folder.join("pyproject.toml"));
             let invalid = |path: &Path, error: toml::de::Error| format!("{}: {}", path.display(), error.message());
@@ -52,6 +60,6 @@ impl Settings {
 
     /// These settings, with whatever `stronger` sets taken from it.
     pub fn overridden_by(self, stronger: &Settings) -> Settings {
-        Settings { tvm_version: stronger.tvm_version.or(self.tvm_version) }
+        Settings { tvm_version: stronger.tvm_version.or(self.tvm_version), ..self }
     }
 }

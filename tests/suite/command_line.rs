@@ -143,3 +143,39 @@ fn an_error_that_a_test_expects_stays_an_error_and_says_so() {
     assert_eq!(outcome.status, 1);
     assert!(outcome.stdout.contains("`missing` is not defined (the test expects an error here)"), "{}", outcome.stdout);
 }
+
+#[test]
+fn the_projects_release_settles_a_forgotten_flag() {
+    let kernel = example("matmul.py").replace("(s_tir=True)", "");
+    let check = |files: &[(&str, &str)]| {
+        let outcome =
+            run(folder(&[&[("src/a.py", &kernel[..]), (".git/HEAD", "")], files].concat()).path(), "check", "");
+        (outcome.status, outcome.stdout.contains("checked as TVM 0.24"))
+    };
+    let installed = |version| {
+        let stated = format!("__version__ = version = '{version}'\n");
+        check(&[
+            ("requirements.txt", "apache-tvm==0.27.0\n"),
+            (".venv/pyvenv.cfg", "home = /usr/bin\nversion = 3.12.1\n"),
+            (".venv/lib/python3.12/site-packages/tvm/_version.py", &stated),
+        ])
+    };
+    assert_eq!(check(&[]), (0, true));
+    assert_eq!(check(&[("requirements.txt", "# apache-tvm==0.27.0\napache-tvm>=0.20\n")]), (0, true));
+    assert_eq!(check(&[("requirements.txt", "numpy\napache-tvm==0.27.0.post1  # for Relax\n")]), (1, false));
+    assert_eq!(check(&[("pyproject.toml", "[project]\ndependencies = [\"apache_tvm == 0.24.*\"]\n")]), (0, false));
+    assert_eq!(installed("0.24.0"), (0, false));
+    assert_eq!(installed("0.27.dev0"), (0, true));
+}
+
+#[test]
+fn a_table_of_constants_dates_a_dump() {
+    let dump = |attrs: &str| {
+        let table = format!(r#"metadata = tvm.ir.load_json("""{{"nodes": [], {attrs}}}""")"#);
+        let function = "@R.function\ndef main(x: R.Tensor((2, 2), \"float32\")):\n    return R.matmul(x, x)\n";
+        run(folder(&[]).path(), "print -", &format!("{table}\n{function}")).stdout
+    };
+    assert!(dump(r#""attrs": {"tvm_version": "0.19.0"}"#).contains("out_dtype=\"void\""));
+    assert!(dump(r#"\"metadata\": {\"tvm_version\": \"0.25.0\"}"#).contains("out_dtype=\"void\""));
+    assert!(dump(r#""attrs": {}"#).contains("out_dtype=None"));
+}

@@ -54,7 +54,7 @@ impl Lowerer<'_> {
                     otherwise: Clause { value: otherwise, origin: else_origin },
                     ty,
                 }));
-                let var = self.emit_binding((name.clone(), Naming::Written), value, None, Form::Plain, origin);
+                let var = self.emit_binding((name.clone(), self.naming()), value, None, Form::Plain, origin);
                 let range = self.scopes.ended(&name).map_or(keyword.range(), |(_, entry)| entry.range);
                 return self.scopes.bind(name, Value::of_var(&var), range);
             }

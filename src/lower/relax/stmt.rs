@@ -298,7 +298,7 @@ impl Lowerer<'_> {
 
     /// Carries out `name = value` or `name: annotation = value`.
     fn assign_value(&mut self, name: Place, value: &Arg, annotation: Option<(Type, Place)>, origin: Origin) {
-        let written = (name.text().into(), Naming::Written);
+        let written = (name.text().into(), self.naming());
         let annotated = annotation.as_ref().map(|(ty, _)| ty);
         let expr = match &value.value {
             Value::Meta(inner) => return self.bind(name, (**inner).clone()),
