@@ -50,7 +50,9 @@ fn summary(analysis: &Analysis) -> String {
         .top()
         .for_each_nested(&mut |placed| summary += &format!("{:?} {:?}\n", placed.line_range(), placed.end()));
     for lowered in &analysis.definitions {
-        summary += &print::script(&lowered.module(), &Style::canonical(analysis.dialect));
+        // A constant's number in the table is only a label, given by identity.
+        let script = print::script(&lowered.module(), &Style::canonical(analysis.dialect));
+        summary.extend(script.split("\"][").map(|part| part.trim_start_matches(|digit: char| digit.is_ascii_digit())));
     }
     summary
 }

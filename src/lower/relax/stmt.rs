@@ -27,7 +27,7 @@ impl Lowerer<'_> {
             return self.nested_function(suite.next_decorated());
         }
         let Some(placed) = suite.next() else { return };
-        if !placed.body().is_empty() || self.replay(placed).is_none() {
+        if !placed.body().is_empty() || placed.line().starts_with("def") || self.replay(placed).is_none() {
             self.lower_line(placed, suite);
         }
         self.check_block_is_open(placed);
