@@ -160,20 +160,17 @@ fn comparison(site: Site) -> Typed<Type> {
     broadcasting(site, |_, _| Ok(Some(DType::BOOL)))
 }
 
-/// Either operand may also be a scalar, or of type `R.Any`.
+/// Either operand may also be a scalar.
 fn broadcasting(site: Site, dtype: impl Fn(Option<DType>, Option<DType>) -> Typed<Option<DType>>) -> Typed<Type> {
     let types = [site.ty(0)?, site.ty(1)?];
     let side = |index: usize| match &types[index] {
-        Type::Tensor(tensor) => Ok(Some(tensor.clone())),
-        Type::Prim(dtype) => Ok(Some(
-            TensorType { shape: Shape::from_iter([PrimExpr::dim(1)]), dtype: Some(*dtype), vdevice: None }.into(),
-        )),
-        Type::Any => Ok(None),
+        Type::Tensor(tensor) => Ok(tensor.clone()),
+        Type::Prim(dtype) => {
+            Ok(TensorType { shape: Shape::from_iter([PrimExpr::dim(1)]), dtype: Some(*dtype), vdevice: None }.into())
+        }
         other => Err(site.expected(index, "a tensor or a scalar", other)),
     };
-    let (Some(left), Some(right)): (Option<Arc<TensorType>>, _) = (side(0)?, side(1)?) else {
-        return Ok(Type::Any);
-    };
+    let (left, right): (Arc<TensorType>, _) = (side(0)?, side(1)?);
     let dtype = dtype(left.dtype, right.dtype)?;
     if let ([Type::Prim(_), Type::Prim(_)], Some(dtype)) = (&types, dtype) {
         return Ok(Type::Prim(dtype));
