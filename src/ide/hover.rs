@@ -1,14 +1,14 @@
 //! What is known of the name or expression under the cursor.
 
+use super::signature::Signature;
 use crate::dialect::Dialect;
 use crate::ir::relax::Expr;
 use crate::ir::tir::{LoopKind, PrimFunc, Range};
 use crate::ir::{Buffer, Definition, PrimExpr, Type, Var, Why};
 use crate::lower::Value;
-use crate::ops::{Op, ParamKind};
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;
-use crate::{arith, ops, print};
+use crate::{arith, print};
 
 pub struct Hover {
     pub range: TextRange,
@@ -47,7 +47,7 @@ pub fn hover(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => found,
         Value::Prim(value) if value.dtype().is_unknown() => (named("?".into()), unknown(Why::Host)),
         Value::Prim(value) => (named(value.dtype().to_string()), String::new()),
-        Value::Op(op) => (signature(&text, op, dialect), op.doc.into()),
+        Value::Op(op) => (Signature::of_op(&text, op, dialect).label(), op.doc.into()),
         Value::Int(value) if text.parse::<i64>().is_err() && is_name => {
             (format!("{text} = {value}"), "A Python constant.".into())
         }
@@ -108,27 +108,4 @@ fn iteration(kernel: &PrimFunc, var: &Var) -> Option<(String, String)> {
     };
     kernel.body.iter().any(|stmt| stmt.any(&mut describe));
     found
-}
-
-fn signature(callee: &str, op: &Op, dialect: Dialect) -> String {
-    let param = |param: &ops::Param| {
-        let name = dialect.relax_word(param.name);
-        match (param.kind, param.default) {
-            (ParamKind::Rest, _) => format!("*{name}"),
-            (ParamKind::OtherAttrs, _) => format!("**{name}"),
-            (_, None) => name.into(),
-            (_, Some(default)) => format!("{name}={}", default_text(default)),
-        }
-    };
-    format!("{callee}({})", op.params.iter().map(param).collect::<Vec<_>>().join(", "))
-}
-
-fn default_text(default: ops::Default) -> String {
-    match default {
-        ops::Default::None => "None".into(),
-        ops::Default::Bool(value) => if value { "True" } else { "False" }.into(),
-        ops::Default::Int(value) => value.to_string(),
-        ops::Default::Float(value) => format!("{value:?}"),
-        ops::Default::Str(text) => format!("{text:?}"),
-    }
 }

@@ -112,6 +112,7 @@ impl Lowerer<'_> {
         required: [&str; R],
         optional: [&str; O],
     ) -> Eval<([&'a Arg<'s>; R], [Option<&'a Arg<'s>>; O])> {
+        self.trace_parameters(&required, &optional);
         let (mut first, mut rest) = ([None; R], [None; O]);
         for (index, arg) in args.list.iter().enumerate() {
             let position = match arg.keyword() {

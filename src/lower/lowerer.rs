@@ -10,6 +10,7 @@ use super::closure::Expansion;
 use super::env::Env;
 use super::scope::{ScopeKind, Scopes};
 use super::script::Driver;
+use super::trace::{Trace, Watch};
 use super::value::{Eval, Value};
 use super::{relax, tir};
 use crate::diagnostic::{Diagnostic, Rule};
@@ -48,6 +49,7 @@ pub struct Context<'a> {
     pub check_well_formed: bool,
     /// Record the innermost expression at this offset.
     pub probe: Option<TextSize>,
+    pub watch: Option<Watch<'a>>,
 }
 
 impl<'a> Context<'a> {
@@ -60,6 +62,7 @@ impl<'a> Context<'a> {
             remembers: false,
             check_well_formed: true,
             probe: None,
+            watch: None,
         }
     }
 }
@@ -91,6 +94,7 @@ pub struct Lowerer<'a> {
     pub lines: Vec<(LineId, TextSize)>,
     pub line: Option<(LineId, TextSize)>,
     pub probed: Option<Probed>,
+    pub trace: Trace,
     /// The names on the left of the current assignment, for the variables and buffers that its right side makes.
     pub targets: VecDeque<SmolStr>,
     /// The variables that the current statement declared.
@@ -121,6 +125,7 @@ impl<'a> Lowerer<'a> {
             lines: Vec::new(),
             line: None,
             probed: None,
+            trace: Trace::default(),
             targets: VecDeque::new(),
             declared: Vec::new(),
             speculative: 0,
@@ -213,6 +218,7 @@ impl<'a> Lowerer<'a> {
     /// Binds the name that stands at `at`.
     pub fn bind(&mut self, at: Place, value: Value) {
         self.note(at, &value);
+        self.trace_binding(at, &value);
         self.scopes.bind(at.text().into(), value, self.expansion.as_ref().map_or(at.range(), |call| call.range));
     }
 
@@ -274,7 +280,9 @@ impl<'a> Lowerer<'a> {
 
     pub fn read_name(&mut self, at: Place) -> Eval<Value> {
         let name = at.text();
-        self.lookup(name).ok_or_else(|| {
+        let found = self.lookup(name);
+        self.trace_use(at, false);
+        found.ok_or_else(|| {
             let (rule, message, related) = match self.scopes.ended(name) {
                 Some((ScopeKind::Dataflow, entry)) => (
                     Rule::DataflowEscape,
@@ -322,6 +330,7 @@ impl<'a> Lowerer<'a> {
             }
         }
         self.relax.reuse.forbid();
+        self.trace_opaque(at);
         Arc::new(Opaque { text: at.text().into(), uses })
     }
 

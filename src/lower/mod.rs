@@ -25,12 +25,13 @@ mod statement;
 #[cfg(test)]
 mod tests;
 mod tir;
+pub mod trace;
 mod unit;
 mod value;
 
 pub use env::{Env, Host, Position};
 pub use host::{Outline, Site, outline};
-pub use lowerer::{Context, Globals, Probed};
+pub use lowerer::{Context, Globals, Mode, Probed};
 pub use namespace::Namespace;
 pub use unit::{Item, Unit, declared_type, lower, member_name};
 pub use value::Value;

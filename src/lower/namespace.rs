@@ -100,6 +100,11 @@ impl Namespace {
         MEMBERS[usize::from(self.0)].get_or_init(|| members(self.0.into()))
     }
 
+    /// Its members' names, in no particular order.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.members().keys().copied()
+    }
+
     pub fn member(self, name: &str) -> Option<Value> {
         let is_sized = || self == Namespace::TIR && name.ends_with(|last: char| last.is_ascii_digit());
         let dtype = || {
@@ -152,6 +157,7 @@ pub fn resolve_path(path: &str) -> (Value, Evidence) {
 
 impl Lowerer<'_> {
     pub fn attribute(&mut self, base: &Value, name: Place) -> Eval<Value> {
+        self.trace_attribute(base, name);
         match base {
             Value::Namespace(namespace) => self.member(*namespace, name),
             Value::Module => self.read_global(name),
@@ -188,8 +194,7 @@ impl Lowerer<'_> {
                 return Err(Why::Unmodelled);
             }
             let owner = at.token(at.span.first.saturating_sub(2)).text();
-            let message =
-                format!("`{owner}` has no member `{name}`{}", self.suggest(name, namespace.members().keys().copied()));
+            let message = format!("`{owner}` has no member `{name}`{}", self.suggest(name, namespace.names()));
             return Err(self.report(Rule::UnknownMember, at, message));
         };
         if namespace == Namespace::RELAX && name == "Any" {

@@ -41,6 +41,7 @@ impl Lowerer<'_> {
     pub fn begin<'s>(&mut self, placed: Placed<'s>) -> Result<Current<'s>, Origin> {
         if self.expansion.is_none() {
             self.enter_line(LineId::fresh(), placed);
+            self.trace_line(placed);
         }
         let source = placed.source();
         match placed.line().syntax() {

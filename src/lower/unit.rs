@@ -8,6 +8,7 @@ use super::args::Place;
 use super::env::Env;
 use super::lowerer::{Context, Globals, Lowerer, Mode, Probed, can_be_held};
 use super::relax::Memo;
+use super::trace::Trace;
 use super::value::{Decorator, DefinitionKind, Value};
 use crate::analysis::kernel_purity::is_pure;
 use crate::diagnostic::Diagnostic;
@@ -40,6 +41,7 @@ pub struct Unit {
     memo: Memo,
     /// Its range counts from the start of the file.
     pub probed: Option<Probed>,
+    pub trace: Option<Box<Trace>>,
 }
 
 impl Unit {
@@ -116,7 +118,7 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
         Item::Definition(Definition::Relax(function)) if function.origin.is_written() => function.ty(),
         _ => Type::Unknown(Why::Unmodelled),
     };
-    let Lowerer { mut diagnostics, mut lines, evidence, captured, globals, probed, relax, .. } = lowerer;
+    let Lowerer { mut diagnostics, mut lines, evidence, captured, globals, probed, trace, relax, .. } = lowerer;
     let relative = |range: &mut TextRange| *range = range.checked_sub(start).unwrap_or_default();
     for diagnostic in &mut diagnostics {
         relative(&mut diagnostic.range);
@@ -126,12 +128,14 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
     diagnostics.sort_by_key(|diagnostic| (diagnostic.range.start(), diagnostic.range.end(), diagnostic.rule));
     diagnostics.dedup_by_key(|diagnostic| (diagnostic.range, diagnostic.rule));
     lines.iter_mut().for_each(|(_, offset)| *offset -= start);
-    Unit { item, ty, diagnostics, evidence, lines, captured, globals, memo: relax.reuse.finish(), probed }
+    let trace = cx.watch.map(|_| Box::new(trace));
+    Unit { item, ty, diagnostics, evidence, lines, captured, globals, memo: relax.reuse.finish(), probed, trace }
 }
 
 /// The type of a function by its signature alone, which is how earlier members of its module know it.
 pub fn declared_type(group: Suite, cx: Context) -> Type {
-    let mut lowerer = Lowerer::new(Context { globals: None, remembers: false, probe: None, ..cx }, Mode::Host);
+    let mut lowerer =
+        Lowerer::new(Context { globals: None, remembers: false, probe: None, watch: None, ..cx }, Mode::Host);
     let declared = lowerer.decorated(&group).and_then(|(decorator, _, placed)| {
         let line = lowerer.begin(placed).ok()?;
         let def = super::statement::as_def(&line)?;

@@ -12,6 +12,7 @@ use super::actions::{self, Cursor};
 use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
 use super::documents::{Snapshot, lock};
+use super::language::{self, Request};
 use crate::ide;
 use crate::workspace::{Document, Settings, TooLarge};
 
@@ -89,6 +90,18 @@ impl Backend {
         Ok(())
     }
 
+    /// Answers from the document as it is now. An answer that a change has overtaken is withheld.
+    async fn answer<T: Send + 'static>(
+        &self,
+        uri: Url,
+        answer: impl FnOnce(Request) -> Result<Option<T>> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let Some(snapshot) = self.snapshot(&uri) else { return Ok(None) };
+        let (version, abilities) = (snapshot.version, self.abilities());
+        let found = snapshot.clone().query(move |analysis| answer(Request { analysis, uri, version, abilities })).await;
+        if snapshot.is_stale() { Err(Error::content_modified()) } else { found }
+    }
+
     async fn give_up(&self, uri: &Url, why: TooLarge) {
         self.close(uri);
         self.client.show_message(MessageType::WARNING, format!("{uri} is not checked: {why}")).await;
@@ -130,7 +143,7 @@ impl LanguageServer for Backend {
                     commands: commands::NAMES.iter().map(ToString::to_string).collect(),
                     ..Default::default()
                 }),
-                ..Default::default()
+                ..language::capabilities()
             },
             server_info: Some(ServerInfo { name: "tvmscript".into(), version: Some(env!("CARGO_PKG_VERSION").into()) }),
         })
@@ -204,6 +217,60 @@ impl LanguageServer for Backend {
             }))
         });
         found.await
+    }
+
+    async fn goto_definition(&self, params: GotoDefinitionParams) -> Result<Option<GotoDefinitionResponse>> {
+        self.answer(params.text_document_position_params.text_document.uri, move |request| {
+            Ok(request.definition(params.text_document_position_params.position))
+        })
+        .await
+    }
+
+    async fn references(&self, params: ReferenceParams) -> Result<Option<Vec<Location>>> {
+        self.answer(params.text_document_position.text_document.uri, move |request| {
+            Ok(request.references(params.text_document_position.position, params.context))
+        })
+        .await
+    }
+
+    async fn document_highlight(&self, params: DocumentHighlightParams) -> Result<Option<Vec<DocumentHighlight>>> {
+        self.answer(params.text_document_position_params.text_document.uri, move |request| {
+            Ok(request.highlights(params.text_document_position_params.position))
+        })
+        .await
+    }
+
+    async fn prepare_rename(&self, params: TextDocumentPositionParams) -> Result<Option<PrepareRenameResponse>> {
+        self.answer(params.text_document.uri, move |request| request.prepare_rename(params.position)).await
+    }
+
+    async fn rename(&self, params: RenameParams) -> Result<Option<WorkspaceEdit>> {
+        self.answer(params.text_document_position.text_document.uri, move |request| {
+            request.rename(params.text_document_position.position, &params.new_name)
+        })
+        .await
+    }
+
+    async fn completion(&self, params: CompletionParams) -> Result<Option<CompletionResponse>> {
+        self.answer(params.text_document_position.text_document.uri, move |request| {
+            Ok(request.completion(params.text_document_position.position))
+        })
+        .await
+    }
+
+    async fn signature_help(&self, params: SignatureHelpParams) -> Result<Option<SignatureHelp>> {
+        self.answer(params.text_document_position_params.text_document.uri, move |request| {
+            Ok(request.signature_help(params.text_document_position_params.position))
+        })
+        .await
+    }
+
+    async fn inlay_hint(&self, params: InlayHintParams) -> Result<Option<Vec<InlayHint>>> {
+        self.answer(params.text_document.uri, move |request| Ok(Some(request.hints(params.range)))).await
+    }
+
+    async fn document_symbol(&self, params: DocumentSymbolParams) -> Result<Option<DocumentSymbolResponse>> {
+        self.answer(params.text_document.uri, move |request| Ok(Some(request.symbols()))).await
     }
 
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {

@@ -65,6 +65,8 @@ pub struct Abilities {
     pub resolves_edits: bool,
     pub disabled_actions: bool,
     pub versioned_edits: bool,
+    pub snippets: bool,
+    pub nested_symbols: bool,
 }
 
 impl Abilities {
@@ -86,12 +88,26 @@ impl Abilities {
             resolves_edits: actions.data_support == Some(true)
                 && actions.resolve_support.is_some_and(|support| support.properties.iter().any(|name| name == "edit")),
             disabled_actions: actions.disabled_support == Some(true),
+            snippets: document.completion.and_then(|completion| completion.completion_item?.snippet_support)
+                == Some(true),
+            nested_symbols: document.document_symbol.and_then(|symbols| symbols.hierarchical_document_symbol_support)
+                == Some(true),
             versioned_edits: client
                 .workspace
                 .as_ref()
                 .and_then(|workspace| workspace.workspace_edit.as_ref()?.document_changes)
                 == Some(true),
         }
+    }
+
+    /// Edits to one document, tied to its version if the client can check that.
+    pub fn workspace_edit(self, uri: lsp::Url, version: i32, edits: Vec<lsp::TextEdit>) -> lsp::WorkspaceEdit {
+        if !self.versioned_edits {
+            return lsp::WorkspaceEdit::new([(uri, edits)].into());
+        }
+        let text_document = lsp::OptionalVersionedTextDocumentIdentifier::new(uri, version);
+        let change = lsp::TextDocumentEdit { text_document, edits: edits.into_iter().map(lsp::OneOf::Left).collect() };
+        lsp::WorkspaceEdit { document_changes: Some(lsp::DocumentChanges::Edits(vec![change])), ..Default::default() }
     }
 }
 

@@ -5,6 +5,7 @@ mod backend;
 mod commands;
 mod convert;
 mod documents;
+mod language;
 mod transport;
 
 use tower_lsp::LspService;

@@ -1,5 +1,7 @@
 //! Everything known about one version of a document.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -7,6 +9,7 @@ use super::members::{Job, Lowered, Member};
 use super::{Document, Settings};
 use crate::diagnostic::Diagnostic;
 use crate::dialect::{Dialect, Evidence, Version};
+use crate::lower::trace::{Trace, Watch};
 use crate::lower::{self, Context, Outline, Probed, Site};
 use crate::text::{TextRange, TextSize};
 
@@ -113,6 +116,14 @@ impl Analysis {
         job.cx.probe = Some(offset);
         let member = job.lower_again(&self.definitions[site], self.definitions[site].member_at(offset)?);
         Some((member.unit.probed.clone()?, member))
+    }
+
+    /// What lowering one function of a definition again records.
+    pub fn trace(&self, site: usize, index: usize, watch: Watch) -> Trace {
+        let mut job = self.job(&self.outline.sites[site]);
+        job.cx.watch = Some(watch);
+        let unit = Arc::into_inner(job.lower_again(&self.definitions[site], index).unit);
+        unit.and_then(|unit| unit.trace).map_or_else(Trace::default, |trace| *trace)
     }
 
     /// All reports in the order of the text, less those that a comment silences.

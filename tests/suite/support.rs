@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
+use tvmscript_analyzer::text::{TextSize, size};
 use tvmscript_analyzer::workspace::{Analysis, Document, Purpose, Settings};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tvmscript");
@@ -38,6 +39,11 @@ pub fn samples() -> Vec<String> {
 
 pub fn analyse(text: &str) -> Analysis {
     Analysis::new(Document::new(text).unwrap(), Settings::default(), Purpose::Editing, None)
+}
+
+/// A text without its `$`, and where that stood.
+pub fn marked(text: &str) -> (String, TextSize) {
+    (text.replacen('$', "", 1), size(text.find('$').unwrap()))
 }
 
 /// Checks a property on the same cases in every run. `PROPTEST_CASES` asks for another number of them.

@@ -56,6 +56,7 @@ impl Lowerer<'_> {
                 }));
                 let var = self.emit_binding((name.clone(), self.naming()), value, None, Form::Plain, origin);
                 let range = self.scopes.ended(&name).map_or(keyword.range(), |(_, entry)| entry.range);
+                self.trace_branches(&name, first_name);
                 return self.scopes.bind(name, Value::of_var(&var), range);
             }
             (Some((name, _)), Some(Some((other, _)))) => {
@@ -70,6 +71,7 @@ impl Lowerer<'_> {
         for (name, range) in
             self.scopes.since(first_name).map(|entry| (entry.name.clone(), entry.range)).collect::<Vec<_>>()
         {
+            self.trace_branches(&name, first_name);
             self.scopes.bind(name, Value::Unknown(Why::Reported), range);
         }
     }

@@ -136,6 +136,7 @@ impl<'a> Lowerer<'a> {
         let record = self.relax.reuse.previous?.records.get(&placed.line().hash())?;
         let globals = self.cx.globals;
         let is_valid = self.cx.probe.is_none_or(|probe| !placed.line_range().contains(probe))
+            && self.cx.watch.is_none_or(|watch| !watch.covers(placed))
             && record.reads.iter().all(|(name, seen)| match self.scopes.get(name) {
                 Some((_, entry)) => entry.value.is(seen),
                 None => self.lookup(name).is_some_and(|now| now.is(seen)),

@@ -62,7 +62,7 @@ impl Lowerer<'_> {
                     let bound = lowerer.name_value(name, &share, statement);
                     result = result.and(bound.as_ref().map(drop).map_err(|why| *why));
                     match (bound, lowerer.mutable_scalar(name)) {
-                        (Ok(None), _) | (Err(_), Some(_)) => {}
+                        (Ok(None), _) | (Err(_), Some(_)) => lowerer.trace_use(name, true),
                         (bound, _) => lowerer.bind(name, bound.map(|value| value.unwrap_or(Value::None)).into()),
                     }
                 });

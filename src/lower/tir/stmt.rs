@@ -143,13 +143,16 @@ impl Lowerer<'_> {
     fn branch(&mut self, line: &Current, condition: &Expr, suite: &mut Suite) {
         let origin = self.origin(line.head());
         let condition = self.eval(&line.source, condition);
-        match condition.value.truth() {
-            Some(true) => {
+        if let Some(holds) = condition.value.truth() {
+            self.trace.chosen_branches += 1;
+            if holds {
                 self.body(line);
-                return self.skip_continuations(suite);
+                self.skip_continuations(suite);
+            } else if let Some(next) = self.continuation(suite) {
+                self.otherwise(next, suite);
             }
-            Some(false) => return self.continuation(suite).into_iter().for_each(|next| self.otherwise(next, suite)),
-            None => {}
+            self.trace.chosen_branches -= 1;
+            return;
         }
         let is_host = self.is_host_condition(&condition.value);
         let condition = self.lenient_scalar(&condition);

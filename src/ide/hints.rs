@@ -1,0 +1,64 @@
+//! The inferred types of Relax variables that have no annotation.
+
+use super::mentions::line_at;
+use crate::ir::Type;
+use crate::lower::trace::{Typed, Watch};
+use crate::lower::{Namespace, Value};
+use crate::print;
+use crate::syntax::Placed;
+use crate::syntax::ast::{ExprKind, StatementKind};
+use crate::text::{TextRange, TextSize};
+use crate::workspace::Analysis;
+
+pub struct Hint {
+    /// The end of the variable's name.
+    pub offset: TextSize,
+    /// The annotation, with its colon.
+    pub label: String,
+    /// Inserting the label leaves the function as it is.
+    pub is_insertable: bool,
+}
+
+pub fn hints(analysis: &Analysis, range: TextRange) -> Vec<Hint> {
+    let overlaps = |other: TextRange| other.intersect(range).is_some();
+    let mut found = Vec::new();
+    for (index, site) in analysis.outline.sites.iter().enumerate().filter(|(_, site)| overlaps(site.range)) {
+        let (members, env) = (&analysis.definitions[index].members, analysis.outline.host.at(site.position));
+        // A type that holds in one call of the Python function around the definition may not hold in the next.
+        let is_assumed = (members.iter().flat_map(|member| &member.unit.captured))
+            .any(|(_, value)| matches!(value, Some(Value::Assumed(_) | Value::Fixture(_))));
+        let is_alias = |name, wanted| matches!(env.get(name), Some(Value::Namespace(found)) if found == wanted);
+        let hint = |typed: Typed| {
+            let can_annotate = can_annotate(line_at(site.suite(), typed.name.start())?, typed.name)?;
+            let label = format!(": {}", print::ty(&typed.ty, analysis.dialect));
+            let has_aliases =
+                is_alias("R", Namespace::RELAX) && (!label.contains("T.") || is_alias("T", Namespace::TIR));
+            let is_insertable = can_annotate && typed.is_spellable && is_data(&typed.ty) && has_aliases && !is_assumed;
+            Some(Hint { offset: typed.name.end(), label, is_insertable })
+        };
+        for (position, member) in members.iter().enumerate() {
+            if overlaps(member.range) && matches!(member.unit.definition(), Some(crate::ir::Definition::Relax(_))) {
+                let types = analysis.trace(index, position, Watch::Types(range)).types;
+                found.extend(types.into_iter().filter(|typed| typed.ty.unknown().is_none()).filter_map(hint));
+            }
+        }
+    }
+    found
+}
+
+/// Whether Python allows an annotation on this name. Nothing, if no plain assignment binds it.
+fn can_annotate(placed: Placed, name: TextRange) -> Option<bool> {
+    placed.line().syntax().ok()?.statements.iter().find_map(|statement| {
+        let StatementKind::Assign { targets, .. } = &statement.kind else { return None };
+        let target = targets.iter().find(|target| placed.source().range(target.span).contains_range(name))?;
+        Some(targets.len() == 1 && matches!(target.kind, ExprKind::Name))
+    })
+}
+
+/// Whether it is made of tensors and shapes, whose annotations say all that their types do.
+fn is_data(ty: &Type) -> bool {
+    match ty {
+        Type::Tuple(fields) => fields.iter().all(is_data),
+        other => matches!(other, Type::Tensor(_) | Type::Shape(_)),
+    }
+}

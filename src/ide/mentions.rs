@@ -1,0 +1,92 @@
+//! Where a name stands in the text, whatever it means there.
+
+use crate::syntax::ast::{Span, TokenId};
+use crate::syntax::{Placed, Source, Suite};
+use crate::text::{TextRange, TextSize, size};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Bare,
+    /// After a dot.
+    Attribute,
+    /// The keyword of an argument.
+    Keyword,
+    /// A word in a string that may be evaluated: one in a signature, or an f-string.
+    InCode,
+    /// All of any other string, unless that names a block.
+    Quoted,
+}
+
+pub struct Mention<'a> {
+    pub range: TextRange,
+    pub kind: Kind,
+    /// The token two before it: for an attribute, its owner.
+    pub owner: &'a str,
+}
+
+pub fn is_word(letter: char) -> bool {
+    unicode_ident::is_xid_continue(letter)
+}
+
+pub fn is_string(token: &str) -> bool {
+    token.trim_start_matches(|letter: char| letter.is_ascii_alphabetic()).starts_with(['"', '\''])
+}
+
+/// The token some places before another, or nothing.
+pub fn before<'a>(source: &Source<'a>, token: TokenId, places: TokenId) -> &'a str {
+    token.checked_sub(places).map_or("", |token| source.token(token))
+}
+
+/// The logical line that holds an offset.
+pub fn line_at(mut suite: Suite, offset: TextSize) -> Option<Placed> {
+    loop {
+        let placed = suite.find(|placed| offset < placed.end())?;
+        if offset < placed.line_range().end() {
+            return (placed.start() <= offset).then_some(placed);
+        }
+        suite = placed.body();
+    }
+}
+
+pub fn mentions<'a>(suite: Suite<'a>, name: &str) -> Vec<Mention<'a>> {
+    let mut found = Vec::new();
+    suite.for_each_nested(&mut |placed| {
+        if placed.line().text().contains(name) {
+            in_line(placed, name, &mut found);
+        }
+    });
+    found
+}
+
+fn in_line<'a>(placed: Placed<'a>, name: &str, found: &mut Vec<Mention<'a>>) {
+    let (source, mut depth) = (placed.source(), 0_usize);
+    for (word, token) in source.words().zip(0..) {
+        let mut add = |at: usize, kind| {
+            let range = TextRange::at(source.range(Span::of(token)).start() + size(at), TextSize::of(name));
+            found.push(Mention { range, kind, owner: before(&source, token, 2) });
+        };
+        match word {
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth = depth.saturating_sub(1),
+            _ if word == name => match before(&source, token, 1) {
+                "." => add(0, Kind::Attribute),
+                "(" | "," if depth > 0 && token < source.span().last && source.token(token + 1) == "=" => {
+                    add(0, Kind::Keyword)
+                }
+                _ => add(0, Kind::Bare),
+            },
+            _ if is_string(word) => {
+                let (prefix, quoted) = word.split_at(word.find(['"', '\'']).unwrap_or(0));
+                let is_code = prefix.contains(['f', 'F', 't', 'T']) || placed.line().starts_with("def");
+                let is_whole =
+                    quoted.trim_matches(['"', '\'']) == name && !before(&source, token, 2).ends_with("block");
+                for (at, _) in quoted.match_indices(name).filter(|_| is_code || is_whole) {
+                    if !quoted[..at].ends_with(is_word) && !quoted[at + name.len()..].starts_with(is_word) {
+                        add(prefix.len() + at, if is_code { Kind::InCode } else { Kind::Quoted });
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}

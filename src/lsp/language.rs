@@ -1,0 +1,200 @@
+//! Navigation, rename, completion, hints and symbols in the protocol's terms.
+
+use tower_lsp::jsonrpc::Result;
+use tower_lsp::lsp_types::*;
+
+use super::actions::failed;
+use super::convert::{Abilities, Positions};
+use crate::ide::references::Symbol;
+use crate::ide::{completion, hints, rename, signature, symbols};
+use crate::text::TextRange;
+use crate::workspace::Analysis;
+
+pub fn capabilities() -> ServerCapabilities {
+    let characters = |all: &str| Some(all.chars().map(String::from).collect());
+    let rename = RenameOptions { prepare_provider: Some(true), work_done_progress_options: Default::default() };
+    ServerCapabilities {
+        definition_provider: Some(OneOf::Left(true)),
+        references_provider: Some(OneOf::Left(true)),
+        document_highlight_provider: Some(OneOf::Left(true)),
+        rename_provider: Some(OneOf::Right(rename)),
+        completion_provider: Some(CompletionOptions { trigger_characters: characters(".\"'"), ..Default::default() }),
+        signature_help_provider: Some(SignatureHelpOptions {
+            trigger_characters: characters("(,="),
+            ..Default::default()
+        }),
+        inlay_hint_provider: Some(OneOf::Left(true)),
+        document_symbol_provider: Some(OneOf::Left(true)),
+        ..Default::default()
+    }
+}
+
+/// A question about one version of a document.
+pub struct Request<'a> {
+    pub analysis: &'a Analysis,
+    pub uri: Url,
+    pub version: i32,
+    pub abilities: Abilities,
+}
+
+impl Request<'_> {
+    fn positions(&self) -> Positions<'_> {
+        Positions { document: &self.analysis.document, encoding: self.abilities.encoding }
+    }
+
+    fn location(&self, range: TextRange) -> Location {
+        Location::new(self.uri.clone(), self.positions().range(range))
+    }
+
+    fn symbol(&self, at: Position) -> Option<Symbol> {
+        Symbol::at(self.analysis, self.positions().offset(at))
+    }
+
+    pub fn definition(&self, at: Position) -> Option<GotoDefinitionResponse> {
+        Some(self.location(self.symbol(at)?.definition(self.analysis)?).into())
+    }
+
+    pub fn references(&self, at: Position, context: ReferenceContext) -> Option<Vec<Location>> {
+        let symbol = self.symbol(at)?;
+        let left_out = symbol.definition(self.analysis).filter(|_| !context.include_declaration);
+        let ranges = symbol.occurrences(self.analysis).into_iter().map(|occurrence| occurrence.range);
+        Some(ranges.filter(|range| Some(*range) != left_out).map(|range| self.location(range)).collect())
+    }
+
+    pub fn highlights(&self, at: Position) -> Option<Vec<DocumentHighlight>> {
+        let highlights = self.symbol(at)?.occurrences(self.analysis).into_iter().map(|occurrence| DocumentHighlight {
+            range: self.positions().range(occurrence.range),
+            kind: Some(if occurrence.is_write { DocumentHighlightKind::WRITE } else { DocumentHighlightKind::READ }),
+        });
+        Some(highlights.collect())
+    }
+
+    pub fn prepare_rename(&self, at: Position) -> Result<Option<PrepareRenameResponse>> {
+        let Some(symbol) = self.symbol(at) else { return Ok(None) };
+        rename::prepare(self.analysis, &symbol).map_err(|reason| refused(&symbol, &reason))?;
+        Ok(Some(PrepareRenameResponse::Range(self.positions().range(symbol.range))))
+    }
+
+    pub fn rename(&self, at: Position, new_name: &str) -> Result<Option<WorkspaceEdit>> {
+        let Some(symbol) = self.symbol(at) else { return Ok(None) };
+        let edits = rename::rename(self.analysis, &symbol, new_name).map_err(|reason| refused(&symbol, &reason))?;
+        let edits = edits.into_iter().map(|edit| self.positions().edit(edit)).collect();
+        Ok(Some(self.abilities.workspace_edit(self.uri.clone(), self.version, edits)))
+    }
+
+    pub fn completion(&self, at: Position) -> Option<CompletionResponse> {
+        let found = completion::completions(self.analysis, self.positions().offset(at))?;
+        let range = self.positions().range(found.range);
+        let describe = |(index, item): (usize, completion::Item)| CompletionItem {
+            kind: Some(match item.kind {
+                completion::Kind::Variable => CompletionItemKind::VARIABLE,
+                completion::Kind::Function => CompletionItemKind::FUNCTION,
+                completion::Kind::Namespace => CompletionItemKind::MODULE,
+                completion::Kind::Type => CompletionItemKind::CLASS,
+                completion::Kind::Keyword => CompletionItemKind::PROPERTY,
+                completion::Kind::Word => CompletionItemKind::ENUM_MEMBER,
+                completion::Kind::Snippet => CompletionItemKind::SNIPPET,
+            }),
+            detail: Some(item.detail).filter(|detail| !detail.is_empty()),
+            documentation: documentation(item.doc),
+            sort_text: Some(format!("{index:04}")),
+            insert_text_format: item.snippet.is_some().then_some(InsertTextFormat::SNIPPET),
+            text_edit: Some(TextEdit::new(range, item.snippet.unwrap_or_else(|| item.label.clone())).into()),
+            label: item.label,
+            ..Default::default()
+        };
+        let items = found.items.into_iter().filter(|item| self.abilities.snippets || item.snippet.is_none());
+        Some(
+            CompletionList { is_incomplete: found.is_partial, items: items.enumerate().map(describe).collect() }.into(),
+        )
+    }
+
+    pub fn signature_help(&self, at: Position) -> Option<SignatureHelp> {
+        let (signature, active) = signature::signature_help(self.analysis, self.positions().offset(at))?;
+        let (label, count) = (signature.label(), signature.parameters.len());
+        let describe = |parameter: signature::Parameter| ParameterInformation {
+            label: ParameterLabel::Simple(parameter.label),
+            documentation: None,
+        };
+        let information = SignatureInformation {
+            label,
+            documentation: documentation(signature.doc),
+            parameters: Some(signature.parameters.into_iter().map(describe).collect()),
+            active_parameter: None,
+        };
+        // No index would mean the first parameter; one past the end marks none.
+        let active_parameter = Some(active.unwrap_or(count) as u32);
+        Some(SignatureHelp { signatures: vec![information], active_signature: Some(0), active_parameter })
+    }
+
+    pub fn hints(&self, range: Range) -> Vec<InlayHint> {
+        let describe = |hint: hints::Hint| {
+            let range = self.positions().range(TextRange::empty(hint.offset));
+            InlayHint {
+                position: range.start,
+                text_edits: hint.is_insertable.then(|| vec![TextEdit::new(range, hint.label.clone())]),
+                label: hint.label.into(),
+                kind: Some(InlayHintKind::TYPE),
+                tooltip: None,
+                padding_left: None,
+                padding_right: None,
+                data: None,
+            }
+        };
+        hints::hints(self.analysis, self.positions().text_range(range)).into_iter().map(describe).collect()
+    }
+
+    pub fn symbols(&self) -> DocumentSymbolResponse {
+        let nested = self.nested(symbols::symbols(self.analysis));
+        if self.abilities.nested_symbols {
+            return nested.into();
+        }
+        let mut flat = Vec::new();
+        self.flatten(nested, None, &mut flat);
+        flat.into()
+    }
+
+    #[expect(deprecated, reason = "the protocol's type has a deprecated field and no default")]
+    fn nested(&self, found: Vec<symbols::Symbol>) -> Vec<DocumentSymbol> {
+        let describe = |symbol: symbols::Symbol| DocumentSymbol {
+            name: symbol.name,
+            kind: match symbol.kind {
+                symbols::Kind::Module => SymbolKind::MODULE,
+                symbols::Kind::Function => SymbolKind::FUNCTION,
+                symbols::Kind::Block => SymbolKind::NAMESPACE,
+            },
+            range: self.positions().range(symbol.range),
+            selection_range: self.positions().range(symbol.selection),
+            children: Some(self.nested(symbol.children)),
+            detail: None,
+            tags: None,
+            deprecated: None,
+        };
+        found.into_iter().map(describe).collect()
+    }
+
+    #[expect(deprecated, reason = "the protocol's type has a deprecated field and no default")]
+    fn flatten(&self, nested: Vec<DocumentSymbol>, container: Option<&str>, flat: &mut Vec<SymbolInformation>) {
+        for DocumentSymbol { name, kind, range, children, .. } in nested {
+            let (location, container_name) = (Location::new(self.uri.clone(), range), container.map(String::from));
+            flat.push(SymbolInformation {
+                name: name.clone(),
+                kind,
+                location,
+                container_name,
+                tags: None,
+                deprecated: None,
+            });
+            self.flatten(children.unwrap_or_default(), Some(&name), flat);
+        }
+    }
+}
+
+fn refused(symbol: &Symbol, reason: &str) -> tower_lsp::jsonrpc::Error {
+    failed(format!("cannot rename `{}`: {reason}", symbol.name))
+}
+
+/// Plain text, so that nothing in it is read as Markdown.
+fn documentation(doc: &str) -> Option<Documentation> {
+    (!doc.is_empty()).then(|| Documentation::String(doc.into()))
+}
