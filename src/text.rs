@@ -70,6 +70,18 @@ pub fn lines(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Whether a character may stand in a Python name.
+pub fn is_word(letter: char) -> bool {
+    unicode_ident::is_xid_continue(letter)
+}
+
+/// The offsets at which a word stands by itself, and not inside a longer one.
+pub fn find_word<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = usize> + 'a {
+    // `contains` is much the faster search, and most texts fail it.
+    let found = text.contains(word).then(|| text.match_indices(word)).into_iter().flatten().map(|(at, _)| at);
+    found.filter(|at| !text[..*at].ends_with(is_word) && !text[at + word.len()..].starts_with(is_word))
+}
+
 /// `1 index`, `2 indices`.
 pub fn counted(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })

@@ -2,13 +2,13 @@
 
 use smol_str::SmolStr;
 
-use super::mentions::{before, is_string, is_word, line_at};
+use super::mentions::{before, is_string, line_at};
 use crate::ir::relax::Expr;
 use crate::lower::trace::Watch;
 use crate::lower::{Env, Mode, Value};
 use crate::syntax::Source;
 use crate::syntax::ast::{Span, TokenId};
-use crate::text::{TextRange, TextSize, size};
+use crate::text::{TextRange, TextSize, is_word, size};
 use crate::workspace::Analysis;
 
 /// A position in a logical line of a definition.

@@ -2,7 +2,7 @@
 
 use crate::syntax::ast::{Span, TokenId};
 use crate::syntax::{Placed, Source, Suite};
-use crate::text::{TextRange, TextSize, size};
+use crate::text::{TextRange, TextSize, find_word, size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -22,10 +22,6 @@ pub struct Mention<'a> {
     pub kind: Kind,
     /// The token two before it: for an attribute, its owner.
     pub owner: &'a str,
-}
-
-pub fn is_word(letter: char) -> bool {
-    unicode_ident::is_xid_continue(letter)
 }
 
 pub fn is_string(token: &str) -> bool {
@@ -51,14 +47,14 @@ pub fn line_at(mut suite: Suite, offset: TextSize) -> Option<Placed> {
 pub fn mentions<'a>(suite: Suite<'a>, name: &str) -> Vec<Mention<'a>> {
     let mut found = Vec::new();
     suite.for_each_nested(&mut |placed| {
-        if placed.line().text().contains(name) {
+        if find_word(placed.line().text(), name).next().is_some() {
             in_line(placed, name, &mut found);
         }
     });
     found
 }
 
-fn in_line<'a>(placed: Placed<'a>, name: &str, found: &mut Vec<Mention<'a>>) {
+pub fn in_line<'a>(placed: Placed<'a>, name: &str, found: &mut Vec<Mention<'a>>) {
     let (source, mut depth) = (placed.source(), 0_usize);
     for (word, token) in source.words().zip(0..) {
         let mut add = |at: usize, kind| {
@@ -80,10 +76,8 @@ fn in_line<'a>(placed: Placed<'a>, name: &str, found: &mut Vec<Mention<'a>>) {
                 let is_code = prefix.contains(['f', 'F', 't', 'T']) || placed.line().starts_with("def");
                 let is_whole =
                     quoted.trim_matches(['"', '\'']) == name && !before(&source, token, 2).ends_with("block");
-                for (at, _) in quoted.match_indices(name).filter(|_| is_code || is_whole) {
-                    if !quoted[..at].ends_with(is_word) && !quoted[at + name.len()..].starts_with(is_word) {
-                        add(prefix.len() + at, if is_code { Kind::InCode } else { Kind::Quoted });
-                    }
+                for at in find_word(quoted, name).filter(|_| is_code || is_whole) {
+                    add(prefix.len() + at, if is_code { Kind::InCode } else { Kind::Quoted });
                 }
             }
             _ => {}

@@ -3,10 +3,13 @@
 pub mod actions;
 pub mod completion;
 mod cursor;
+pub mod fixes;
 pub mod hints;
 pub mod hover;
 mod mentions;
+pub mod ranges;
 pub mod references;
 pub mod rename;
+pub mod roles;
 pub mod signature;
 pub mod symbols;

@@ -2,12 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::mentions::{Kind, is_word, mentions};
-use crate::lower::member_name;
+use super::mentions::{Kind, in_line, line_at, mentions};
 use crate::lower::trace::{Occurrence, Referent, Trace, Watch};
+use crate::lower::{Site, Value, member_name};
 use crate::syntax::Suite;
 use crate::syntax::ast::Span;
-use crate::text::{TextRange, TextSize, size};
+use crate::text::{TextRange, TextSize, is_word, size};
 use crate::workspace::{Analysis, Document, member_statements};
 
 /// A variable of one function, or a function of one module.
@@ -66,12 +66,28 @@ fn connected(trace: &Trace, start: TextRange) -> FxHashSet<Referent> {
     found
 }
 
+/// Rules out words such as `R`, `Tensor` and `dtype`. They stand on every line, so tracing them would reuse none.
+fn may_be_symbol(analysis: &Analysis, site: &Site, name: &str, range: TextRange) -> bool {
+    let mut found = Vec::new();
+    line_at(site.suite(), range.start()).into_iter().for_each(|placed| in_line(placed, name, &mut found));
+    let is_namespace = |name| matches!(analysis.outline.host.at(site.position).get(name), Some(Value::Namespace(_)));
+    found.iter().find(|mention| mention.range == range).is_some_and(|mention| match mention.kind {
+        Kind::Keyword | Kind::Quoted => false,
+        Kind::Attribute => !is_namespace(mention.owner),
+        Kind::Bare if is_namespace(name) => {
+            analysis.probe(range.start()).is_some_and(|(probed, _)| !matches!(probed.value, Value::Namespace(_)))
+        }
+        Kind::Bare | Kind::InCode => true,
+    })
+}
+
 impl Symbol {
     pub fn at(analysis: &Analysis, offset: TextSize) -> Option<Symbol> {
         let site = analysis.site_at(offset)?;
         let member = analysis.definitions[site].member_at(offset)?;
         let range = word_at(&analysis.document, offset)?;
         let name = analysis.document.slice(range).into_owned();
+        may_be_symbol(analysis, &analysis.outline.sites[site], &name, range).then_some(())?;
         let groups = member_statements(&analysis.outline.sites[site]);
         let trace = trace_name(analysis, site, member, groups.get(member)?, &name);
         let referents = connected(&trace, range);

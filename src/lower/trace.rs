@@ -11,7 +11,7 @@ use crate::ir::walk::{any_prim, used_vars};
 use crate::ir::{PrimExpr, Type, Var};
 use crate::syntax::ast::StatementKind;
 use crate::syntax::{Line, Placed};
-use crate::text::{TextRange, TextSize};
+use crate::text::{TextRange, TextSize, find_word};
 
 #[derive(Clone, Copy)]
 pub enum Watch<'a> {
@@ -19,6 +19,8 @@ pub enum Watch<'a> {
     Name(&'a str),
     /// The types of the Relax variables that are bound in this range.
     Types(TextRange),
+    /// The value of each name in this range.
+    Values(TextRange),
     /// The names that are visible to the line at this offset.
     Scope(TextSize),
     /// The parameters of the first builtin that is called.
@@ -29,8 +31,8 @@ impl Watch<'_> {
     /// Whether the line has something to record, and so cannot be reused.
     pub(super) fn covers(self, placed: Placed) -> bool {
         match self {
-            Watch::Name(name) => placed.line().text().contains(name),
-            Watch::Types(range) => range.intersect(placed.line_range()).is_some(),
+            Watch::Name(name) => find_word(placed.line().text(), name).next().is_some(),
+            Watch::Types(range) | Watch::Values(range) => range.intersect(placed.line_range()).is_some(),
             Watch::Scope(offset) => placed.line_range().contains(offset),
             Watch::Parameters => false,
         }
@@ -74,6 +76,7 @@ pub struct Trace {
     /// Code that the IR carries along as text.
     pub opaque: Vec<TextRange>,
     pub types: Vec<Typed>,
+    pub values: Vec<(TextRange, Value)>,
     /// The kind of code, and its local names from the earliest on.
     pub scope: Option<(Mode, Vec<(SmolStr, Value)>)>,
     /// How many branches around the current line Python has chosen, by constants that may change.
@@ -93,7 +96,11 @@ impl Lowerer<'_> {
 
     /// Records a use of a name that has been looked up.
     pub(super) fn trace_use(&mut self, at: Place, is_write: bool) {
-        if self.cx.watch.is_none() || !self.watches(at.text()) {
+        let Some(watch) = self.cx.watch else { return };
+        if let (Watch::Values(_), Some((_, entry))) = (watch, self.scopes.get(at.text())) {
+            return self.trace_value(at, entry.value.clone());
+        }
+        if !self.watches(at.text()) {
             return;
         }
         let entry = self.scopes.get(at.text()).map(|(_, entry)| entry);
@@ -102,6 +109,13 @@ impl Lowerer<'_> {
         match self.expansion {
             Some(_) => self.trace.read_by_macros.push(referent),
             None => self.trace.occurrences.push(Occurrence { range: at.range(), referent, is_write }),
+        }
+    }
+
+    fn trace_value(&mut self, at: Place, value: Value) {
+        if matches!((self.cx.watch, &self.expansion), (Some(Watch::Values(range)), None) if range.contains_range(at.range()))
+        {
+            self.trace.values.push((at.range(), value));
         }
     }
 
@@ -137,6 +151,7 @@ impl Lowerer<'_> {
                     self.trace.links.push((referent(old.range), new));
                 }
             }
+            (Some(Watch::Values(_)), _) => self.trace_value(at, value.clone()),
             (Some(Watch::Types(range)), Value::Relax(Expr::Var(var))) if range.contains_range(at.range()) => {
                 let is_spellable = self.can_spell(&var.ty);
                 self.trace.types.push(Typed { name: at.range(), ty: var.ty.clone(), is_spellable });

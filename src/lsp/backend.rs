@@ -1,5 +1,6 @@
 //! The handlers. Each applies its change, or takes its snapshot, before its first `await`.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
@@ -48,6 +49,44 @@ impl Backend {
             Settings::nearest(folder, |path| std::fs::read_to_string(path).ok())
         });
         (found.clone().unwrap_or_default().overridden_by(&lock(&self.overrides)), found.err())
+    }
+
+    /// Takes the editor's settings, and returns what is wrong with them, if anything.
+    fn set_overrides(&self, settings: Value) -> Option<String> {
+        // Some clients send an empty table as an empty list.
+        match if settings.is_object() { serde_json::from_value(settings) } else { Ok(Settings::default()) } {
+            Ok(overrides) => *lock(&self.overrides) = overrides,
+            Err(error) => return Some(format!("tvmscript ignores the editor's settings: {error}")),
+        }
+        None
+    }
+
+    /// Reads the settings of each open document again, and checks those for which they have changed.
+    async fn reload(&self, mut problems: BTreeSet<String>) {
+        let mut changed = Vec::new();
+        for (uri, snapshot) in lock(&self.documents).iter_mut() {
+            let (settings, problem) = self.settings(uri);
+            problems.extend(problem);
+            if settings != snapshot.settings {
+                snapshot.advance();
+                snapshot.settings = settings;
+                changed.push(uri.clone());
+            }
+        }
+        for problem in problems {
+            self.client.show_message(MessageType::WARNING, problem).await;
+        }
+        let (abilities, has_changed) = (self.abilities(), !changed.is_empty());
+        for uri in changed {
+            self.push(uri).await;
+        }
+        // lsp-types misspells the capability for this, so every client that pulls is asked, and may decline.
+        if has_changed && abilities.pulls_diagnostics {
+            drop(self.client.workspace_diagnostic_refresh().await);
+        }
+        if has_changed && abilities.refreshes_hints {
+            drop(self.client.inlay_hint_refresh().await);
+        }
     }
 
     async fn diagnostics(&self, uri: Url, snapshot: Snapshot) -> Result<Vec<Diagnostic>> {
@@ -112,14 +151,8 @@ impl Backend {
 impl LanguageServer for Backend {
     async fn initialize(&self, params: InitializeParams) -> Result<InitializeResult> {
         let abilities = *self.abilities.get_or_init(|| Abilities::of(&params.capabilities));
-        // Some clients send an empty table as an empty list.
-        match params.initialization_options.filter(Value::is_object).map(serde_json::from_value).transpose() {
-            Ok(overrides) => *lock(&self.overrides) = overrides.unwrap_or_default(),
-            Err(error) => {
-                self.client
-                    .show_message(MessageType::WARNING, format!("tvmscript ignores the editor's settings: {error}"))
-                    .await
-            }
+        if let Some(problem) = self.set_overrides(params.initialization_options.unwrap_or_default()) {
+            self.client.show_message(MessageType::WARNING, problem).await;
         }
         let sync = TextDocumentSyncOptions {
             open_close: Some(true),
@@ -128,7 +161,7 @@ impl LanguageServer for Backend {
         };
         let pull = DiagnosticOptions { identifier: Some("tvmscript".into()), ..Default::default() };
         let code_actions = CodeActionOptions {
-            code_action_kinds: Some(vec![actions::KIND]),
+            code_action_kinds: Some(vec![CodeActionKind::QUICKFIX, actions::KIND]),
             resolve_provider: Some(true),
             ..Default::default()
         };
@@ -179,6 +212,15 @@ impl LanguageServer for Backend {
     async fn did_close(&self, params: DidCloseTextDocumentParams) {
         self.close(&params.text_document.uri);
         self.push(params.text_document.uri).await;
+    }
+
+    async fn did_change_configuration(&self, mut params: DidChangeConfigurationParams) {
+        let problem = params.settings.get_mut("tvmscript").and_then(|own| self.set_overrides(own.take()));
+        self.reload(problem.into_iter().collect()).await;
+    }
+
+    async fn did_change_watched_files(&self, _: DidChangeWatchedFilesParams) {
+        self.reload(BTreeSet::new()).await;
     }
 
     async fn diagnostic(&self, params: DocumentDiagnosticParams) -> Result<DocumentDiagnosticReportResult> {
@@ -273,15 +315,44 @@ impl LanguageServer for Backend {
         self.answer(params.text_document.uri, move |request| Ok(Some(request.symbols()))).await
     }
 
+    async fn semantic_tokens_full(&self, params: SemanticTokensParams) -> Result<Option<SemanticTokensResult>> {
+        self.answer(params.text_document.uri, move |request| Ok(request.tokens(None).map(Into::into))).await
+    }
+
+    async fn semantic_tokens_range(
+        &self,
+        params: SemanticTokensRangeParams,
+    ) -> Result<Option<SemanticTokensRangeResult>> {
+        self.answer(params.text_document.uri, move |request| Ok(request.tokens(Some(params.range)).map(Into::into)))
+            .await
+    }
+
+    async fn folding_range(&self, params: FoldingRangeParams) -> Result<Option<Vec<FoldingRange>>> {
+        self.answer(params.text_document.uri, move |request| Ok(request.folds())).await
+    }
+
+    async fn selection_range(&self, params: SelectionRangeParams) -> Result<Option<Vec<SelectionRange>>> {
+        self.answer(params.text_document.uri, move |request| Ok(request.selections(params.positions))).await
+    }
+
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
-        let (uri, abilities) = (params.text_document.uri, self.abilities());
-        let is_wanted = params
-            .context
-            .only
-            .is_none_or(|kinds| kinds.iter().any(|kind| actions::KIND.as_str().starts_with(kind.as_str())));
-        let Some(snapshot) = self.snapshot(&uri).filter(|_| is_wanted) else { return Ok(None) };
-        let cursor = Cursor { uri, version: snapshot.version, position: params.range.start };
-        snapshot.query(move |analysis| Ok(Some(cursor.list(analysis, abilities)))).await
+        let (range, only) = (params.range, params.context.only);
+        let is_wanted = move |own: CodeActionKind| {
+            only.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| own.as_str().starts_with(kind.as_str())))
+        };
+        let (wants_fixes, wants_rewrites) = (is_wanted(CodeActionKind::QUICKFIX), is_wanted(actions::KIND));
+        if !wants_fixes && !wants_rewrites {
+            return Ok(None);
+        }
+        let listed = self.answer(params.text_document.uri, move |request| {
+            let mut listed = if wants_fixes { request.fixes(range) } else { Vec::new() };
+            if wants_rewrites {
+                let cursor = Cursor { uri: request.uri, version: request.version, position: range.start };
+                listed.extend(cursor.list(request.analysis, request.abilities));
+            }
+            Ok(Some(listed))
+        });
+        listed.await
     }
 
     async fn code_action_resolve(&self, mut action: CodeAction) -> Result<CodeAction> {

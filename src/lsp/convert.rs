@@ -65,6 +65,7 @@ pub struct Abilities {
     pub resolves_edits: bool,
     pub disabled_actions: bool,
     pub versioned_edits: bool,
+    pub refreshes_hints: bool,
     pub snippets: bool,
     pub nested_symbols: bool,
 }
@@ -78,6 +79,7 @@ impl Abilities {
             .find(|encoding| offered.contains(&encoding_kind(*encoding)));
         let document = client.text_document.clone().unwrap_or_default();
         let actions = document.code_action.unwrap_or_default();
+        let workspace = client.workspace.clone().unwrap_or_default();
         Abilities {
             encoding: preferred.unwrap_or(Encoding::Utf16),
             pulls_diagnostics: document.diagnostic.is_some(),
@@ -88,6 +90,7 @@ impl Abilities {
             resolves_edits: actions.data_support == Some(true)
                 && actions.resolve_support.is_some_and(|support| support.properties.iter().any(|name| name == "edit")),
             disabled_actions: actions.disabled_support == Some(true),
+            refreshes_hints: workspace.inlay_hint.and_then(|hints| hints.refresh_support) == Some(true),
             snippets: document.completion.and_then(|completion| completion.completion_item?.snippet_support)
                 == Some(true),
             nested_symbols: document.document_symbol.and_then(|symbols| symbols.hierarchical_document_symbol_support)

@@ -1,4 +1,4 @@
-//! Navigation, rename, completion, hints and symbols in the protocol's terms.
+//! Navigation, rename, quick fixes, completion, hints and symbols in the protocol's terms.
 
 use tower_lsp::jsonrpc::Result;
 use tower_lsp::lsp_types::*;
@@ -6,7 +6,7 @@ use tower_lsp::lsp_types::*;
 use super::actions::failed;
 use super::convert::{Abilities, Positions};
 use crate::ide::references::Symbol;
-use crate::ide::{completion, hints, rename, signature, symbols};
+use crate::ide::{completion, fixes, hints, rename, signature, symbols};
 use crate::text::TextRange;
 use crate::workspace::Analysis;
 
@@ -24,6 +24,9 @@ pub fn capabilities() -> ServerCapabilities {
             ..Default::default()
         }),
         inlay_hint_provider: Some(OneOf::Left(true)),
+        semantic_tokens_provider: Some(super::structure::token_options().into()),
+        folding_range_provider: Some(true.into()),
+        selection_range_provider: Some(true.into()),
         document_symbol_provider: Some(OneOf::Left(true)),
         ..Default::default()
     }
@@ -38,7 +41,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    fn positions(&self) -> Positions<'_> {
+    pub(super) fn positions(&self) -> Positions<'_> {
         Positions { document: &self.analysis.document, encoding: self.abilities.encoding }
     }
 
@@ -78,8 +81,27 @@ impl Request<'_> {
     pub fn rename(&self, at: Position, new_name: &str) -> Result<Option<WorkspaceEdit>> {
         let Some(symbol) = self.symbol(at) else { return Ok(None) };
         let edits = rename::rename(self.analysis, &symbol, new_name).map_err(|reason| refused(&symbol, &reason))?;
+        Ok(Some(self.workspace_edit(edits)))
+    }
+
+    fn workspace_edit(&self, edits: Vec<crate::text::TextEdit>) -> WorkspaceEdit {
         let edits = edits.into_iter().map(|edit| self.positions().edit(edit)).collect();
-        Ok(Some(self.abilities.workspace_edit(self.uri.clone(), self.version, edits)))
+        self.abilities.workspace_edit(self.uri.clone(), self.version, edits)
+    }
+
+    pub fn fixes(&self, range: Range) -> Vec<CodeActionOrCommand> {
+        let describe = |fix: fixes::Fix| CodeAction {
+            title: fix.title,
+            kind: Some(CodeActionKind::QUICKFIX),
+            diagnostics: Some(vec![self.positions().diagnostic(&self.uri, fix.diagnostic)]),
+            edit: Some(self.workspace_edit(vec![fix.edit])),
+            ..Default::default()
+        };
+        fixes::fixes(self.analysis, self.positions().text_range(range))
+            .into_iter()
+            .map(describe)
+            .map(Into::into)
+            .collect()
     }
 
     pub fn completion(&self, at: Position) -> Option<CompletionResponse> {

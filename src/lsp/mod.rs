@@ -6,6 +6,7 @@ mod commands;
 mod convert;
 mod documents;
 mod language;
+mod structure;
 mod transport;
 
 use tower_lsp::LspService;

@@ -118,11 +118,15 @@ impl Analysis {
         Some((member.unit.probed.clone()?, member))
     }
 
-    /// What lowering one function of a definition again records.
-    pub fn trace(&self, site: usize, index: usize, watch: Watch) -> Trace {
+    /// One function of a definition, lowered again with a trace.
+    pub fn watched(&self, site: usize, index: usize, watch: Watch) -> Member {
         let mut job = self.job(&self.outline.sites[site]);
         job.cx.watch = Some(watch);
-        let unit = Arc::into_inner(job.lower_again(&self.definitions[site], index).unit);
+        job.lower_again(&self.definitions[site], index)
+    }
+
+    pub fn trace(&self, site: usize, index: usize, watch: Watch) -> Trace {
+        let unit = Arc::into_inner(self.watched(site, index, watch).unit);
         unit.and_then(|unit| unit.trace).map_or_else(Trace::default, |trace| *trace)
     }
 

@@ -123,6 +123,7 @@ fn ordinary_python_gets_no_answer() {
         assert_eq!(references(&at(&text, cursor)), None, "{cursor}");
     }
     assert_eq!(references(&at(MODULE, "add(a")), None);
+    assert_eq!(references(&kernel("    R = B\n    $R[0] = 1")).unwrap(), ["<R> = B", "{R}[0] = 1"]);
     assert_eq!(references(&at(MODULE, "Module.add")), None);
 }
 

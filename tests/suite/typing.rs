@@ -2,7 +2,9 @@
 
 use tvmscript_analyzer::ide::completion::{Item, completions};
 use tvmscript_analyzer::ide::hints::{Hint, hints};
+use tvmscript_analyzer::ide::ranges::{folds, selections};
 use tvmscript_analyzer::ide::references::Symbol;
+use tvmscript_analyzer::ide::roles::roles;
 use tvmscript_analyzer::ide::signature::signature_help;
 use tvmscript_analyzer::ide::symbols;
 use tvmscript_analyzer::ir::equal;
@@ -201,6 +203,8 @@ fn every_prefix_of_a_file_can_be_asked_about() {
             answers += usize::from(signature_help(&analysis, offset).is_some());
             answers += usize::from(Symbol::at(&analysis, offset).is_some());
             answers += all_hints(&analysis).len() + symbols::symbols(&analysis).len();
+            answers += roles(&analysis, TextRange::up_to(offset)).len() + folds(&analysis).map_or(0, |all| all.len());
+            answers += selections(&analysis, size(end.saturating_sub(1))).len();
         }
     }
     assert!(answers > 1000, "{answers}");
