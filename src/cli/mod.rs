@@ -2,6 +2,7 @@
 
 mod apply;
 mod check;
+mod completions;
 mod files;
 mod print;
 mod reference;
@@ -44,6 +45,8 @@ enum Command {
     Explain { code: String },
     /// List what is available.
     List { topic: reference::Topic },
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command does not succeed.
@@ -87,6 +90,7 @@ fn run(command: Command) -> Outcome {
         Command::Print(options) => print::run(&options),
         Command::Explain { code } => reference::explain(&code),
         Command::List { topic } => reference::list(topic),
+        Command::Completions { shell } => completions::run(shell),
     }
 }
 

@@ -6,6 +6,8 @@ use tower_lsp::lsp_types::*;
 
 use super::convert::{Abilities, Positions};
 use crate::ide::actions::{Action, actions};
+use crate::rewrite::Declined;
+use crate::text::TextEdit as Edit;
 use crate::workspace::Analysis;
 
 /// Shows its argument as a message. It lets a client that cannot show a disabled action's reason show it anyway.
@@ -16,7 +18,7 @@ pub const KIND: CodeActionKind = CodeActionKind::REFACTOR_REWRITE;
 /// The protocol's code for a valid request that could not be carried out.
 const REQUEST_FAILED: ErrorCode = ErrorCode::ServerError(-32803);
 
-/// Where an action was offered. With its title, this finds it again.
+/// A place in one version of a document. With its title, this finds an action again.
 #[derive(Serialize, Deserialize)]
 pub struct Cursor {
     pub uri: Url,
@@ -26,6 +28,13 @@ pub struct Cursor {
 
 pub fn failed(message: String) -> Error {
     Error { code: REQUEST_FAILED, message: message.into(), data: None }
+}
+
+pub fn explain(declined: &Declined, positions: Positions) -> String {
+    match declined.range {
+        Some(range) => format!("{} (line {})", declined.message, positions.range(range).start.line + 1),
+        None => declined.message.clone(),
+    }
 }
 
 impl Cursor {
@@ -72,22 +81,22 @@ impl Cursor {
 
     fn edit(&self, action: &Action, analysis: &Analysis, abilities: Abilities) -> Result<WorkspaceEdit> {
         let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let edits = action.edits(analysis).map_err(|declined| {
-            let line = declined
-                .range
-                .map_or(String::new(), |range| format!(" (line {})", positions.range(range).start.line + 1));
-            failed(declined.message + &line)
-        })?;
+        let edits = action.edits(analysis).map_err(|declined| failed(explain(&declined, positions)))?;
         if edits.is_empty() {
             return Err(failed("nothing changes while the Python constants that it depends on stay symbolic".into()));
         }
+        Ok(self.workspace_edit(edits, analysis, abilities))
+    }
+
+    pub fn workspace_edit(&self, edits: Vec<Edit>, analysis: &Analysis, abilities: Abilities) -> WorkspaceEdit {
+        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
         let edits = edits.into_iter().map(|edit| positions.edit(edit));
-        Ok(if abilities.versioned_edits {
+        if abilities.versioned_edits {
             let text_document = OptionalVersionedTextDocumentIdentifier::new(self.uri.clone(), self.version);
             let change = TextDocumentEdit { text_document, edits: edits.map(OneOf::Left).collect() };
             WorkspaceEdit { document_changes: Some(DocumentChanges::Edits(vec![change])), ..WorkspaceEdit::default() }
         } else {
             WorkspaceEdit::new([(self.uri.clone(), edits.collect())].into())
-        })
+        }
     }
 }

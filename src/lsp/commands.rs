@@ -1,18 +1,135 @@
-//! The commands that a client can ask the server to execute.
+//! The commands that a client can ask the server to execute. None changes a document: an edit is only returned.
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{ExecuteCommandParams, MessageType};
 
-use super::actions::SHOW_REASON;
+use super::actions::{Cursor, SHOW_REASON, explain, failed};
 use super::backend::Backend;
+use super::convert::{Abilities, Positions};
+use crate::analysis::regions;
+use crate::ir::Definition;
+use crate::lower::script;
+use crate::passes::{self, Pass};
+use crate::print::{self, Style};
+use crate::rewrite::{self, Step};
+use crate::text::{TextRange, apply_edits, lines};
+use crate::workspace::{Analysis, Lowered};
 
-pub const NAMES: &[&str] = &[SHOW_REASON];
+const LIST_PASSES: &str = "tvmscript.listPasses";
+const PREVIEW_PASS: &str = "tvmscript.previewPass";
+const PREVIEW_SCHEDULE: &str = "tvmscript.previewSchedule";
+const PRINT_INFERRED: &str = "tvmscript.printInferred";
+
+pub const NAMES: &[&str] = &[SHOW_REASON, LIST_PASSES, PREVIEW_PASS, PREVIEW_SCHEDULE, PRINT_INFERRED];
 
 pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<Option<Value>> {
     match (params.command.as_str(), &params.arguments[..]) {
-        (SHOW_REASON, [Value::String(reason)]) => backend.client.show_message(MessageType::WARNING, reason).await,
-        _ => return Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
+        (SHOW_REASON, [Value::String(reason)]) => {
+            backend.client.show_message(MessageType::WARNING, reason).await;
+            Ok(None)
+        }
+        (LIST_PASSES, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.passes())).await,
+        (PREVIEW_PASS, [cursor, Value::String(call)]) => {
+            let call = call.clone();
+            at_cursor(backend, cursor, move |target| {
+                target.preview(Step::Pass(script::read_call(&call).map_err(failed)?))
+            })
+            .await
+        }
+        (PREVIEW_SCHEDULE, [cursor, Value::String(script)]) => {
+            let script = script.clone();
+            at_cursor(backend, cursor, move |target| target.preview(Step::Script(&script))).await
+        }
+        (PRINT_INFERRED, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.inferred())).await,
+        _ => Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
     }
-    Ok(None)
+}
+
+/// Answers for the definition at a cursor, unless the document has changed since the client took that cursor.
+async fn at_cursor(
+    backend: &Backend,
+    cursor: &Value,
+    answer: impl FnOnce(Target) -> Result<Value> + Send + 'static,
+) -> Result<Option<Value>> {
+    let cursor = Cursor::deserialize(cursor).map_err(|error| Error::invalid_params(error.to_string()))?;
+    let stale = || failed("the file has changed since this command was started".into());
+    let snapshot = backend.snapshot(&cursor.uri).ok_or_else(|| failed("this file is not open".into()))?;
+    if snapshot.version != cursor.version {
+        return Err(stale());
+    }
+    let abilities = backend.abilities();
+    let result = snapshot.clone().query(move |analysis| answer(Target::find(analysis, cursor, abilities)?)).await;
+    if snapshot.is_stale() { Err(stale()) } else { result.map(Some) }
+}
+
+/// A definition without errors, and the cursor that chose it.
+struct Target<'a> {
+    analysis: &'a Analysis,
+    site: usize,
+    cursor: Cursor,
+    abilities: Abilities,
+}
+
+impl<'a> Target<'a> {
+    fn find(analysis: &'a Analysis, cursor: Cursor, abilities: Abilities) -> Result<Target<'a>> {
+        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
+        let site = analysis
+            .site_at(positions.offset(cursor.position))
+            .ok_or_else(|| failed("the cursor is not in a TVMScript definition".into()))?;
+        if let Some(error) = analysis.definitions[site].diagnostics().find(|found| found.is_error()) {
+            let line = positions.range(error.range).start.line + 1;
+            return Err(failed(format!("this error must be fixed first: {} (line {line})", error.message)));
+        }
+        Ok(Target { analysis, site, cursor, abilities })
+    }
+
+    fn lowered(&self) -> &Lowered {
+        &self.analysis.definitions[self.site]
+    }
+
+    fn positions(&self) -> Positions<'_> {
+        Positions { document: &self.analysis.document, encoding: self.abilities.encoding }
+    }
+
+    /// Every pass, with those first that have something to do in the function at the cursor.
+    fn passes(&self) -> Value {
+        let (lowered, module) = (self.lowered(), self.lowered().module());
+        let function = lowered
+            .member_at(self.positions().offset(self.cursor.position))
+            .and_then(|index| lowered.members[index].unit.definition());
+        let effect = |pass: &Pass| (pass.offer)(&module, function?);
+        let mut passes: Vec<_> = passes::ALL.iter().map(|pass| (pass, effect(pass))).collect();
+        passes.sort_by_key(|(pass, effect)| (effect.is_none(), pass.name));
+        let describe = |(pass, effect): (&Pass, Option<String>)| json!({"name": format!("{}.{}", pass.namespace, pass.name), "doc": pass.doc, "effect": effect});
+        passes.into_iter().map(describe).collect()
+    }
+
+    fn preview(&self, step: Step) -> Result<Value> {
+        let edits = rewrite::run_steps(self.analysis, self.site, std::slice::from_ref(&step)).map_err(|declined| {
+            let mut message = explain(&declined, self.positions());
+            if let (Some(at), Step::Script(script)) = (declined.script_range, &step) {
+                let line = lines(&script[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
+                message += &format!(", at line {line} of the schedule");
+            }
+            failed(message)
+        })?;
+        if edits.is_empty() {
+            return Ok(Value::Null);
+        }
+        let document = &self.analysis.document;
+        let text = apply_edits(&document.slice(TextRange::up_to(document.end())), &edits);
+        Ok(json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text}))
+    }
+
+    fn inferred(&self) -> Value {
+        let mut module = self.lowered().module();
+        for function in &mut module.functions {
+            if let Definition::Prim(kernel) = function {
+                *kernel = regions::complete(kernel).into();
+            }
+        }
+        print::script(&module, &Style { sugar: true, ..Style::canonical(self.analysis.dialect) }).into()
+    }
 }

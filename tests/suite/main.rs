@@ -5,6 +5,7 @@
 mod arith;
 mod client;
 mod command_line;
+mod commands;
 mod edits;
 mod hover;
 mod incremental;
