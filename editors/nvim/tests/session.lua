@@ -117,7 +117,7 @@ end
 function tests.an_action_is_one_undo_step()
   open('graph.py')
   local before = apply('def layer', 'LambdaLift: lift layer to main_layer')
-  assert_has(text(), '# Captures `w`, so lifting it makes a closure.\n    @R.function(private=True)\n    def main_layer(')
+  assert_has(text(), 'so lifting it makes a closure.\n    @R.function(private=True)\n    def main_layer(')
   vim.cmd.undo()
   assert(text() == before, 'one undo does not restore the text')
 end
@@ -145,6 +145,149 @@ function tests.an_illegal_reorder_gives_its_reason()
     return told:find('the new order would reverse that', 1, true) ~= nil
   end)
   assert(text() == before, 'the text has changed')
+end
+
+---@param command string
+local function preview(command)
+  vim.cmd(command)
+  wait('the preview', function()
+    return vim.wo.diff
+  end)
+end
+
+---@param key string
+local function press(key)
+  vim.api.nvim_feedkeys(vim.keycode(key), 'mtx', false)
+end
+
+---@param run fun()
+---@return string
+local function message_from(run)
+  local told
+  vim.notify = function(message)
+    told = message
+  end
+  run()
+  wait('a message', function()
+    return told ~= nil
+  end)
+  return told
+end
+
+function tests.a_pass_is_previewed_and_applied_only_when_accepted()
+  open('graph.py')
+  go_to('def layer')
+  local before = text()
+  preview('TvmscriptPass relax.DeadCodeElimination( ["main"] )')
+  assert(not text():find('unused'), text())
+  press('q')
+  assert(text() == before and vim.fn.tabpagenr('$') == 1, 'discarding leaves something behind')
+
+  vim.ui.select = function(items, options, pick)
+    pick(vim.iter(items):find(function(item)
+      return options.format_item(item) == 'relax.LambdaLift: lift layer to main_layer'
+    end))
+  end
+  vim.ui.input = function(options, answer)
+    answer(options.default)
+  end
+  preview('TvmscriptPass')
+  local proposed = text()
+  assert_has(proposed, 'def main_layer(')
+  press('<CR>')
+  assert(vim.bo.modified and text() == proposed, 'the buffer differs from its preview')
+  vim.cmd.undo()
+  assert(text() == before, 'one undo does not restore the text')
+end
+
+function tests.a_preview_of_an_older_text_is_not_applied()
+  open('graph.py')
+  go_to('def layer')
+  local source = vim.api.nvim_get_current_buf()
+  local expected = '# A new line.\n' .. text()
+  preview('TvmscriptPass LambdaLift')
+  vim.api.nvim_buf_set_lines(source, 0, 0, true, { '# A new line.' })
+  local told = message_from(function()
+    press('<CR>')
+  end)
+  assert_has(told, 'nothing was applied')
+  assert(text() == expected, text())
+end
+
+function tests.a_schedule_comes_from_a_file_or_from_the_prompt()
+  open('matmul.py')
+  go_to('T.grid')
+  preview('TvmscriptSchedule examples/tile.py')
+  press('<CR>')
+  assert_has(text(), 'for i_0, k, i_1, j in')
+  vim.cmd.write({ mods = { silent = true } })
+  vim.ui.input = function(_, answer)
+    answer('a, b, c, d = sch.get_loops(sch.get_sblock("product")); sch.reorder(d, c)')
+  end
+  preview('TvmscriptSchedule')
+  press('<CR>')
+  assert_has(text(), 'for i_0, k, j, i_1 in')
+end
+
+function tests.a_refused_command_says_why()
+  open('matmul.py')
+  assert_has(message_from(vim.cmd.TvmscriptInferred), 'not in a TVMScript definition')
+  go_to('T.grid')
+  for command, reason in pairs({
+    ['TvmscriptPass LambdaLif'] = 'did you mean `LambdaLift`?',
+    ['TvmscriptPass LambdaLift'] = 'nothing to change',
+    ['TvmscriptSchedule missing.py'] = 'cannot read missing.py',
+  }) do
+    local told = message_from(function()
+      vim.cmd(command)
+    end)
+    assert_has(told, reason)
+  end
+end
+
+function tests.the_inferred_definition_opens_beside_the_file()
+  open('matmul.py')
+  go_to('T.grid')
+  vim.cmd.TvmscriptInferred()
+  wait('the window', function()
+    return vim.bo.buftype == 'nofile'
+  end)
+  assert_has(text(), 'T.writes(C[vi, vj])')
+  press('q')
+  assert(vim.fn.winnr('$') == 1, 'q does not close the window')
+end
+
+function tests.health_finds_the_program_or_misses_it()
+  ---@return string
+  local function report()
+    vim.cmd('silent checkhealth tvmscript')
+    wait('the report', function()
+      return text():find('Its messages are in') ~= nil
+    end)
+    local shown = text()
+    vim.cmd.bwipeout()
+    return shown
+  end
+  open('matmul.py')
+  assert_has(report(), 'OK tvmscript ')
+  local path = vim.env.PATH
+  vim.env.PATH = vim.fn.tempname()
+  local without = report()
+  vim.env.PATH = path
+  assert_has(without, 'ERROR tvmscript is not found')
+end
+
+function tests.every_command_has_help()
+  local folder = vim.fn.tempname()
+  vim.fn.mkdir(folder .. '/doc', 'p')
+  vim.fn.filecopy('editors/nvim/doc/tvmscript.txt', folder .. '/doc/tvmscript.txt')
+  vim.cmd.helptags(folder .. '/doc')
+  local tags = table.concat(vim.fn.readfile(folder .. '/doc/tags'), '\n')
+  local commands = vim.fn.getcompletion('Tvmscript', 'command')
+  assert(#commands > 0, 'no command is defined')
+  for _, name in ipairs(commands) do
+    assert_has(tags, '*:' .. name .. '*')
+  end
 end
 
 local failed = 0

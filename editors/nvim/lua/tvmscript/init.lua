@@ -1,0 +1,75 @@
+-- The commands for the definition at the cursor. Each asks for its argument if none is given.
+
+local Target = require('tvmscript.target')
+local views = require('tvmscript.views')
+
+local M = {}
+
+---@param target tvmscript.Target
+---@param command string
+---@return fun(source: string?)
+local function reviewer(target, command)
+  return function(source)
+    if not source or source == '' then
+      return
+    end
+    target:execute(command, source, function(preview)
+      if not preview then
+        return vim.notify('tvmscript: nothing to change')
+      end
+      views.compare(target.buffer, preview.text, function()
+        target:apply(preview.edit)
+      end)
+    end)
+  end
+end
+
+---@param pass { name: string, doc: string, effect: string|vim.NIL|nil }
+---@return string
+local function describe(pass)
+  return ('%s: %s'):format(pass.name, type(pass.effect) == 'string' and pass.effect or pass.doc)
+end
+
+---@param call string? such as `LambdaLift` or `DeadCodeElimination(["main"])`
+function M.apply_pass(call)
+  local target = Target.at_cursor()
+  if not target then
+    return
+  end
+  local review = reviewer(target, 'previewPass')
+  if call then
+    return review(call)
+  end
+  target:execute('listPasses', nil, function(passes)
+    vim.ui.select(passes, { prompt = 'Apply pass', format_item = describe }, function(pass)
+      if pass then
+        vim.ui.input({ prompt = 'Add arguments, if any: ', default = pass.name .. '()' }, review)
+      end
+    end)
+  end)
+end
+
+---@param path string? of a schedule script
+function M.apply_schedule(path)
+  local target = Target.at_cursor()
+  if not target then
+    return
+  end
+  local review = reviewer(target, 'previewSchedule')
+  if not path then
+    return vim.ui.input({ prompt = 'Calls on sch, separated by semicolons: ' }, review)
+  end
+  if vim.fn.filereadable(path) == 0 then
+    return vim.notify('tvmscript: cannot read ' .. path, vim.log.levels.WARN)
+  end
+  review(table.concat(vim.fn.readfile(path), '\n'))
+end
+
+function M.show_inferred()
+  local target = Target.at_cursor()
+  if target then
+    target:execute('printInferred', nil, views.show_beside)
+  end
+end
+
+return M
