@@ -1,0 +1,86 @@
+// The commands for the definition at the cursor. Each asks for its argument, unless a key binding gives it.
+
+import * as vscode from "vscode";
+import type { Preview, Target } from "./target";
+import type { Views } from "./views";
+
+export async function applyPass(target: Target, views: Views, given?: string): Promise<void> {
+  const call = given ?? (await askForPass(target));
+  if (call !== undefined) {
+    await review(target, views, await target.preview("Pass", call));
+  }
+}
+
+export async function applySchedule(target: Target, views: Views, given?: string): Promise<void> {
+  const script = given ?? (await askForSchedule());
+  if (script !== undefined) {
+    await review(target, views, await target.preview("Schedule", script));
+  }
+}
+
+export async function showInferred(target: Target, views: Views): Promise<void> {
+  await views.showBeside("inferred.py", await target.inferred());
+}
+
+/** VS Code's own menus hide a refused action, or its reason. */
+export async function explainRefusals(target: Target, views: Views): Promise<void> {
+  const refusals = (await target.actions()).flatMap(({ title, disabled }) =>
+    disabled ? [`${title}\n${wrapped(disabled.reason)}`] : [],
+  );
+  if (refusals.length === 0) {
+    void vscode.window.showInformationMessage("TVMScript: no action is refused at the cursor");
+    return;
+  }
+  await views.showBeside("refused.txt", refusals.join("\n"));
+}
+
+function wrapped(reason: string): string {
+  return reason.replace(/(\S.{0,59}|\S+)(?:\s+|$)/g, "  $1\n");
+}
+
+async function askForPass(target: Target): Promise<string | undefined> {
+  const items = (await target.passes()).map(({ name, doc, effect }) => ({
+    label: name,
+    description: effect ?? undefined,
+    detail: doc,
+  }));
+  const picked = await vscode.window.showQuickPick(items, { title: "Apply Pass", matchOnDetail: true });
+  if (picked === undefined) {
+    return undefined;
+  }
+  const inParentheses = picked.label.length + 1;
+  return vscode.window.showInputBox({
+    title: "Apply Pass",
+    prompt: "Add arguments, if any, as in Python",
+    value: `${picked.label}()`,
+    valueSelection: [inParentheses, inParentheses],
+  });
+}
+
+async function askForSchedule(): Promise<string | undefined> {
+  const [typed, fromFile] = ["Type the calls", "Choose a script file"];
+  const choice = await vscode.window.showQuickPick([typed, fromFile], { title: "Apply Schedule" });
+  if (choice === typed) {
+    return vscode.window.showInputBox({
+      title: "Apply Schedule",
+      prompt: "Calls on `sch`, separated by semicolons",
+      placeHolder: 'i, j = sch.get_loops("C"); sch.reorder(j, i)',
+      ignoreFocusOut: true,
+    });
+  }
+  const [file] = (choice && (await vscode.window.showOpenDialog({ filters: { Python: ["py"] } }))) || [];
+  return file && (await vscode.workspace.openTextDocument(file)).getText();
+}
+
+async function review(target: Target, views: Views, preview: Preview | null): Promise<void> {
+  if (preview === null) {
+    void vscode.window.showInformationMessage("TVMScript: nothing to change");
+    return;
+  }
+  const choice = await views.whileComparing("TVMScript Preview", target.document.getText(), preview.text, () =>
+    vscode.window.showQuickPick(["Apply", "Discard"], { title: "Apply this change?", ignoreFocusOut: true }),
+  );
+  if (choice === "Apply") {
+    await target.apply(preview);
+  }
+}

@@ -1,0 +1,43 @@
+// Connects the commands to the server.
+
+import * as vscode from "vscode";
+import { applyPass, applySchedule, explainRefusals, showInferred } from "./commands";
+import { warn } from "./messages";
+import { Server } from "./server";
+import { Target } from "./target";
+import { Views } from "./views";
+
+let running: Server | undefined;
+
+export async function activate(context: vscode.ExtensionContext): Promise<void> {
+  const server = (running = new Server(context));
+  const views = new Views(context);
+  const atCursor = (name: string, run: (target: Target, views: Views, argument?: string) => Promise<void>) =>
+    vscode.commands.registerCommand(name, async (argument: unknown) => {
+      try {
+        await run(Target.atCursor(server.client()), views, typeof argument === "string" ? argument : undefined);
+      } catch (error) {
+        warn(error);
+      }
+    });
+  context.subscriptions.push(
+    atCursor("tvmscript.applyPass", applyPass),
+    atCursor("tvmscript.applySchedule", applySchedule),
+    atCursor("tvmscript.showInferred", showInferred),
+    atCursor("tvmscript.whyNot", explainRefusals),
+    vscode.commands.registerCommand("tvmscript.restart", () => server.restart()),
+    vscode.commands.registerCommand("tvmscript.showLog", () => {
+      server.log.show();
+    }),
+    vscode.workspace.onDidChangeConfiguration(async (change) => {
+      if (change.affectsConfiguration("tvmscript")) {
+        await server.restart();
+      }
+    }),
+  );
+  await server.restart();
+}
+
+export async function deactivate(): Promise<void> {
+  await running?.stop();
+}

@@ -1,0 +1,92 @@
+// Runs the language server, and shows its state.
+
+import * as vscode from "vscode";
+import { LanguageClient, type LanguageClientOptions, ShowMessageNotification, State } from "vscode-languageclient/node";
+import { showingRefusals, warn } from "./messages";
+import { withoutCrossCellErrors } from "./notebooks";
+
+const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({ scheme, language: "python" }));
+
+export class Server {
+  readonly log = vscode.window.createOutputChannel("TVMScript", { log: true });
+  private readonly status = vscode.window.createStatusBarItem("tvmscript.status", vscode.StatusBarAlignment.Right);
+  private current: LanguageClient | undefined;
+  /** Restarts queue here, so that two servers never run at once. */
+  private restarted = Promise.resolve();
+
+  constructor(private readonly context: vscode.ExtensionContext) {
+    this.status.name = "TVMScript";
+    this.status.command = "tvmscript.showLog";
+    const showBesidePython = (editor: vscode.TextEditor | undefined): void => {
+      this.status[editor?.document.languageId === "python" ? "show" : "hide"]();
+    };
+    showBesidePython(vscode.window.activeTextEditor);
+    context.subscriptions.push(this.log, this.status, vscode.window.onDidChangeActiveTextEditor(showBesidePython));
+  }
+
+  client(): LanguageClient {
+    if (!this.current?.isRunning()) {
+      throw new Error('the server is not running; see "TVMScript: Show Log"');
+    }
+    return this.current;
+  }
+
+  restart(): Promise<void> {
+    return (this.restarted = this.restarted.then(() => this.stop().then(() => this.start())));
+  }
+
+  async stop(): Promise<void> {
+    const client = this.current;
+    this.current = undefined;
+    if (client?.isRunning()) {
+      await client.dispose().catch((error: unknown) => {
+        this.log.warn(`The server did not stop cleanly: ${String(error)}`);
+      });
+    }
+  }
+
+  private async start(): Promise<void> {
+    const settings = vscode.workspace.getConfiguration("tvmscript");
+    const bundled = this.context.asAbsolutePath(process.platform === "win32" ? "dist/tvmscript.exe" : "dist/tvmscript");
+    const command = settings.get<string>("path") || bundled;
+    const env = { ...process.env, TVMSCRIPT_LOG: settings.get<string>("logLevel") };
+    const options: LanguageClientOptions = {
+      documentSelector: DOCUMENTS,
+      outputChannel: this.log,
+      initializationOptions: { "tvm-version": settings.get<string>("tvmVersion") || undefined },
+      middleware: { ...withoutCrossCellErrors, ...showingRefusals },
+    };
+    const program = { command, args: ["server"], options: { env } };
+    const client = new LanguageClient("tvmscript", "TVMScript", program, options);
+    client.onDidChangeState(({ newState }) => {
+      this.showState(newState, command);
+    });
+    // A bad settings file is reported for each open document, and VS Code hides such a burst altogether.
+    const shown = new Set<string>();
+    client.onNotification(ShowMessageNotification.type, ({ message }) => {
+      if (!shown.has(message)) {
+        shown.add(message);
+        warn(message);
+      }
+    });
+    this.current = client;
+    this.log.info(`Starting ${command}`);
+    try {
+      await client.start();
+    } catch {
+      this.showState(State.Stopped, command);
+      warn(`cannot start ${command}; check the tvmscript.path setting`);
+    }
+  }
+
+  private showState(state: State, command: string): void {
+    const [icon, word] =
+      state === State.Running
+        ? ["check", "running"]
+        : state === State.Starting
+          ? ["loading~spin", "starting"]
+          : ["error", "stopped"];
+    this.status.text = `$(${icon}) TVMScript`;
+    this.status.tooltip = `${command} is ${word}`;
+  }
+}

@@ -1,0 +1,77 @@
+// The place where a command was started.
+
+import * as vscode from "vscode";
+import * as lsp from "vscode-languageclient/node";
+
+export interface Pass {
+  name: string;
+  doc: string;
+  /** What it would do to the function at the cursor. */
+  effect: string | null;
+}
+
+export interface Preview {
+  edit: lsp.WorkspaceEdit;
+  /** The whole document after the edit. */
+  text: string;
+}
+
+export class Target {
+  private readonly version: number;
+
+  private constructor(
+    private readonly client: lsp.LanguageClient,
+    readonly document: vscode.TextDocument,
+    private readonly position: vscode.Position,
+  ) {
+    this.version = document.version;
+  }
+
+  static atCursor(client: lsp.LanguageClient): Target {
+    const editor = vscode.window.activeTextEditor;
+    if (editor?.document.languageId !== "python") {
+      throw new Error("put the cursor in a TVMScript definition first");
+    }
+    return new Target(client, editor.document, editor.selection.active);
+  }
+
+  passes(): Promise<Pass[]> {
+    return this.execute("tvmscript.listPasses");
+  }
+
+  preview(step: "Pass" | "Schedule", source: string): Promise<Preview | null> {
+    return this.execute(`tvmscript.preview${step}`, source);
+  }
+
+  inferred(): Promise<string> {
+    return this.execute("tvmscript.printInferred");
+  }
+
+  async actions(): Promise<lsp.CodeAction[]> {
+    const { textDocument, position } = this.place();
+    const params = { textDocument, range: { start: position, end: position }, context: { diagnostics: [] } };
+    const listed = await this.client.sendRequest(lsp.CodeActionRequest.type, params);
+    return (listed ?? []).filter((action): action is lsp.CodeAction => !lsp.Command.is(action));
+  }
+
+  async apply(preview: Preview): Promise<void> {
+    const edit = await this.client.protocol2CodeConverter.asWorkspaceEdit(preview.edit);
+    // The conversion drops the edit's version, so it is checked here.
+    if (this.document.isClosed || this.document.version !== this.version) {
+      throw new Error("the file has changed since the preview was made, so nothing was applied");
+    }
+    if (!(await vscode.workspace.applyEdit(edit))) {
+      throw new Error("the editor did not accept the edit");
+    }
+  }
+
+  private place(): lsp.TextDocumentPositionParams {
+    return this.client.code2ProtocolConverter.asTextDocumentPositionParams(this.document, this.position);
+  }
+
+  private async execute<Result>(command: string, ...rest: string[]): Promise<Result> {
+    const { textDocument, position } = this.place();
+    const params = { command, arguments: [{ uri: textDocument.uri, version: this.version, position }, ...rest] };
+    return (await this.client.sendRequest(lsp.ExecuteCommandRequest.type, params)) as Result;
+  }
+}

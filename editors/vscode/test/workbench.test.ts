@@ -1,0 +1,213 @@
+// Drives the packaged extension as a user does. Screenshots go to dist/screenshots.
+
+import assert from "node:assert/strict";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { after, afterEach, before, test } from "node:test";
+import type { Locator, Page } from "playwright-core";
+import { openWorkbench, type Workbench } from "./workbench";
+
+const example = (name: string): string => readFileSync(join("../../examples", name), "utf8");
+const [GRAPH, MATMUL] = [example("graph.py"), example("matmul.py")];
+
+function notebook(...sources: string[]): string {
+  const cells = sources.map((source) => ({ cell_type: "code", source, metadata: {}, outputs: [] }));
+  return JSON.stringify({ cells, metadata: { language_info: { name: "python" } }, nbformat: 4, nbformat_minor: 2 });
+}
+
+const FILES = {
+  "action.py": MATMUL,
+  "cells.ipynb": notebook(
+    "from tvm.script import tirx as T\nM = 8",
+    "@T.prim_func\ndef f(A: T.Buffer((M,)), B: T.Buffer((8,))):\n    B[0] = T.exq(B[1])",
+  ),
+  "constant.py": "HALF = 0.5\n" + GRAPH.replace("[0.5, 0.25]", "HALF").replace(/ *unused = .*\n/, ""),
+  "graph.py": GRAPH,
+  "model.py": GRAPH.replace("w: R.Tensor((2, 2)", "w: R.Tensor((3, 2)"),
+  "schedule.py": MATMUL,
+  "skewed.py": MATMUL.replace(/C\[vi, vj\] \+=.*/, "C[vi + 1, vj] = C[vi, vj + 1]"),
+  "stale.py": GRAPH,
+  "tile.py": example("tile.py"),
+};
+
+const scratch = mkdtempSync(join(tmpdir(), "tvmscript-"));
+const project = join(scratch, "project");
+let workbench: Workbench | undefined;
+let page: Page;
+
+before(async () => {
+  mkdirSync(project);
+  for (const [name, text] of Object.entries(FILES)) {
+    writeFileSync(join(project, name), text);
+  }
+  workbench = await openWorkbench(project, join(scratch, "data"));
+  page = workbench.page;
+});
+
+afterEach(async ({ name }) => {
+  await screenshot(name);
+  await page.keyboard.press("Escape");
+});
+
+after(async () => {
+  await workbench?.close();
+  rmSync(scratch, { recursive: true, force: true, maxRetries: 3 });
+});
+
+const screenshot = (name: string): Promise<Buffer> => page.screenshot({ path: `dist/screenshots/${name}.png` });
+
+async function see(selector: string, hasText: string | RegExp): Promise<Locator> {
+  const found = page.locator(selector, { hasText }).filter({ visible: true }).first();
+  await found.waitFor();
+  return found;
+}
+
+async function pick(label: string): Promise<void> {
+  await (await see(".quick-input-list .monaco-list-row", label)).click();
+}
+
+async function run(command: string): Promise<void> {
+  await page.keyboard.press("F1");
+  await page.locator(".quick-input-box input").fill(`>${command}`);
+  await pick(command);
+}
+
+async function open(name: keyof typeof FILES): Promise<void> {
+  await page.getByRole("treeitem", { name }).dblclick();
+  await see(".editor-group-container.active .tab.active", name);
+  await page.locator('.statusbar-item [aria-label*="tvmscript is running"]').waitFor({ timeout: 60_000 });
+}
+
+/** Opens a file with the cursor at the start of `word`. */
+async function openAt(name: keyof typeof FILES, word: string): Promise<void> {
+  await open(name);
+  const lines = FILES[name].slice(0, FILES[name].indexOf(word)).split("\n");
+  const [line, column] = [String(lines.length), String((lines.at(-1) ?? "").length + 1)];
+  await page.keyboard.press("Control+G");
+  await page.locator(".quick-input-box input").fill(`:${line}:${column}`);
+  await page.keyboard.press("Enter");
+  await see(".statusbar-item", `Ln ${line}, Col ${column}`);
+}
+
+async function previewLambdaLift(): Promise<void> {
+  await run("TVMScript: Apply Pass...");
+  await pick("lift layer to main_layer");
+  await see(".quick-input-message", "Add arguments");
+  await page.keyboard.press("Enter");
+  await see(".monaco-diff-editor .view-line", "main_layer");
+}
+
+const isModified = async (name: string): Promise<boolean> =>
+  (await page.locator(".tab.dirty", { hasText: name }).count()) > 0;
+
+test("a mistake gets a squiggle and a message", async () => {
+  await openAt("model.py", "R.matmul");
+  await page.locator(".squiggly-error").first().waitFor({ state: "attached" });
+  await run("Show or Focus Hover");
+  await see(".monaco-hover", "shape-mismatch");
+});
+
+test("hover shows the inferred type", async () => {
+  await openAt("graph.py", "y = R.add");
+  await run("Show or Focus Hover");
+  await see(".monaco-hover", 'y: R.Tensor((n, 2), dtype="float32")');
+});
+
+test("a code action rewrites the loop", async () => {
+  await openAt("action.py", "j, k in");
+  await page.locator(".lightBulbWidget, .codicon-gutter-lightbulb").first().waitFor();
+  await page.keyboard.press("Control+Period");
+  await see(".action-widget .monaco-list-row", "reorder: swap");
+  await screenshot("the code actions");
+  await page.keyboard.press("Enter");
+  await see(".view-line", /for\s(j,\si,\sk|i,\sk,\sj)\sin\sT.grid.*#\srows/);
+});
+
+test("an action that turns out to have no edit says why", async () => {
+  await openAt("constant.py", "bias =");
+  await page.locator(".lightBulbWidget, .codicon-gutter-lightbulb").first().waitFor();
+  await page.keyboard.press("Control+Period");
+  await see(".action-widget .monaco-list-row.focused", "FoldConstant");
+  await page.keyboard.press("Enter");
+  await see(".notification-toast", "Python constants");
+});
+
+test("a pass is previewed, and applied only when accepted", async () => {
+  await openAt("graph.py", "def layer");
+  await previewLambdaLift();
+  await screenshot("the preview");
+  await pick("Discard");
+  await page.locator(".tab", { hasText: "TVMScript Preview" }).waitFor({ state: "detached" });
+  assert.equal(await isModified("graph.py"), false);
+  await previewLambdaLift();
+  await pick("Apply");
+  await see(".tab.dirty.active", "graph.py");
+  await see(".view-line", "main_layer");
+});
+
+test("a preview of an older text is not applied", async () => {
+  await openAt("stale.py", "def layer");
+  await previewLambdaLift();
+  await page.getByRole("treeitem", { name: "stale.py" }).dblclick();
+  await (await see(".view-line", "import ir")).click();
+  await page.keyboard.press("Enter");
+  await see(".tab.dirty", "stale.py");
+  await pick("Apply");
+  await see(".notification-toast", "nothing was applied");
+  assert.equal(await page.locator(".view-line:visible", { hasText: "main_layer" }).count(), 0);
+});
+
+test("a schedule comes from a file or from the prompt", async () => {
+  await openAt("schedule.py", "j, k in");
+  await run("TVMScript: Apply Schedule...");
+  await pick("Choose a script file");
+  await pick("tile.py");
+  await pick("Apply");
+  await see(".tab.dirty.active", "schedule.py");
+  await see(".view-line", "for i_0, k, i_1, j in");
+  await run("TVMScript: Apply Schedule...");
+  await pick("Type the calls");
+  await see(".quick-input-message", "separated by semicolons");
+  await page.locator(".quick-input-box input").fill('n = "[here](command:x)"; sch.get_sblock(n)');
+  await page.keyboard.press("Enter");
+  const refusal = await see(".notification-list-item-message", "at line 1 of the schedule");
+  assert.match(await refusal.innerText(), /\(command:x\)/);
+});
+
+test("a notebook cell is checked, but may use names from other cells", async () => {
+  await page.getByRole("treeitem", { name: "cells.ipynb" }).dblclick();
+  await page.locator(".notebook-editor .squiggly-error").first().waitFor({ state: "attached" });
+  await run("Problems: Focus on Problems View");
+  await see(".markers-panel", "exq");
+  assert.doesNotMatch(await page.locator(".markers-panel").innerText(), /undefined-name/);
+  await run("View: Toggle Panel Visibility");
+});
+
+test("the inferred definition and refusals open beside the file", async () => {
+  await openAt("skewed.py", "i, j, k in");
+  await run("TVMScript: Show Inferred Definition");
+  await see(".view-line", "T.reads(");
+  await run("View: Close Editor");
+  await openAt("skewed.py", "i, j, k in");
+  await run("TVMScript: Explain Refused Actions");
+  await see(".view-line", "reorder: swap i and j");
+  await see(".view-line", "is written at");
+});
+
+test("a message about a settings file quotes it as plain text", async () => {
+  writeFileSync(join(project, "tvmscript.toml"), '"[key](command:y)" = 1');
+  await run("TVMScript: Restart Server");
+  const message = await see(".notification-list-item-message", "tvmscript.toml");
+  assert.match(await message.innerText(), /\(command:y\)/);
+  rmSync(join(project, "tvmscript.toml"));
+});
+
+test("the path setting replaces the bundled server", async () => {
+  workbench?.setMachineSettings({ "tvmscript.path": join(scratch, "missing") });
+  await page.locator('.statusbar-item [aria-label*="missing is stopped"]').waitFor();
+  workbench?.setMachineSettings({});
+  await page.locator('.statusbar-item [aria-label*="tvmscript is running"]').waitFor();
+  await run("TVMScript: Show Log");
+  await see(".output-view .view-line", "Starting");
+});
