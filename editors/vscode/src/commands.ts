@@ -35,7 +35,7 @@ export async function explainRefusals(target: Target, views: Views): Promise<voi
 }
 
 function wrapped(reason: string): string {
-  return reason.replace(/(\S.{0,59}|\S+)(?:\s+|$)/g, "  $1\n");
+  return reason.replace(/(\S.{0,49}|\S+)(?:\s+|$)/g, "  $1\n");
 }
 
 async function askForPass(target: Target): Promise<string | undefined> {

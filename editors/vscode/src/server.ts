@@ -74,8 +74,8 @@ export class Server {
     try {
       await client.start();
     } catch {
+      // The client has already told the user why.
       this.showState(State.Stopped, command);
-      warn(`cannot start ${command}; check the tvmscript.path setting`);
     }
   }
 

@@ -57,7 +57,7 @@ after(async () => {
 
 const screenshot = (name: string): Promise<Buffer> => page.screenshot({ path: `dist/screenshots/${name}.png` });
 
-async function see(selector: string, hasText: string | RegExp): Promise<Locator> {
+async function see(selector: string, hasText: string): Promise<Locator> {
   const found = page.locator(selector, { hasText }).filter({ visible: true }).first();
   await found.waitFor();
   return found;
@@ -86,8 +86,20 @@ async function openAt(name: keyof typeof FILES, word: string): Promise<void> {
   const [line, column] = [String(lines.length), String((lines.at(-1) ?? "").length + 1)];
   await page.keyboard.press("Control+G");
   await page.locator(".quick-input-box input").fill(`:${line}:${column}`);
-  await page.keyboard.press("Enter");
+  await pick(`line ${line} at column ${column}`);
   await see(".statusbar-item", `Ln ${line}, Col ${column}`);
+}
+
+async function chooseAction(title: string): Promise<void> {
+  await page.locator(".lightBulbWidget, .codicon-gutter-lightbulb").first().waitFor();
+  await page.keyboard.press("Control+Period");
+  await see(".action-widget .monaco-list-row", title);
+  await screenshot(`the menu with ${title.replace(":", "")}`);
+  // The menu ignores clicks until the mouse has moved, so the keyboard is more reliable.
+  while ((await page.locator(".action-widget .monaco-list-row.focused", { hasText: title }).count()) === 0) {
+    await page.keyboard.press("ArrowDown");
+  }
+  await page.keyboard.press("Enter");
 }
 
 async function previewLambdaLift(): Promise<void> {
@@ -116,20 +128,13 @@ test("hover shows the inferred type", async () => {
 
 test("a code action rewrites the loop", async () => {
   await openAt("action.py", "j, k in");
-  await page.locator(".lightBulbWidget, .codicon-gutter-lightbulb").first().waitFor();
-  await page.keyboard.press("Control+Period");
-  await see(".action-widget .monaco-list-row", "reorder: swap");
-  await screenshot("the code actions");
-  await page.keyboard.press("Enter");
-  await see(".view-line", /for\s(j,\si,\sk|i,\sk,\sj)\sin\sT.grid.*#\srows/);
+  await chooseAction("reorder: swap j and k");
+  await see(".view-line", "for i, k, j in T.grid(M, 64, 32): # rows");
 });
 
 test("an action that turns out to have no edit says why", async () => {
   await openAt("constant.py", "bias =");
-  await page.locator(".lightBulbWidget, .codicon-gutter-lightbulb").first().waitFor();
-  await page.keyboard.press("Control+Period");
-  await see(".action-widget .monaco-list-row.focused", "FoldConstant");
-  await page.keyboard.press("Enter");
+  await chooseAction("FoldConstant");
   await see(".notification-toast", "Python constants");
 });
 
@@ -204,6 +209,7 @@ test("a message about a settings file quotes it as plain text", async () => {
 });
 
 test("the path setting replaces the bundled server", async () => {
+  await open("tile.py");
   workbench?.setMachineSettings({ "tvmscript.path": join(scratch, "missing") });
   await page.locator('.statusbar-item [aria-label*="missing is stopped"]').waitFor();
   workbench?.setMachineSettings({});

@@ -8,6 +8,7 @@ import { chromium, type Page } from "playwright-core";
 
 const SETTINGS = {
   "chat.disableAIFeatures": true,
+  "editor.inlayHints.enabled": "off",
   "editor.minimap.enabled": false,
   "extensions.autoCheckUpdates": false,
   "extensions.autoUpdate": false,
