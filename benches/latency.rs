@@ -21,7 +21,11 @@ use serde_json::json;
 
 const PLACES: usize = 100;
 const STARTS: usize = 5;
-const REQUESTS: &[(&str, &str)] = &[("hover", "textDocument/hover")];
+const REQUESTS: &[(&str, &str)] = &[
+    ("hover", "textDocument/hover"),
+    ("completion", "textDocument/completion"),
+    ("definition", "textDocument/definition"),
+];
 
 fn graph(layers: usize) -> String {
     let ty = "R.Tensor((8, 64), dtype=\"float32\")";

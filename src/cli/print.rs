@@ -2,9 +2,6 @@
 
 use super::target::Target;
 use super::{Outcome, output};
-use crate::analysis::regions;
-use crate::ir::Definition;
-use crate::print::{self, Style};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -17,12 +14,5 @@ pub struct Options {
 pub fn run(options: &Options) -> Outcome {
     let target = Target::open(&options.target)?;
     target.require_valid()?;
-    let analysis = &target.file.analysis;
-    let mut module = analysis.definitions[target.site].module();
-    for function in &mut module.functions {
-        if let Definition::Prim(kernel) = function {
-            *kernel = regions::complete(kernel).into();
-        }
-    }
-    output(&print::script(&module, &Style { sugar: !options.no_sugar, ..Style::canonical(analysis.dialect) }))
+    output(&target.file.analysis.inferred(target.site, !options.no_sugar))
 }

@@ -51,6 +51,7 @@ impl Compiler {
     }
 
     /// The buffer's slot, and the code that gives the element's position in it.
+    #[allow(clippy::type_complexity, reason = "an alias cannot name the closure, and boxing it slows every access")]
     pub(super) fn element(
         &mut self,
         buffer: &Buffer,

@@ -90,13 +90,7 @@ impl Cursor {
 
     pub fn workspace_edit(&self, edits: Vec<Edit>, analysis: &Analysis, abilities: Abilities) -> WorkspaceEdit {
         let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let edits = edits.into_iter().map(|edit| positions.edit(edit));
-        if abilities.versioned_edits {
-            let text_document = OptionalVersionedTextDocumentIdentifier::new(self.uri.clone(), self.version);
-            let change = TextDocumentEdit { text_document, edits: edits.map(OneOf::Left).collect() };
-            WorkspaceEdit { document_changes: Some(DocumentChanges::Edits(vec![change])), ..WorkspaceEdit::default() }
-        } else {
-            WorkspaceEdit::new([(self.uri.clone(), edits.collect())].into())
-        }
+        let edits = edits.into_iter().map(|edit| positions.edit(edit)).collect();
+        abilities.workspace_edit(self.uri.clone(), self.version, edits)
     }
 }

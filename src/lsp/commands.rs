@@ -8,11 +8,8 @@ use tower_lsp::lsp_types::{ExecuteCommandParams, MessageType};
 use super::actions::{Cursor, SHOW_REASON, explain, failed};
 use super::backend::Backend;
 use super::convert::{Abilities, Positions};
-use crate::analysis::regions;
-use crate::ir::Definition;
 use crate::lower::script;
 use crate::passes::{self, Pass};
-use crate::print::{self, Style};
 use crate::rewrite::{self, Step};
 use crate::text::{TextRange, apply_edits, lines};
 use crate::workspace::{Analysis, Lowered};
@@ -124,12 +121,6 @@ impl<'a> Target<'a> {
     }
 
     fn inferred(&self) -> Value {
-        let mut module = self.lowered().module();
-        for function in &mut module.functions {
-            if let Definition::Prim(kernel) = function {
-                *kernel = regions::complete(kernel).into();
-            }
-        }
-        print::script(&module, &Style { sugar: true, ..Style::canonical(self.analysis.dialect) }).into()
+        self.analysis.inferred(self.site, true).into()
     }
 }

@@ -7,10 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::members::{Job, Lowered, Member};
 use super::{Document, Settings};
+use crate::analysis::regions;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::{Dialect, Evidence, Version};
+use crate::ir::Definition;
 use crate::lower::trace::{Trace, Watch};
 use crate::lower::{self, Context, Outline, Probed, Site};
+use crate::print::{self, Style};
 use crate::text::{TextRange, TextSize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +101,17 @@ impl Analysis {
         job.cx.holds_constants = true;
         let member = &lowered.members[index];
         if member.unit.captures_constants() { job.lower_again(lowered, index) } else { member.clone() }
+    }
+
+    /// A definition with everything inferred, as TVM prints it.
+    pub fn inferred(&self, site: usize, sugar: bool) -> String {
+        let mut module = self.definitions[site].module();
+        for function in &mut module.functions {
+            if let Definition::Prim(kernel) = function {
+                *kernel = regions::complete(kernel).into();
+            }
+        }
+        print::script(&module, &Style { sugar, ..Style::canonical(self.dialect) })
     }
 
     /// The index of the definition that holds an offset.
