@@ -18,3 +18,15 @@ end, { nargs = '?', complete = 'file', desc = 'Preview and apply a schedule' })
 vim.api.nvim_create_user_command('TvmscriptInferred', function()
   require('tvmscript').show_inferred()
 end, { desc = 'Show the definition with everything inferred' })
+
+vim.api.nvim_create_autocmd('BufWritePost', {
+  group = vim.api.nvim_create_augroup('tvmscript', {}),
+  pattern = { 'tvmscript.toml', 'pyproject.toml', 'requirements.txt' },
+  desc = 'Have the server read its settings again',
+  callback = function(event)
+    local change = { uri = vim.uri_from_bufnr(event.buf), type = vim.lsp.protocol.FileChangeType.Changed }
+    for _, client in ipairs(vim.lsp.get_clients({ name = 'tvmscript' })) do
+      client:notify('workspace/didChangeWatchedFiles', { changes = { change } })
+    end
+  end,
+})

@@ -277,6 +277,24 @@ function tests.health_finds_the_program_or_misses_it()
   assert_has(without, 'ERROR tvmscript is not found')
 end
 
+function tests.saving_the_settings_checks_the_file_again()
+  local folder = vim.fn.tempname()
+  vim.fn.mkdir(folder)
+  vim.fn.filecopy('examples/matmul.py', folder .. '/matmul.py')
+  vim.cmd.edit({ folder .. '/matmul.py', bang = true })
+  local kernel = vim.api.nvim_get_current_buf()
+  wait('the server', function()
+    return #vim.lsp.get_clients({ bufnr = kernel, name = 'tvmscript' }) == 1
+  end)
+  assert_has(hover('vi, vj, vk'), 'vi')
+  vim.cmd.split(folder .. '/tvmscript.toml')
+  vim.api.nvim_buf_set_lines(0, 0, -1, true, { 'tvm-version = "0.19"' })
+  vim.cmd('silent write | close')
+  wait('an error for the newer spelling', function()
+    return #vim.diagnostic.get(kernel) > 0
+  end)
+end
+
 function tests.every_command_has_help()
   local folder = vim.fn.tempname()
   vim.fn.mkdir(folder .. '/doc', 'p')

@@ -30,8 +30,10 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       server.log.show();
     }),
     vscode.workspace.onDidChangeConfiguration(async (change) => {
-      if (change.affectsConfiguration("tvmscript")) {
+      if (change.affectsConfiguration("tvmscript.path") || change.affectsConfiguration("tvmscript.logLevel")) {
         await server.restart();
+      } else if (change.affectsConfiguration("tvmscript")) {
+        await server.sendSettings();
       }
     }),
   );

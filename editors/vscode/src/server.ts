@@ -6,10 +6,17 @@ import { showingRefusals, warn } from "./messages";
 import { withoutCrossCellErrors } from "./notebooks";
 
 const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({ scheme, language: "python" }));
+const SETTINGS_FILES = "**/{tvmscript.toml,pyproject.toml,requirements.txt}";
+
+/** The editor's settings, under the keys of the settings file. */
+function overrides(): Record<string, string | undefined> {
+  return { "tvm-version": vscode.workspace.getConfiguration("tvmscript").get<string>("tvmVersion") || undefined };
+}
 
 export class Server {
   readonly log = vscode.window.createOutputChannel("TVMScript", { log: true });
   private readonly status = vscode.window.createStatusBarItem("tvmscript.status", vscode.StatusBarAlignment.Right);
+  private readonly settingsFiles = vscode.workspace.createFileSystemWatcher(SETTINGS_FILES);
   private current: LanguageClient | undefined;
   /** Restarts queue here, so that two servers never run at once. */
   private restarted = Promise.resolve();
@@ -21,7 +28,8 @@ export class Server {
       this.status[editor?.document.languageId === "python" ? "show" : "hide"]();
     };
     showBesidePython(vscode.window.activeTextEditor);
-    context.subscriptions.push(this.log, this.status, vscode.window.onDidChangeActiveTextEditor(showBesidePython));
+    const switched = vscode.window.onDidChangeActiveTextEditor(showBesidePython);
+    context.subscriptions.push(this.log, this.status, this.settingsFiles, switched);
   }
 
   client(): LanguageClient {
@@ -33,6 +41,13 @@ export class Server {
 
   restart(): Promise<void> {
     return (this.restarted = this.restarted.then(() => this.stop().then(() => this.start())));
+  }
+
+  async sendSettings(): Promise<void> {
+    await this.restarted;
+    if (this.current?.isRunning()) {
+      await this.current.sendNotification("workspace/didChangeConfiguration", { settings: { tvmscript: overrides() } });
+    }
   }
 
   async stop(): Promise<void> {
@@ -53,7 +68,8 @@ export class Server {
     const options: LanguageClientOptions = {
       documentSelector: DOCUMENTS,
       outputChannel: this.log,
-      initializationOptions: { "tvm-version": settings.get<string>("tvmVersion") || undefined },
+      initializationOptions: overrides,
+      synchronize: { fileEvents: this.settingsFiles },
       middleware: { ...withoutCrossCellErrors, ...showingRefusals },
     };
     const program = { command, args: ["server"], options: { env } };

@@ -200,6 +200,15 @@ test("the inferred definition and refusals open beside the file", async () => {
   await see(".view-line", "is written at");
 });
 
+test("a changed version applies at once", async () => {
+  await open("action.py");
+  const squiggle = page.locator(".squiggly-error").first();
+  workbench?.setMachineSettings({ "tvmscript.tvmVersion": "0.19" });
+  await squiggle.waitFor();
+  workbench?.setMachineSettings({});
+  await squiggle.waitFor({ state: "detached" });
+});
+
 test("a message about a settings file quotes it as plain text", async () => {
   writeFileSync(join(project, "tvmscript.toml"), '"[key](command:y)" = 1');
   await run("TVMScript: Restart Server");
