@@ -7,4 +7,15 @@ return {
   reuse_client = function(client, config)
     return client.name == config.name
   end,
+  handlers = {
+    -- Neovim 0.11 does not answer this by itself.
+    ['workspace/diagnostic/refresh'] = function(_, _, context)
+      local client = assert(vim.lsp.get_client_by_id(context.client_id))
+      for buffer in pairs(client.attached_buffers) do
+        local params = { textDocument = vim.lsp.util.make_text_document_params(buffer) }
+        client:request('textDocument/diagnostic', params, nil, buffer)
+      end
+      return vim.NIL
+    end,
+  },
 }
