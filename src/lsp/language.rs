@@ -93,8 +93,8 @@ impl Request<'_> {
         let describe = |fix: fixes::Fix| CodeAction {
             title: fix.title,
             kind: Some(CodeActionKind::QUICKFIX),
-            diagnostics: Some(vec![self.positions().diagnostic(&self.uri, fix.diagnostic)]),
-            edit: Some(self.workspace_edit(vec![fix.edit])),
+            diagnostics: fix.diagnostic.map(|found| vec![self.positions().diagnostic(&self.uri, found)]),
+            edit: Some(self.workspace_edit(fix.edits)),
             ..Default::default()
         };
         fixes::fixes(self.analysis, self.positions().text_range(range))

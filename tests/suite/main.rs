@@ -7,6 +7,7 @@ mod client;
 mod command_line;
 mod commands;
 mod edits;
+mod fixes;
 mod hover;
 mod incremental;
 mod language;
