@@ -24,9 +24,7 @@ pub fn hints(analysis: &Analysis, range: TextRange) -> Vec<Hint> {
     let mut found = Vec::new();
     for (index, site) in analysis.outline.sites.iter().enumerate().filter(|(_, site)| overlaps(site.range)) {
         let (members, env) = (&analysis.definitions[index].members, analysis.outline.host.at(site.position));
-        // A type that holds in one call of the Python function around the definition may not hold in the next.
-        let is_assumed = (members.iter().flat_map(|member| &member.unit.captured))
-            .any(|(_, value)| matches!(value, Some(Value::Assumed(_) | Value::Fixture(_))));
+        let is_assumed = analysis.definitions[index].is_assumed();
         let is_alias = |name, wanted| matches!(env.get(name), Some(Value::Namespace(found)) if found == wanted);
         let hint = |typed: Typed| {
             let can_annotate = can_annotate(line_at(site.suite(), typed.name.start())?, typed.name)?;

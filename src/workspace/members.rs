@@ -77,6 +77,13 @@ impl Lowered {
         module
     }
 
+    /// Whether it was read with the values of one call of the Python function around it. What holds for those may
+    /// not hold in the next call.
+    pub fn is_assumed(&self) -> bool {
+        let mut captured = self.members.iter().flat_map(|member| &member.unit.captured);
+        captured.any(|(_, value)| matches!(value, Some(Value::Assumed(_) | Value::Fixture(_))))
+    }
+
     pub fn member_named(&self, name: &str) -> Option<&Member> {
         self.names.first.get(name).map(|index| &self.members[*index])
     }

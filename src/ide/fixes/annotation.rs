@@ -3,8 +3,8 @@
 use super::{Fix, edited, place};
 use crate::ide::cursor::Cursor;
 use crate::ir::Type;
+use crate::lower::Namespace;
 use crate::lower::trace::Watch;
-use crate::lower::{Namespace, Value};
 use crate::print;
 use crate::syntax::Line;
 use crate::syntax::ast::{Span, StatementKind};
@@ -36,11 +36,8 @@ fn inferred(analysis: &Analysis, name: TextRange, annotation: TextRange) -> Opti
     let bare = edited(analysis, &[removal])?;
     let site = bare.site_at(name.start())?;
     let lowered = &bare.definitions[site];
-    // A size that holds in one call of the Python function around the definition may not hold in the next.
-    let is_assumed = (lowered.members.iter().flat_map(|member| &member.unit.captured))
-        .any(|(_, value)| matches!(value, Some(Value::Assumed(_) | Value::Fixture(_))));
     let typed = bare.trace(site, lowered.member_at(name.start())?, Watch::Types(name)).types.pop()?;
-    (typed.is_spellable && typed.ty.unknown().is_none() && !is_assumed).then_some(typed.ty)
+    (typed.is_spellable && typed.ty.unknown().is_none() && !lowered.is_assumed()).then_some(typed.ty)
 }
 
 /// A printed type with `R` and `T` as the file calls them.
