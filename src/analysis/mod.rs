@@ -1,6 +1,7 @@
 //! Facts about programs that take more than one node to see.
 
 pub mod accesses;
+pub mod cost;
 pub mod coverage;
 pub mod dependence;
 pub mod effects;

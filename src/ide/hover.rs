@@ -1,6 +1,8 @@
 //! What is known of the name or expression under the cursor.
 
 use super::signature::Signature;
+use super::summary;
+use crate::analysis::cost;
 use crate::dialect::Dialect;
 use crate::ir::relax::Expr;
 use crate::ir::tir::{LoopKind, PrimFunc, Range};
@@ -32,6 +34,10 @@ impl Hover {
 }
 
 pub fn hover(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
+    summary::of_header(analysis, offset).or_else(|| of_value(analysis, offset))
+}
+
+fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
     let (probed, member) = analysis.probe(offset)?;
     let (dialect, text) = (analysis.dialect, analysis.document.slice(probed.range));
     let is_name = text.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '.'));
@@ -40,10 +46,13 @@ pub fn hover(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         .unit
         .definition()
         .and_then(|found| if let Definition::Prim(kernel) = found { Some(&**kernel) } else { None });
+    let function =
+        |name: &str| summary::function(analysis.definitions[analysis.site_at(offset)?].member_named(name)?, dialect);
     let (code, note) = match &probed.value {
+        Value::Relax(Expr::Global(global)) if let Some(found) = function(&global.name) => found,
         Value::Relax(value) => typed(&value.ty(), dialect, named, matches!(value, Expr::Const(_))),
         Value::MatchCast(cast) => typed(&cast.1, dialect, named, false),
-        Value::Buffer(buffer) => (named(print::buffer_type(buffer)), storage(buffer)),
+        Value::Buffer(buffer) => storage(buffer, named(print::buffer_type(buffer))),
         Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => found,
         Value::Prim(value) if value.dtype().is_unknown() => (named("?".into()), unknown(Why::Host)),
         Value::Prim(value) => (named(value.dtype().to_string()), String::new()),
@@ -66,12 +75,15 @@ fn typed(ty: &Type, dialect: Dialect, named: impl Fn(String) -> String, is_const
     (named(print::ty(ty, dialect)), note)
 }
 
-fn storage(buffer: &Buffer) -> String {
-    let elements = buffer.shape.as_ref().filter(|_| !buffer.dtype.is_unknown()).and_then(|dims| {
-        dims.iter()
-            .try_fold(buffer.dtype.bytes() as i64, |bytes, dim| bytes.checked_mul(arith::simplify(dim).as_int()?))
-    });
-    elements.map_or(String::new(), |bytes| format!("{bytes} bytes."))
+/// The type spells any scope but the global one.
+fn storage(buffer: &Buffer, ty: String) -> (String, String) {
+    match cost::size_in_bytes([buffer]) {
+        Some(size) if size.0.iter().all(|term| term.factors.is_empty()) => {
+            (ty, format!("{} bytes.", summary::count(&size)))
+        }
+        Some(size) => (format!("{ty}\nbytes = {}", summary::count(&size)), String::new()),
+        None => (ty, String::new()),
+    }
 }
 
 fn bounds(var: &Var, range: &Range) -> String {
@@ -97,7 +109,12 @@ fn iteration(kernel: &PrimFunc, var: &Var) -> Option<(String, String)> {
                 LoopKind::Thread(tag) => ("thread-bound", format!("\nthread = {tag:?}")),
             };
             let step = inner.step.as_ref().map_or(String::new(), |step| format!("\nstep = {}", print::prim(step)));
-            found = Some((bounds(var, &inner.range) + &step + &tag, format!("The variable of a {kind} loop.")));
+            let extent = match inner.range.min.is_zero() {
+                true => String::new(),
+                false => format!("\nextent = {}", print::prim(&arith::simplify(&inner.range.extent))),
+            };
+            found =
+                Some((bounds(var, &inner.range) + &extent + &step + &tag, format!("The variable of a {kind} loop.")));
         } else if let Some(axis) = stmt.as_block().and_then(|block| block.axes.iter().find(|axis| axis.var == *var)) {
             found = Some((
                 format!("{}\n{} = {}", bounds(var, &axis.domain), var.name, print::prim(&axis.value)),

@@ -12,4 +12,5 @@ pub mod references;
 pub mod rename;
 pub mod roles;
 pub mod signature;
+mod summary;
 pub mod symbols;

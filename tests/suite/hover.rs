@@ -44,3 +44,75 @@ fn the_users_text_cannot_leave_its_code_block() {
     let markdown = at(text, "i in").unwrap().markdown();
     assert!(markdown.starts_with("````python\n") && markdown.contains("[x](y)\"\n````\n"), "{markdown}");
 }
+
+/// What hover says below the signature of a kernel with this body.
+fn counts(body: &str) -> String {
+    let head = "@T.prim_func(s_tir=True)\ndef kernel(a: T.handle, B: T.Buffer((8,), 'int32')):\n    n = T.int64()\n";
+    let text = format!("{head}    A = T.match_buffer(a, (n,), 'float32')\n    {}\n", body.replace('\n', "\n    "));
+    let code = at(&text, "kernel").unwrap().code;
+    code.lines().filter(|line| line.contains("= ")).collect::<Vec<_>>().join("; ")
+}
+
+#[test]
+fn the_cost_of_a_kernel() {
+    let code = at(&example("matmul.py"), "matmul(").unwrap().code;
+    assert!(code.starts_with("def matmul(\n    A: T.Buffer((100, 64), \"float32\"),\n"), "{code}");
+    // 204800 steps of two operations, three loads and a store, and 3200 initial stores.
+    let totals = "flops = 409600\nbytes_loaded = 2457600\nbytes_stored = 832000\nparameter_bytes = 46592";
+    assert!(code.ends_with(totals), "{code}");
+    let cases = [
+        ("for i in range(n):\n  A[i] = T.exp(A[i]) + 1.0", "= 2 * n", "= 4 * n", "= 4 * n"),
+        ("for i in range(8):\n  if B[i] > 0:\n    A[i] = A[i] * 2.0", "<= 8", "<= 64", "<= 32"),
+        ("for i in range(8):\n  for j in range(i):\n    B[j] = i + j", "<= 0", "<= 0", "<= 224"),
+        ("for i in range(0, 8, 3):\n  B[i] = 0", "= 0", "= 0", "= 12"),
+        ("t = T.launch_thread('threadIdx.x', 8)\nB[t] = 0", "= 0", "= 0", "= 32"),
+        ("A[0:4] = A[0:4] + A[4:8]", "= 4", "= 32", "= 16"),
+        ("for i, j in T.grid(1000000, 1000000):\n  B[0] = 0", "= 0", "= 0", "= 4000000000000"),
+    ];
+    for (body, flops, loaded, stored) in cases {
+        let wanted =
+            format!("flops {flops}; bytes_loaded {loaded}; bytes_stored {stored}; parameter_bytes = 4 * n + 32");
+        assert_eq!(counts(body), wanted, "{body}");
+    }
+}
+
+#[test]
+fn an_unknowable_cost_is_left_out() {
+    let bodies = [
+        "while B[0] > 0:\n  B[0] = B[0] - 1",
+        "for i in range(B[0]):\n  A[i] = 0.0",
+        "T.evaluate(T.call_extern('int32', 'f', A.data))",
+        "abs.helper(A)",
+    ];
+    for body in bodies {
+        assert_eq!(counts(body), "parameter_bytes = 4 * n + 32", "{body}");
+    }
+    assert_eq!(counts("A[0] = A[1] +"), "");
+}
+
+#[test]
+fn the_regions_of_a_block() {
+    let text = example("matmul.py");
+    let code = |text: &str| at(text, "product\")").unwrap().code;
+    assert_eq!(code(&text), "T.reads(A[vi, vk], B[vk, vj])  # inferred\nT.writes(C[vi, vj])  # inferred");
+    let text = text.replace("with T.init", "T.reads(A[vi, 0:64])\n            with T.init");
+    assert_eq!(code(&text), "T.reads(A[vi, 0:64])\nT.writes(C[vi, vj])  # inferred");
+    let text = text.replace("# One step of the dot product.", "abs.helper(B)");
+    assert_eq!(code(&text), "T.reads(A[vi, 0:64])\nT.writes(?)");
+}
+
+#[test]
+fn symbolic_sizes_scopes_and_extents() {
+    let text = "@T.prim_func(s_tir=True)\ndef f(n: T.int32):\n    S = T.alloc_buffer((n, 2), 'float16', scope='shared')\n    for i in range(2, 8):\n        S[i, 0] = S[i, 1]\n";
+    let code = at(text, "S[i, 0").unwrap().code;
+    assert!(code.contains("scope=\"shared\"") && code.ends_with("\nbytes = 4 * n"), "{code}");
+    assert_eq!(at(text, "i in").unwrap().code, "i: int32\n2 <= i < 8\nextent = 6");
+}
+
+#[test]
+fn a_function_shows_its_signature_where_it_is_used() {
+    let text = "@I.ir_module\nclass M:\n    @R.function\n    def f(x: R.Shape([2])):\n        return x\n    @R.function\n    def g(y: R.Shape([2])):\n        return M.f(y)\n";
+    for cursor in ["f(x", "f(y"] {
+        assert_eq!(at(text, cursor).unwrap().code, "def f(x: R.Shape([2])) -> R.Shape([2])");
+    }
+}
