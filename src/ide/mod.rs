@@ -1,6 +1,7 @@
 //! The editor's features, in offsets and plain data.
 
 pub mod actions;
+pub mod calls;
 pub mod completion;
 mod cursor;
 pub mod fixes;
@@ -11,6 +12,7 @@ pub mod ranges;
 pub mod references;
 pub mod rename;
 pub mod roles;
+pub mod search;
 pub mod signature;
 mod summary;
 pub mod symbols;

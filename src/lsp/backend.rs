@@ -14,6 +14,8 @@ use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
 use super::documents::{Snapshot, lock};
 use super::language::{self, Request};
+use super::progress::Progress;
+use super::search::Search;
 use crate::ide;
 use crate::workspace::{Document, Settings, TooLarge};
 
@@ -23,11 +25,18 @@ pub struct Backend {
     /// What the editor sets, over the settings files.
     overrides: Mutex<Settings>,
     documents: Mutex<FxHashMap<Url, Snapshot>>,
+    folders: Mutex<Vec<Url>>,
 }
 
 impl Backend {
     pub fn new(client: Client) -> Backend {
-        Backend { client, abilities: OnceLock::new(), overrides: Mutex::default(), documents: Mutex::default() }
+        Backend {
+            client,
+            abilities: OnceLock::new(),
+            overrides: Mutex::default(),
+            documents: Mutex::default(),
+            folders: Mutex::default(),
+        }
     }
 
     pub(super) fn abilities(&self) -> Abilities {
@@ -151,6 +160,10 @@ impl Backend {
 impl LanguageServer for Backend {
     async fn initialize(&self, params: InitializeParams) -> Result<InitializeResult> {
         let abilities = *self.abilities.get_or_init(|| Abilities::of(&params.capabilities));
+        *lock(&self.folders) = match params.workspace_folders {
+            Some(folders) => folders.into_iter().map(|folder| folder.uri).collect(),
+            None => params.root_uri.into_iter().collect(),
+        };
         if let Some(problem) = self.set_overrides(params.initialization_options.unwrap_or_default()) {
             self.client.show_message(MessageType::WARNING, problem).await;
         }
@@ -165,12 +178,20 @@ impl LanguageServer for Backend {
             resolve_provider: Some(true),
             ..Default::default()
         };
+        let folders =
+            WorkspaceFoldersServerCapabilities { supported: Some(true), change_notifications: Some(OneOf::Left(true)) };
         Ok(InitializeResult {
             capabilities: ServerCapabilities {
                 position_encoding: Some(encoding_kind(abilities.encoding)),
                 text_document_sync: Some(sync.into()),
                 diagnostic_provider: abilities.pulls_diagnostics.then_some(DiagnosticServerCapabilities::Options(pull)),
                 hover_provider: Some(true.into()),
+                call_hierarchy_provider: Some(true.into()),
+                workspace_symbol_provider: Some(OneOf::Left(true)),
+                workspace: Some(WorkspaceServerCapabilities {
+                    workspace_folders: Some(folders),
+                    file_operations: None,
+                }),
                 code_action_provider: Some(code_actions.into()),
                 execute_command_provider: Some(ExecuteCommandOptions {
                     commands: commands::NAMES.iter().map(ToString::to_string).collect(),
@@ -221,6 +242,12 @@ impl LanguageServer for Backend {
 
     async fn did_change_watched_files(&self, _: DidChangeWatchedFilesParams) {
         self.reload(BTreeSet::new()).await;
+    }
+
+    async fn did_change_workspace_folders(&self, params: DidChangeWorkspaceFoldersParams) {
+        let mut folders = lock(&self.folders);
+        folders.retain(|uri| params.event.removed.iter().all(|removed| removed.uri != *uri));
+        folders.extend(params.event.added.into_iter().map(|folder| folder.uri));
     }
 
     async fn diagnostic(&self, params: DocumentDiagnosticParams) -> Result<DocumentDiagnosticReportResult> {
@@ -315,6 +342,36 @@ impl LanguageServer for Backend {
         self.answer(params.text_document.uri, move |request| Ok(Some(request.symbols()))).await
     }
 
+    async fn symbol(&self, params: WorkspaceSymbolParams) -> Result<Option<Vec<SymbolInformation>>> {
+        let mut open: Vec<_> =
+            lock(&self.documents).iter().map(|(uri, open)| (uri.clone(), open.document.clone())).collect();
+        open.sort_by(|(one, _), (other, _)| one.cmp(other));
+        let folders = lock(&self.folders).clone();
+        Search { query: params.query, open, folders, encoding: self.abilities().encoding }.run().await.map(Some)
+    }
+
+    async fn prepare_call_hierarchy(
+        &self,
+        params: CallHierarchyPrepareParams,
+    ) -> Result<Option<Vec<CallHierarchyItem>>> {
+        let at = params.text_document_position_params;
+        self.answer(at.text_document.uri, move |request| Ok(request.prepare_hierarchy(at.position))).await
+    }
+
+    async fn incoming_calls(
+        &self,
+        params: CallHierarchyIncomingCallsParams,
+    ) -> Result<Option<Vec<CallHierarchyIncomingCall>>> {
+        self.answer(params.item.uri.clone(), move |request| Ok(request.incoming_calls(&params.item))).await
+    }
+
+    async fn outgoing_calls(
+        &self,
+        params: CallHierarchyOutgoingCallsParams,
+    ) -> Result<Option<Vec<CallHierarchyOutgoingCall>>> {
+        self.answer(params.item.uri.clone(), move |request| Ok(request.outgoing_calls(&params.item))).await
+    }
+
     async fn semantic_tokens_full(&self, params: SemanticTokensParams) -> Result<Option<SemanticTokensResult>> {
         self.answer(params.text_document.uri, move |request| Ok(request.tokens(None).map(Into::into))).await
     }
@@ -362,6 +419,7 @@ impl LanguageServer for Backend {
         let snapshot =
             self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
         let (title, abilities) = (action.title.clone(), self.abilities());
+        let _progress = abilities.shows_progress.then(|| Progress::start(self.client.clone(), title.clone()));
         let edit = snapshot.clone().query(move |analysis| cursor.resolve(&title, analysis, abilities)).await;
         if snapshot.is_stale() {
             return Err(stale());

@@ -66,6 +66,7 @@ pub struct Abilities {
     pub disabled_actions: bool,
     pub versioned_edits: bool,
     pub refreshes_hints: bool,
+    pub shows_progress: bool,
     pub snippets: bool,
     pub nested_symbols: bool,
 }
@@ -91,6 +92,7 @@ impl Abilities {
                 && actions.resolve_support.is_some_and(|support| support.properties.iter().any(|name| name == "edit")),
             disabled_actions: actions.disabled_support == Some(true),
             refreshes_hints: workspace.inlay_hint.and_then(|hints| hints.refresh_support) == Some(true),
+            shows_progress: client.window.as_ref().and_then(|window| window.work_done_progress) == Some(true),
             snippets: document.completion.and_then(|completion| completion.completion_item?.snippet_support)
                 == Some(true),
             nested_symbols: document.document_symbol.and_then(|symbols| symbols.hierarchical_document_symbol_support)

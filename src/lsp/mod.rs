@@ -5,7 +5,10 @@ mod backend;
 mod commands;
 mod convert;
 mod documents;
+mod hierarchy;
 mod language;
+mod progress;
+mod search;
 mod structure;
 mod transport;
 

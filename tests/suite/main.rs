@@ -17,3 +17,4 @@ mod server;
 mod support;
 mod syntax;
 mod typing;
+mod workspace;
