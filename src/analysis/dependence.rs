@@ -77,6 +77,13 @@ impl Nest<'_> {
         if is_update && !has_init || is_own_element && first.context.reduced.is_empty() && names_its_instance(first) {
             return None;
         }
+        // Two iterations that meet cannot differ in such a loop, which spares the solver most of its work.
+        let is_pinned = |position: usize| {
+            let inner = self.loops[position];
+            let is_index = |index: &PrimExpr| index.as_var() == Some(&inner.var);
+            inner.range.extent.is_one()
+                || first.indices.iter().zip(&second.indices).any(|(one, other)| is_index(one) && is_index(other))
+        };
         let (mut conditions, earlier, mut later) = self.collision(first, second);
         let at = |position: usize, later: &mut Substitution| {
             let var = PrimExpr::from(&self.loops[position].var);
@@ -86,7 +93,8 @@ impl Nest<'_> {
         for (rank, &reversed) in order.iter().enumerate() {
             // The iterations first differ at `carrier` today, and at `reversed` in the new order.
             for carrier in (0..reversed).filter(|carrier| !order[..rank].contains(carrier)) {
-                if is_own_element && reduces(carrier) && reduces(reversed) {
+                if is_pinned(carrier) || is_pinned(reversed) || is_own_element && reduces(carrier) && reduces(reversed)
+                {
                     continue;
                 }
                 conditions.truncate(shared);
