@@ -1,5 +1,7 @@
 //! The transformations on offer at the cursor. Listing them is cheap; the edit is made only for the one chosen.
 
+use rayon::prelude::*;
+
 use crate::ir::{Definition, Module};
 use crate::lower::script::Invocation;
 use crate::passes::{self, Pass};
@@ -38,25 +40,23 @@ pub fn actions(analysis: &Analysis, offset: TextSize) -> Vec<Action> {
         return Vec::new();
     };
     let held = analysis.held_member(site, index);
-    let mut actions: Vec<Action> = Vec::new();
-    for path in loops_at(analysis, &held, offset) {
-        for (primitive, offer) in PRIMITIVES
-            .iter()
-            .flat_map(|primitive| (primitive.offers)(&path).into_iter().map(move |offer| (primitive, offer)))
-        {
+    let paths = loops_at(analysis, &held, offset);
+    let mut offers: Vec<(String, &Path, Offer)> = Vec::new();
+    for (path, primitive) in paths.iter().flat_map(|path| PRIMITIVES.iter().map(move |primitive| (path, primitive))) {
+        for offer in (primitive.offers)(path) {
             let title = format!("{}: {}", primitive.name, offer.summary);
-            if actions.iter().all(|known| known.title != title) {
-                let refusal = refusal(&path, &offer);
-                let loops = offer.loops.iter().filter_map(|stmt| held.locate(stmt.origin)).collect();
-                actions.extend((refusal.is_none() || offer.explains_refusal).then_some(Action {
-                    title,
-                    refusal,
-                    site,
-                    work: Work::Primitive(offer.call, loops),
-                }));
+            if offers.iter().all(|(known, ..)| *known != title) {
+                offers.push((title, path, offer));
             }
         }
     }
+    let tried = |(title, path, offer): (String, &Path, Offer)| {
+        let refusal = refusal(path, &offer);
+        let loops = offer.loops.iter().filter_map(|stmt| held.locate(stmt.origin)).collect();
+        let work = Work::Primitive(offer.call, loops);
+        (refusal.is_none() || offer.explains_refusal).then_some(Action { title, refusal, site, work })
+    };
+    let mut actions: Vec<Action> = offers.into_par_iter().with_max_len(1).filter_map(tried).collect();
     let module = actual.module();
     let offer = |pass: &'static Pass| {
         Some(Action {
