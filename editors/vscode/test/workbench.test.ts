@@ -202,7 +202,8 @@ test("the inferred definition and refusals open beside the file", async () => {
 
 test("a changed version applies at once", async () => {
   await open("action.py");
-  const squiggle = page.locator(".squiggly-error").first();
+  const squiggle = page.locator(".editor-group-container.active .editor-instance .squiggly-error").first();
+  await squiggle.waitFor({ state: "detached" });
   workbench?.setMachineSettings({ "tvmscript.tvmVersion": "0.19" });
   await squiggle.waitFor();
   workbench?.setMachineSettings({});
