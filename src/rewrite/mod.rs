@@ -71,7 +71,7 @@ fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: 
         tracing::debug!("verifying an edit at {:?}:\n{}", edit.range, edit.text);
     }
     let after = analysis.followed_by(document);
-    if after.outline.sites.len() != analysis.outline.sites.len() || after.dialect != analysis.dialect {
+    if !after.is_read_like(analysis) {
         return Err(decline("it would change how the rest of the file is read", None));
     }
     if let Some(error) = after.definitions[site].diagnostics().find(|found| found.is_error()) {

@@ -60,6 +60,11 @@ impl Analysis {
         Analysis::new(document, self.settings.clone(), self.purpose, Some(self))
     }
 
+    /// Whether two versions of a document have one dialect and as many definitions, so that their sites correspond.
+    pub fn is_read_like(&self, other: &Analysis) -> bool {
+        self.dialect == other.dialect && self.outline.sites.len() == other.outline.sites.len()
+    }
+
     fn job<'a>(&'a self, site: &'a Site) -> Job<'a> {
         let cx = Context::new(self.outline.host.at(site.position), self.dialect);
         Job {

@@ -67,7 +67,7 @@ fn respelling(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
 /// The analysis after some edits, unless they change how the rest of the file is read.
 fn edited(analysis: &Analysis, edits: &[TextEdit]) -> Option<Analysis> {
     let after = analysis.followed_by(analysis.document.edited(edits).ok()?);
-    (after.dialect == analysis.dialect && after.outline.sites.len() == analysis.outline.sites.len()).then_some(after)
+    after.is_read_like(analysis).then_some(after)
 }
 
 /// Whether the diagnostic is gone, with nothing new in its place or in the edits. Errors elsewhere do not count:
