@@ -44,6 +44,7 @@ enum Handle {
 }
 
 /// A module, as a series of steps changes it.
+#[derive(Clone)]
 pub struct Schedule {
     module: Module,
     working_on: Option<usize>,
@@ -54,6 +55,10 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(module: Module) -> Schedule {
         Schedule { module, working_on: None, handles: Vec::new() }
+    }
+
+    pub fn module(&self) -> &Module {
+        &self.module
     }
 
     pub fn into_module(self) -> Module {
