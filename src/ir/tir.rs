@@ -268,8 +268,20 @@ pub struct Match {
     pub source: Region,
 }
 
+/// Tells a block from all others, whatever their names, and stays with it through changes. Each default is a new
+/// one. Structural equality ignores it.
+#[derive(Clone, Debug, Default)]
+pub struct BlockId(Arc<()>);
+
+impl PartialEq for BlockId {
+    fn eq(&self, other: &BlockId) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Block {
+    pub id: BlockId,
     pub name: SmolStr,
     pub axes: Vec<Axis>,
     pub predicate: Option<Clause<PrimExpr>>,

@@ -243,7 +243,7 @@ record!(Loop, walker; range, step, annotations, var: walker.define(var), body: w
 record!(Branch, walker; condition, then: walker.body(then), otherwise: suite(otherwise, walker));
 record!(Scope, walker; kind, body: walker.body(body); is_open);
 record!(tir::Block, walker; axes, predicate, allocs: each(allocs, |buffer| walker.define_buffer(buffer)), matches,
-    reads, writes, annotations, init: suite(init, walker), body: walker.body(body); name);
+    reads, writes, annotations, init: suite(init, walker), body: walker.body(body); id, name);
 record!(PrimFunc, walker; params, attrs, body: walker.body(body); name, ret, private, schedulable, origin, decorator);
 
 impl Node for ScopeKind {
