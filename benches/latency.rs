@@ -15,7 +15,7 @@ mod support {
 use std::process::Command;
 use std::time::Instant;
 
-use client::{Client, URI, position};
+use client::{Client, URI, position, range};
 use indexmap::IndexMap;
 use serde_json::json;
 
@@ -25,6 +25,14 @@ const REQUESTS: &[(&str, &str)] = &[
     ("hover", "textDocument/hover"),
     ("completion", "textDocument/completion"),
     ("definition", "textDocument/definition"),
+];
+
+const VIEW_REQUESTS: &[(&str, &str)] =
+    &[("inlay hints", "textDocument/inlayHint"), ("tokens in view", "textDocument/semanticTokens/range")];
+const DOCUMENT_REQUESTS: &[(&str, &str)] = &[
+    ("all tokens", "textDocument/semanticTokens/full"),
+    ("symbols", "textDocument/documentSymbol"),
+    ("folding", "textDocument/foldingRange"),
 ];
 
 fn graph(layers: usize) -> String {
@@ -117,10 +125,19 @@ fn measure(text: &str) -> Samples {
             let answer = samples.time(name, || client.request(method, cursor.clone()));
             assert!(answer["error"].is_null(), "{answer}");
         }
+        // What an editor asks for the lines in view.
+        let view =
+            json!({"textDocument": {"uri": URI}, "range": range([at[0].saturating_sub(30), 0], [at[0] + 30, 0])});
+        for (name, method) in VIEW_REQUESTS {
+            samples.time(name, || client.request(method, view.clone()));
+        }
         let actions = samples.time("action list", || client.actions(at));
         if let Some(action) = actions.into_iter().find(|action| action["disabled"].is_null()) {
             samples.time("action edit", || client.request("codeAction/resolve", action));
         }
+    }
+    for (name, method) in DOCUMENT_REQUESTS.iter().cycle().take(STARTS * DOCUMENT_REQUESTS.len()) {
+        samples.time(name, || client.request(method, json!({"textDocument": {"uri": URI}})));
     }
     samples
 }

@@ -160,6 +160,10 @@ rules! {
     OutdatedSpelling "outdated-spelling" Error
     "The file's TVM version has renamed or removed this spelling. The message names what replaces it."
 
+    FailedAssertion "failed-assertion" Warning
+    "A test of this file fails. Its statements were followed with the passes and schedule primitives of this tool; \
+     the place is the first difference in the expected program."
+
     AssumedVersion "assumed-version" Hint
     "Only the text says that this file is written for TVM 0.24 or 0.25, and a forgotten `s_tir=True` looks the \
      same. Set `tvm-version` to settle it."

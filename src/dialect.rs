@@ -15,6 +15,12 @@ impl Version {
     }
 }
 
+impl std::fmt::Display for Version {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "0.{}", self.minor)
+    }
+}
+
 impl FromStr for Version {
     type Err = String;
 
@@ -43,6 +49,10 @@ bitflags::bitflags! {
         const TY = 1 << 7;
         /// An attribute key such as `"tir.noalias"`, which later versions accept but ignore.
         const TIR_KEY = 1 << 8;
+        /// A member that was gone by 0.14, such as `T.store`.
+        const ANCIENT = 1 << 9;
+        /// `@T.prim_func(private=True)`, from 0.14 on.
+        const PRIVATE = 1 << 10;
     }
 }
 
@@ -63,6 +73,7 @@ impl Evidence {
         match name {
             "block" | "block_attr" => Evidence::CLASSIC,
             "ret" => Evidence::SINFO,
+            "load" | "store" | "preflattened_buffer" => Evidence::CLASSIC | Evidence::ANCIENT,
             _ if REMOVED.iter().any(|(removed, _)| *removed == name) => Evidence::CLASSIC,
             "sblock" | "sblock_attr" => Evidence::SBLOCK,
             "sblock_alloc_buffer" => Evidence::SBLOCK | Evidence::SBLOCK_ALLOC,
@@ -138,6 +149,20 @@ impl Dialect {
             }
             _ => None,
         }
+    }
+
+    /// Whether a kernel's name makes it public. Absent if nothing dates the file.
+    pub fn has_symbols(self, seen: Evidence, fixed: Option<Version>, project: Option<Version>) -> Option<bool> {
+        let of = |version: Version| version.minor >= 14;
+        let is_later = self.tirx || self.sblock || seen.intersects(Evidence::PRIVATE | Evidence::SINFO);
+        let spelt = (is_later || seen.contains(Evidence::ANCIENT)).then_some(is_later);
+        fixed.map(of).or(spelt).or(project.map(of))
+    }
+
+    /// The latest release that has these spellings.
+    pub fn release(self) -> Version {
+        let switches = [self.strict, self.ty, self.flagged, self.tirx];
+        Version { minor: 27 - switches.iter().take_while(|is_on| !**is_on).count() as u32 }
     }
 
     fn admits(self, seen: Evidence) -> bool {

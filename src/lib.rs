@@ -3,6 +3,7 @@
 //! The modules are layered as `docs/architecture.md` describes: each imports only from earlier rows.
 
 pub mod diagnostic;
+pub mod testing;
 pub mod text;
 
 pub mod ir;

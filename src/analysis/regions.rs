@@ -6,7 +6,15 @@ use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Clause, Match, PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
-use crate::ir::{Buffer, PrimExpr, PrimKind, Var, equal};
+use crate::ir::{Buffer, Definition, Module, PrimExpr, PrimKind, Var, equal};
+
+pub fn complete_module(module: &Module) -> Module {
+    let completed = |function: &Definition| match function {
+        Definition::Prim(kernel) => Definition::Prim(complete(kernel).into()),
+        other => other.clone(),
+    };
+    module.with_functions(module.functions.iter().map(completed).collect())
+}
 
 /// The function with every block's regions filled in. An outermost block has none.
 pub fn complete(function: &PrimFunc) -> PrimFunc {

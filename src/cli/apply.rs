@@ -1,11 +1,12 @@
 //! `tvmscript apply`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::target::Target;
+use super::target::{self, Subject, Target};
 use super::{Failure, Outcome, files, output};
 use crate::lower::script;
 use crate::rewrite::{self, Declined, Step};
+use crate::testing::Program;
 use crate::text::{TextRange, apply_edits, lines};
 
 #[derive(clap::Args)]
@@ -35,7 +36,10 @@ pub fn run(options: &Options) -> Outcome {
         .collect::<Result<Vec<_>, _>>()
         .map_err(Failure::Unable)?;
     steps.extend(script.as_deref().map(Step::Script));
-    let Target { file, site } = Target::open(&options.target)?;
+    let Target { file, site } = match Subject::open(&options.target)? {
+        Subject::Written(target) => target,
+        Subject::Saved(path, program) => return apply_to_saved(options, &path, &program, &steps),
+    };
     if options.write && files::is_stdin(&file.path) {
         return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
     }
@@ -58,10 +62,25 @@ pub fn run(options: &Options) -> Outcome {
     match (options.write, options.diff) {
         (true, _) if edits.is_empty() => Ok(()),
         (true, _) => files::replace(&file.path, &new),
-        (_, true) => {
-            let name = file.path.to_string_lossy();
-            output(&similar::TextDiff::from_lines(&*old, &*new).unified_diff().header(&name, &name).to_string())
-        }
+        (_, true) => output(&unified_diff(&file.path, &old, &new)),
         _ => output(&new),
     }
+}
+
+/// Saved IR has no text to edit, so the result is saved IR too, and a diff is of the printed programs.
+fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[Step]) -> Outcome {
+    let module = rewrite::run_on_module(program.module.clone(), steps, None).map_err(|declined| {
+        if declined.is_misuse { Failure::Unable(declined.message) } else { Failure::No(declined.message) }
+    })?;
+    let new = program.with_module(module);
+    match (options.write, options.diff) {
+        (true, _) => files::replace(path, &target::saved(&new)?),
+        (_, true) => output(&unified_diff(path, &program.text(), &new.text())),
+        _ => output(&target::saved(&new)?),
+    }
+}
+
+fn unified_diff(path: &Path, old: &str, new: &str) -> String {
+    let name = path.to_string_lossy();
+    similar::TextDiff::from_lines(old, new).unified_diff().header(&name, &name).to_string()
 }

@@ -3,13 +3,14 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use rayon::prelude::*;
 
-use super::files::File;
-use super::{Failure, Outcome, output, printable, statistics};
-use crate::diagnostic::{Diagnostic, Severity};
-use crate::text::{TextRange, counted};
+use super::files::{File, python_files};
+use super::report::{excerpt, json};
+use super::{Failure, Outcome, all_readable, output, statistics};
+use crate::diagnostic::Severity;
+use crate::testing;
+use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -43,8 +44,12 @@ pub fn run(options: &Options) -> Outcome {
     let check = |path: Result<PathBuf, Failure>| {
         let file = File::open(&path?)?;
         let render = if options.format == Format::Json { json } else { excerpt };
-        let reports: Vec<_> =
-            file.analysis.diagnostics().iter().map(|found| (found.rule.severity(), render(&file, found))).collect();
+        let mut found = file.analysis.diagnostics();
+        if testing::has_tests(&file.analysis) {
+            found.extend(testing::diagnostics(&file.analysis, &testing::run(&file.analysis, &|| true)));
+            found.sort_by_key(|diagnostic| diagnostic.range.start());
+        }
+        let reports: Vec<_> = found.iter().map(|found| (found.rule.severity(), render(&file, found))).collect();
         let statistics = if options.statistics { statistics::entries(&file) } else { Vec::new() };
         if is_alone {
             // The process is about to end, and freeing a large program takes a while.
@@ -74,76 +79,6 @@ pub fn run(options: &Options) -> Outcome {
         let entries: Vec<_> = results.iter().flatten().flat_map(|checked| &checked.statistics).collect();
         eprint!("{}", statistics::report(&entries));
     }
-    let unreadable: Vec<&str> = results
-        .iter()
-        .filter_map(|result| if let Err(Failure::Unable(why)) = result { Some(why.as_str()) } else { None })
-        .collect();
-    match unreadable[..] {
-        [] if errors > 0 || options.deny_warnings && warnings > 0 => Err(Failure::No(String::new())),
-        [] => Ok(()),
-        _ => Err(Failure::Unable(unreadable.join("\nerror: "))),
-    }
-}
-
-/// The named files, and the Python files that version control does not ignore in the named folders.
-fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
-    let here = [PathBuf::from(".")];
-    let mut files = Vec::new();
-    for path in if paths.is_empty() { &here } else { paths } {
-        if !path.is_dir() {
-            files.push(Ok(path.clone()));
-            continue;
-        }
-        for entry in ignore::WalkBuilder::new(path).sort_by_file_name(Ord::cmp).build() {
-            match entry {
-                Ok(entry)
-                    if entry.file_type().is_some_and(|kind| kind.is_file())
-                        && entry.path().extension().is_some_and(|kind| kind == "py") =>
-                {
-                    files.push(Ok(entry.path().strip_prefix(".").unwrap_or(entry.path()).into()));
-                }
-                Ok(_) => {}
-                Err(error) => files.push(Err(Failure::Unable(error.to_string()))),
-            }
-        }
-    }
-    files
-}
-
-fn json(file: &File, found: &Diagnostic) -> String {
-    let ((line, column), (end_line, end_column)) =
-        (file.line_column(found.range.start()), file.line_column(found.range.end()));
-    let report = serde_json::json!({
-        "path": file.path.to_string_lossy(),
-        "line": line,
-        "column": column,
-        "end_line": end_line,
-        "end_column": end_column,
-        "severity": found.rule.severity().name(),
-        "code": found.rule.code(),
-        "message": found.message,
-    });
-    report.to_string()
-}
-
-fn excerpt(file: &File, found: &Diagnostic) -> String {
-    let (document, path) = (&file.analysis.document, printable(&file.path.to_string_lossy()));
-    let marks = [(found.range, AnnotationKind::Primary, "")].into_iter();
-    let marks = marks.chain(found.related.iter().map(|(range, note)| (*range, AnnotationKind::Context, note.as_str())));
-    let snippet = |(range, kind, label): (TextRange, AnnotationKind, &str)| {
-        let lines = document.line_at(range.start()).cover(document.line_at(range.end()));
-        let mark =
-            kind.span((range - lines.start()).into()).label(Some(label.to_string()).filter(|label| !label.is_empty()));
-        Snippet::source(document.slice(lines))
-            .line_start(file.line_column(lines.start()).0 as usize)
-            .path(&path)
-            .annotation(mark)
-    };
-    let level = match found.rule.severity() {
-        Severity::Error => Level::ERROR,
-        Severity::Warning => Level::WARNING,
-        Severity::Hint => Level::HELP.with_name("hint"),
-    };
-    let report = level.primary_title(&found.message).id(found.rule.code()).elements(marks.map(snippet));
-    Renderer::styled().render(&[report]) + "\n\n"
+    all_readable(&results)?;
+    if errors > 0 || options.deny_warnings && warnings > 0 { Err(Failure::No(String::new())) } else { Ok(()) }
 }

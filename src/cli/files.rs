@@ -81,3 +81,28 @@ pub fn replace(path: &Path, text: &str) -> Result<(), Failure> {
     };
     write().map_err(|error| unable(path, format!("cannot write it, so it is unchanged: {error}")))
 }
+
+/// The named files, and the Python files that version control does not ignore in the named folders.
+pub fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
+    let here = [PathBuf::from(".")];
+    let mut files = Vec::new();
+    for path in if paths.is_empty() { &here } else { paths } {
+        if !path.is_dir() {
+            files.push(Ok(path.clone()));
+            continue;
+        }
+        for entry in ignore::WalkBuilder::new(path).sort_by_file_name(Ord::cmp).build() {
+            match entry {
+                Ok(entry)
+                    if entry.file_type().is_some_and(|kind| kind.is_file())
+                        && entry.path().extension().is_some_and(|kind| kind == "py") =>
+                {
+                    files.push(Ok(entry.path().strip_prefix(".").unwrap_or(entry.path()).into()));
+                }
+                Ok(_) => {}
+                Err(error) => files.push(Err(Failure::Unable(error.to_string()))),
+            }
+        }
+    }
+    files
+}

@@ -3,11 +3,14 @@
 mod apply;
 mod check;
 mod completions;
+mod diff;
 mod files;
 mod print;
 mod reference;
+mod report;
 mod statistics;
 mod target;
+mod test;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -18,8 +21,8 @@ use crate::workspace::STACK_BYTES;
 
 /// A checker, language server and refactoring tool for TVMScript.
 ///
-/// A TARGET is FILE (its only top-level definition), FILE::test_basic::Before (by nesting) or FILE:LINE; `-` is
-/// standard input. The exit status is 0 for success, 1 for a verdict of no, and 2 if the job could not be done.
+/// A TARGET is FILE (its only top-level definition), FILE::test_basic::Before (by nesting) or FILE:LINE, or a `.json`
+/// file of saved IR; `-` is standard input. The exit status is 0 for success, 1 for a verdict of no, and 2 if the job could not be done.
 #[derive(Parser)]
 #[command(name = "tvmscript", version)]
 struct Cli {
@@ -41,6 +44,10 @@ enum Command {
     Print(print::Options),
     /// Transform a definition in place, as the editor's code actions do.
     Apply(apply::Options),
+    /// Compare two definitions structurally, and show where they first differ.
+    Diff(diff::Options),
+    /// Answer the structural assertions of TVM-style test files, without running them.
+    Test(test::Options),
     /// Explain a diagnostic code.
     Explain { code: String },
     /// List what is available.
@@ -88,10 +95,21 @@ fn run(command: Command) -> Outcome {
         Command::Apply(options) => apply::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Print(options) => print::run(&options),
+        Command::Diff(options) => diff::run(&options),
+        Command::Test(options) => test::run(&options),
         Command::Explain { code } => reference::explain(&code),
         Command::List { topic } => reference::list(topic),
         Command::Completions { shell } => completions::run(shell),
     }
+}
+
+/// Fails with the reason for every file that could not be read.
+fn all_readable<T>(results: &[Result<T, Failure>]) -> Outcome {
+    let unreadable: Vec<&str> = results
+        .iter()
+        .filter_map(|result| if let Err(Failure::Unable(why)) = result { Some(why.as_str()) } else { None })
+        .collect();
+    if unreadable.is_empty() { Ok(()) } else { Err(Failure::Unable(unreadable.join("\nerror: "))) }
 }
 
 /// Writes a result to standard output. A reader that has had enough, such as `head`, is no failure.

@@ -1,13 +1,23 @@
 //! Finds the definition that a TARGET names.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::Failure;
-use super::files::File;
+use super::files::{self, File};
+use crate::dialect::Dialect;
+use crate::ir::json;
 use crate::lower::Site;
+use crate::testing::Program;
+
+/// A definition in a file, or a program that `print --format json` saved.
+pub enum Subject {
+    Written(Target),
+    Saved(PathBuf, Program),
+}
 
 pub struct Target {
-    pub file: File,
+    pub file: Rc<File>,
     /// Its index among the file's definitions.
     pub site: usize,
 }
@@ -29,10 +39,63 @@ fn split(target: &str) -> (&str, Selector<'_>) {
     }
 }
 
+/// The text of a file that can be a TARGET.
+pub fn saved(program: &Program) -> Result<String, Failure> {
+    let text = json::save(&program.module, &program.dialect.release().to_string());
+    Ok(text.map_err(|error| Failure::Unable(format!("cannot save the program: {error}")))? + "\n")
+}
+
+impl Subject {
+    pub fn open(target: &str) -> Result<Subject, Failure> {
+        let path = Path::new(split(target).0);
+        if path.extension().is_none_or(|extension| extension != "json") {
+            return Target::find(File::open(path)?.into(), target).map(Subject::Written);
+        }
+        let unable = |why: String| Failure::Unable(format!("{}: {why}", path.display()));
+        let text = files::read(path)?;
+        let (module, release) =
+            json::load(text.trim_start_matches('\u{feff}')).map_err(|error| unable(error.to_string()))?;
+        match split(target).1 {
+            Selector::Only => {}
+            Selector::Path(names)
+                if module.name.as_deref().or(module.lone().map(|only| only.name().as_str()))
+                    == Some(&names.join("::")) => {}
+            _ => return Err(unable("saved IR holds one definition, so name the file alone".into())),
+        }
+        Ok(Subject::Saved(path.into(), Program::loaded(module, Dialect::of(release.parse().map_err(unable)?))))
+    }
+
+    /// Reads a file only once, so that both see the same Python values, and standard input can hold both.
+    pub fn open_beside(target: &str, other: &Subject) -> Result<Subject, Failure> {
+        match other {
+            Subject::Written(Target { file, .. }) if file.path == Path::new(split(target).0) => {
+                Target::find(file.clone(), target).map(Subject::Written)
+            }
+            _ => Subject::open(target),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Subject::Written(target) => &target.file.path,
+            Subject::Saved(path, _) => path,
+        }
+    }
+
+    /// Refuses a definition that has errors.
+    pub fn program(&self) -> Result<Program, Failure> {
+        match self {
+            Subject::Written(target @ Target { file, site }) => {
+                target.require_valid().map(|()| Program::of(&file.analysis, *site, &file.analysis.definitions[*site]))
+            }
+            Subject::Saved(_, program) => Ok(program.clone()),
+        }
+    }
+}
+
 impl Target {
-    pub fn open(target: &str) -> Result<Target, Failure> {
+    fn find(file: Rc<File>, target: &str) -> Result<Target, Failure> {
         let (path, selector) = split(target);
-        let file = File::open(Path::new(path))?;
         let sites = &file.analysis.outline.sites;
         let first_line = |site: &Site| file.line_column(site.range.start()).0;
         let is_named = |site: &Site| match &selector {

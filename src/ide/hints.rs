@@ -4,11 +4,11 @@ use super::mentions::line_at;
 use crate::ir::Type;
 use crate::lower::trace::{Typed, Watch};
 use crate::lower::{Namespace, Value};
-use crate::print;
 use crate::syntax::Placed;
 use crate::syntax::ast::{ExprKind, StatementKind};
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;
+use crate::{print, rewrite};
 
 pub struct Hint {
     /// The end of the variable's name.
@@ -25,12 +25,13 @@ pub fn hints(analysis: &Analysis, range: TextRange) -> Vec<Hint> {
     for (index, site) in analysis.outline.sites.iter().enumerate().filter(|(_, site)| overlaps(site.range)) {
         let (members, env) = (&analysis.definitions[index].members, analysis.outline.host.at(site.position));
         let is_assumed = analysis.definitions[index].is_assumed();
-        let is_alias = |name, wanted| matches!(env.get(name), Some(Value::Namespace(found)) if found == wanted);
+        let is_alias = |name: &str, wanted| matches!(env.get(name), Some(Value::Namespace(found)) if found == wanted);
+        let style = rewrite::style(analysis, index, &["R", "T"]);
         let hint = |typed: Typed| {
             let can_annotate = can_annotate(line_at(site.suite(), typed.name.start())?, typed.name)?;
-            let label = format!(": {}", print::ty(&typed.ty, analysis.dialect));
-            let has_aliases =
-                is_alias("R", Namespace::RELAX) && (!label.contains("T.") || is_alias("T", Namespace::TIR));
+            let label = format!(": {}", print::ty_in(&typed.ty, &style));
+            let has_aliases = is_alias(&style.relax, Namespace::RELAX)
+                && (!label.contains("T.") || is_alias(&style.tir, Namespace::TIR));
             let is_insertable = can_annotate && typed.is_spellable && is_data(&typed.ty) && has_aliases && !is_assumed;
             Some(Hint { offset: typed.name.end(), label, is_insertable })
         };

@@ -22,6 +22,8 @@ pub struct Mention<'a> {
     pub kind: Kind,
     /// The token two before it: for an attribute, its owner.
     pub owner: &'a str,
+    /// The first name of the dotted path that it ends.
+    pub root: &'a str,
 }
 
 pub fn is_string(token: &str) -> bool {
@@ -59,7 +61,13 @@ pub fn in_line<'a>(placed: Placed<'a>, name: &str, found: &mut Vec<Mention<'a>>)
     for (word, token) in source.words().zip(0..) {
         let mut add = |at: usize, kind| {
             let range = TextRange::at(source.range(Span::of(token)).start() + size(at), TextSize::of(name));
-            found.push(Mention { range, kind, owner: before(&source, token, 2) });
+            let links = (0..).take_while(|link| before(&source, token, 2 * link + 1) == ".").count() as TokenId;
+            found.push(Mention {
+                range,
+                kind,
+                owner: before(&source, token, 2),
+                root: before(&source, token, 2 * links),
+            });
         };
         match word {
             "(" | "[" | "{" => depth += 1,

@@ -16,3 +16,4 @@ pub mod search;
 pub mod signature;
 mod summary;
 pub mod symbols;
+pub mod tests;

@@ -72,7 +72,7 @@ pub fn prepare(analysis: &Analysis, symbol: &Symbol) -> Result<(), Refusal> {
         let in_definition = analysis.outline.sites.iter().any(|site| site.range.contains_range(mention.range));
         let is_namespace = || {
             matches!(
-                analysis.outline.host.at(site.position).get(mention.owner),
+                analysis.outline.host.at(site.position).get(mention.root),
                 Some(Value::Namespace(_) | Value::Path(_))
             )
         };

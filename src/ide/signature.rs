@@ -5,7 +5,7 @@ use crate::dialect::Dialect;
 use crate::ir::relax::Expr;
 use crate::ir::{Definition, Type};
 use crate::lower::trace::builtin_parameters;
-use crate::lower::{Context, Value};
+use crate::lower::{Context, Namespace, Value};
 use crate::ops::{self, Op, ParamKind};
 use crate::print;
 use crate::text::TextSize;
@@ -59,11 +59,15 @@ impl Signature {
                 };
                 ty.params.as_ref()?.iter().enumerate().map(parameter).collect()
             }
+            Value::Member(Namespace::TIR, name) => {
+                let names = ["x", "y"].into_iter().take(ops::intrinsics::lookup(name)?.meaning.arity()?);
+                names.map(|name| Parameter { keyword: None, label: name.into() }).collect()
+            }
             other => {
                 let names = builtin_parameters(other, cursor.mode, Context::new(cursor.env(), dialect))?;
                 let parameter = |(name, is_required): (smol_str::SmolStr, bool)| Parameter {
                     label: format!("{name}{}", if is_required { "" } else { "=..." }),
-                    keyword: Some(name.into()),
+                    keyword: Some(name.into()).filter(|name: &String| !name.starts_with('*')),
                 };
                 names.into_iter().filter(|(name, _)| dialect.flagged || name != "s_tir").map(parameter).collect()
             }

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::tir::Region;
 use super::{Buffer, DType, Opaque, PrimExpr, Type, Var};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Attr {
     None,
     Bool(bool),
     Int(i64),
-    Float(f64),
+    Float(#[serde(with = "super::json::float")] f64),
     Str(SmolStr),
     DType(DType),
     Prim(PrimExpr),
@@ -20,7 +22,7 @@ pub enum Attr {
     Map(Attrs),
     Lambda(Arc<Lambda>),
     /// The object that `T.name(arguments)` makes, such as a target.
-    Call(&'static str, Arc<Vec<Attr>>),
+    Call(SmolStr, Arc<Vec<Attr>>),
     Buffer(Buffer),
     Region(Arc<Region>),
     Type(Type),
@@ -28,7 +30,7 @@ pub enum Attr {
 }
 
 /// A function of scalars: an index map, or the combiner of a reduction.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lambda {
     pub params: Vec<Var>,
     pub results: Vec<PrimExpr>,
@@ -58,7 +60,7 @@ impl Attr {
 }
 
 /// Named attributes, in the order given.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Attrs(pub Vec<(SmolStr, Attr)>);
 
 impl Attrs {

@@ -6,6 +6,7 @@
 mod attr;
 mod dtype;
 pub mod equal;
+pub mod json;
 mod module;
 mod operator;
 mod origin;
@@ -19,7 +20,7 @@ pub mod walk;
 
 pub use attr::{Attr, Attrs, Lambda};
 pub use dtype::{Class, DType};
-pub use module::{Definition, Module};
+pub use module::{Definition, GLOBAL_SYMBOL, Module};
 pub use operator::{BinOp, OperandError};
 pub use origin::{LineId, Origin};
 pub use prim::{PrimExpr, PrimKind, PrimNode};

@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::relax::Function;
 use super::tir::PrimFunc;
 use super::{Attrs, Opaque, Origin};
 
-#[derive(Clone, Debug)]
+/// The attribute that holds the name by which a function is public, where that is not its own.
+pub const GLOBAL_SYMBOL: &str = "global_symbol";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Definition {
     Prim(Arc<PrimFunc>),
     Relax(Arc<Function>),
@@ -40,7 +45,7 @@ impl Definition {
             Definition::Relax(function) => (function.private, &function.attrs),
             Definition::Opaque(..) => return true,
         };
-        !private || attrs.value.get("global_symbol").is_some()
+        !private || attrs.value.get(GLOBAL_SYMBOL).is_some()
     }
 
     /// Whether the two are one node.
@@ -54,7 +59,7 @@ impl Definition {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Module {
     /// The name of its class. A function that stands alone is a module of one, with no name.
     pub name: Option<SmolStr>,
@@ -67,6 +72,11 @@ pub struct Module {
 impl Module {
     pub fn get(&self, name: &str) -> Option<&Definition> {
         self.functions.iter().find(|function| function.name() == name)
+    }
+
+    /// Its function, if that stands alone.
+    pub fn lone(&self) -> Option<&Definition> {
+        if let (None, [only]) = (&self.name, &self.functions[..]) { Some(only) } else { None }
     }
 
     pub fn with_functions(&self, functions: Vec<Definition>) -> Module {

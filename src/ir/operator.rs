@@ -1,8 +1,11 @@
 //! Scalar operators, with the type promotion and constant folding that TVM applies as it builds them.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Class, DType, PrimExpr, PrimKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum BinOp {
     Add,
     Sub,

@@ -2,27 +2,31 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Attr, BinOp, Buffer, DType, Opaque, Origin, Type, Var};
 
 /// Literals and variables are held inline, since they are most of any program.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum PrimExpr {
     Int(i64, DType),
-    Float(f64, DType),
+    Float(#[serde(with = "super::json::float")] f64, DType),
     Var(Var),
     Node(Arc<PrimNode>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct PrimNode {
     pub kind: PrimKind,
     pub dtype: DType,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum PrimKind {
     Binary(BinOp, PrimExpr, PrimExpr),
     Not(PrimExpr),

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::tir::Clause;
 use super::{Attrs, DType, Dims, FuncType, Opaque, Origin, PrimExpr, Shape, Type, Var, Why};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Expr {
     Var(Var),
     Global(Arc<Global>),
     /// A packed function, by its registered name.
     Extern(SmolStr),
-    Const(Arc<Constant>),
+    Const(#[serde(deserialize_with = "super::json::constant")] Arc<Constant>),
     Shape(Dims),
     Prim(PrimExpr),
     Str(SmolStr),
@@ -28,17 +30,18 @@ pub enum Expr {
 }
 
 /// A reference to a function of the module.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Global {
     pub name: SmolStr,
     pub ty: Type,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Constant {
     pub dtype: DType,
     pub shape: Vec<usize>,
     /// The elements in row-major order, little-endian.
+    #[serde(with = "super::json::bytes")]
     pub bytes: Vec<u8>,
     /// How the text refers to it, if that is not a literal: `metadata["..."][0]`, or a Python name.
     pub reference: Option<SmolStr>,
@@ -50,20 +53,22 @@ impl Constant {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Callee {
     /// An operator, by its name under `R`.
     Op(SmolStr),
     Value(Expr),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Call {
     pub callee: Callee,
     pub args: Vec<Expr>,
     pub attrs: Attrs,
     pub ty_args: Vec<Type>,
     pub ty: Type,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
@@ -90,7 +95,7 @@ impl From<Call> for Expr {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct If {
     pub condition: Expr,
     pub then: Seq,
@@ -145,7 +150,8 @@ impl Expr {
 }
 
 /// How a binding is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Form {
     Plain,
     Annotated,
@@ -155,19 +161,21 @@ pub enum Form {
     Statement,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Binding {
     pub var: Var,
     pub value: Expr,
     pub form: Form,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Block {
     pub bindings: Vec<Binding>,
     /// Present for a dataflow block: the variables that outlive it.
     pub outputs: Option<Clause<Vec<Var>>>,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
@@ -178,7 +186,7 @@ impl Block {
 }
 
 /// Bindings and the value that follows from them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Seq {
     pub blocks: Vec<Block>,
     pub result: Clause<Expr>,
@@ -190,7 +198,7 @@ impl Seq {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Function {
     pub name: SmolStr,
     pub params: Vec<Var>,
@@ -201,7 +209,9 @@ pub struct Function {
     pub pure: bool,
     pub private: bool,
     pub attrs: Clause<Attrs>,
+    #[serde(skip)]
     pub origin: Origin,
+    #[serde(skip)]
     pub decorator: Origin,
 }
 

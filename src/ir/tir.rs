@@ -3,16 +3,19 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Attr, Attrs, Buffer, DType, FuncType, Opaque, Origin, PrimExpr, Shape, Type, Var, Why};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stmt(Arc<StmtNode>);
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct StmtNode {
     pub kind: StmtKind,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
@@ -35,7 +38,8 @@ pub const PERSISTENT: &str = "tirx.persistent_kernel";
 
 pub type Body = Vec<Stmt>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum StmtKind {
     Store {
         buffer: Buffer,
@@ -119,9 +123,11 @@ impl Stmt {
 }
 
 /// A part of a statement that has a line of its own in the text.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Clause<T> {
     pub value: T,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
@@ -131,7 +137,7 @@ impl<T> Clause<T> {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Range {
     pub min: PrimExpr,
     pub extent: PrimExpr,
@@ -152,7 +158,8 @@ impl Range {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum LoopKind {
     Serial,
     Parallel,
@@ -161,7 +168,7 @@ pub enum LoopKind {
     Thread(SmolStr),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loop {
     pub var: Var,
     pub range: Range,
@@ -188,7 +195,7 @@ impl Loop {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Branch {
     pub condition: PrimExpr,
     pub then: Body,
@@ -196,7 +203,7 @@ pub struct Branch {
 }
 
 /// An attribute over a body.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scope {
     pub kind: ScopeKind,
     pub body: Body,
@@ -204,13 +211,15 @@ pub struct Scope {
     pub is_open: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ScopeKind {
     Attr { node: Attr, key: SmolStr, value: PrimExpr },
     Launch { var: Var, tag: SmolStr, extent: PrimExpr },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum AxisKind {
     Spatial,
     Reduce,
@@ -229,7 +238,7 @@ impl AxisKind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Axis {
     pub var: Var,
     pub kind: AxisKind,
@@ -237,10 +246,11 @@ pub struct Axis {
     pub value: PrimExpr,
     /// Written with `T.axis.remap`.
     pub remapped: bool,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Region {
     pub buffer: Buffer,
     pub ranges: Vec<Range>,
@@ -262,7 +272,7 @@ impl Region {
 }
 
 /// A buffer that stands for a region of another.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Match {
     pub buffer: Buffer,
     pub source: Region,
@@ -279,8 +289,9 @@ impl PartialEq for BlockId {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Block {
+    #[serde(skip)]
     pub id: BlockId,
     pub name: SmolStr,
     pub axes: Vec<Axis>,
@@ -301,7 +312,8 @@ impl Block {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Param {
     Scalar(Var),
     /// `handle` is the parameter that `T.match_buffer` bound it to, if it was written that way.
@@ -333,7 +345,7 @@ impl Param {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PrimFunc {
     pub name: SmolStr,
     pub params: Vec<Param>,
@@ -343,7 +355,9 @@ pub struct PrimFunc {
     /// Whether it may hold blocks, and is not TIRx.
     pub schedulable: bool,
     pub body: Body,
+    #[serde(skip)]
     pub origin: Origin,
+    #[serde(skip)]
     pub decorator: Origin,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{DType, Opaque, PrimExpr, Var};
@@ -9,7 +10,8 @@ use super::{DType, Opaque, PrimExpr, Var};
 pub type Dims = Arc<[PrimExpr]>;
 
 /// Why the analyzer does not know something.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Why {
     Reported,
     Host,
@@ -30,7 +32,8 @@ impl Why {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Type {
     /// TVM's dynamic top type.
     Any,
@@ -46,7 +49,8 @@ pub enum Type {
     Unknown(Why),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Shape {
     Unranked,
     Rank(usize),
@@ -89,7 +93,7 @@ impl FromIterator<PrimExpr> for Shape {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TensorType {
     pub shape: Shape,
     /// Absent if it is only known at run time.
@@ -122,7 +126,7 @@ impl From<TensorType> for Type {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FuncType {
     /// Absent for a function that takes anything.
     pub params: Option<Vec<Type>>,

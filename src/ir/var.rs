@@ -4,12 +4,14 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Attr, DType, Dims, Origin, PrimExpr, Type};
 
 /// How a variable got its name, which decides whether a printer may change it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Naming {
     /// The author wrote it.
     Written,
@@ -21,7 +23,7 @@ pub enum Naming {
     Temporary,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct VarData {
     pub name: SmolStr,
     pub ty: Type,
@@ -55,7 +57,7 @@ impl Var {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BufferData {
     pub name: SmolStr,
     pub naming: Naming,
@@ -75,6 +77,7 @@ pub struct BufferData {
     pub extras: Vec<(SmolStr, Attr)>,
     /// A mutable local variable, written `x` and not `x[0]`.
     pub is_scalar: bool,
+    #[serde(skip)]
     pub origin: Origin,
 }
 
@@ -139,7 +142,8 @@ macro_rules! by_identity {
 
 by_identity!(Var VarData Buffer BufferData);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Symbol {
     Var(Var),
     Buffer(Buffer),
@@ -158,7 +162,7 @@ impl Symbol {
 }
 
 /// Python that the analyzer cannot follow. It may do anything with what it mentions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Opaque {
     pub text: SmolStr,
     pub uses: Vec<Symbol>,

@@ -178,7 +178,7 @@ impl Node for Attr {
             Attr::Prim(value) => value.walk(walker).map(Attr::Prim),
             Attr::List(items) => items.walk(walker).map(Attr::List),
             Attr::Map(entries) => entries.walk(walker).map(Attr::Map),
-            Attr::Call(name, args) => args.as_ref().walk(walker).map(|args| Attr::Call(name, args.into())),
+            Attr::Call(name, args) => args.as_ref().walk(walker).map(|args| Attr::Call(name.clone(), args.into())),
             Attr::Buffer(buffer) => buffer.walk(walker).map(Attr::Buffer),
             Attr::Region(region) => region.walk(walker).map(|region| Attr::Region(region.into())),
             Attr::Lambda(lambda) => lambda.walk(walker).map(|lambda| Attr::Lambda(lambda.into())),

@@ -139,8 +139,9 @@ impl Lowerer<'_> {
         Ok(self.bind_args(args, [name], [])?.0[0])
     }
 
-    /// The arguments of a function that takes `*values` and no keyword.
-    pub fn variadic<'a, 's>(&mut self, args: &'a Args<'s>) -> Eval<&'a [Arg<'s>]> {
+    /// The arguments of a function that takes no keyword, and any number of values under a name such as `*values`.
+    pub fn variadic<'a, 's>(&mut self, args: &'a Args<'s>, name: &str) -> Eval<&'a [Arg<'s>]> {
+        self.trace_parameters(&[name], &[]);
         args.keywords().first().map_or(Ok(&args.list), |keyword| Err(self.unknown_keyword(args, keyword, [])))
     }
 

@@ -118,10 +118,11 @@ impl Lowerer<'_> {
                 self.lookup(name);
             }
             let is_local = self.scopes.local(name).is_some();
-            if let Some((_, entry)) = self.scopes.get(name).filter(|_| is_local || is_nested)
+            let bound = self.scopes.get(name).filter(|_| is_local || is_nested).map(|(_, entry)| entry.value.clone());
+            if let Some(value) = bound.or_else(|| self.test.as_ref()?.get(name))
                 && !seen.iter().any(|(known, ..)| known == name)
             {
-                seen.push((name.into(), entry.value.clone(), is_local));
+                seen.push((name.into(), value, is_local));
             }
         });
         let home = self.home.or((!is_nested).then(|| self.cx.env.scope()));

@@ -81,7 +81,7 @@ impl Host {
     }
 
     pub fn at(&self, position: Position) -> Env<'_> {
-        Env { host: self, position }
+        Env { host: self, position, given: &[] }
     }
 }
 
@@ -90,9 +90,20 @@ impl Host {
 pub struct Env<'a> {
     host: &'a Host,
     position: Position,
+    /// What some names, or [keys](Self::key), hold in one run of the code.
+    pub given: &'a [(SmolStr, Value)],
 }
 
 impl<'a> Env<'a> {
+    /// The scope and the moment in which a name got the value that it has here, if there is only one such moment.
+    pub fn binding(self, name: &str) -> Option<(usize, u32)> {
+        let (depth, scope) = self.scopes().enumerate().find(|(_, scope)| scope.names.contains_key(name))?;
+        let earlier = scope.names[name].iter().filter(|(time, _)| depth > 0 || *time <= self.position.time);
+        let times: Vec<u32> = earlier.map(|(time, _)| *time).collect();
+        let is_settled = (depth == 0 || times.len() == 1) && !self.host.volatile.contains(name);
+        Some((self.host.scopes.element_offset(scope)?, *times.last().filter(|_| is_settled)?))
+    }
+
     fn scopes(self) -> impl Iterator<Item = &'a Scope> {
         let scopes = &self.host.scopes;
         std::iter::successors(scopes.get(self.position.scope), |scope| Some(&scopes[scope.parent?]))
@@ -109,6 +120,9 @@ impl<'a> Env<'a> {
 
     /// Looks up a name or a [`key`](Self::key).
     pub(super) fn get_by_key(self, key: &str) -> Option<Value> {
+        if let Some((_, value)) = self.given.iter().find(|(known, _)| known == key) {
+            return Some(value.clone());
+        }
         match key.split_once('@') {
             Some((name, scope)) => self.host.at(Position { scope: scope.parse().ok()?, time: ANY_TIME }).get(name),
             None => self.get(key),

@@ -23,6 +23,9 @@ impl Lowerer<'_> {
         if self.cx.probe.is_some() {
             self.note(at, &value);
         }
+        if self.test.is_some() && matches!(value, Value::Unknown(_)) {
+            self.give_up(at);
+        }
         Arg { value, at, expr: Some(expr), keyword: None }
     }
 
@@ -380,6 +383,11 @@ impl Lowerer<'_> {
     }
 
     pub fn call(&mut self, function: &Value, args: &Args) -> Eval<Value> {
+        if self.test.is_some()
+            && let Some(result) = self.test_call(function, args)
+        {
+            return result;
+        }
         match function {
             Value::DType(dtype) => self.construct_scalar(*dtype, args),
             Value::Builtin(builtin) => (builtin.call)(self, args),
@@ -404,6 +412,10 @@ impl Lowerer<'_> {
                 (builtin.call)(self, &Args { call: at, callee: base.at, list: index.spread() })
             }
             Value::Prim(_) => Err(self.not_a_buffer(base)),
+            Value::Object(object) => {
+                let args = Args { call: at, callee: base.at, list: [index.clone()].into_iter().collect() };
+                self.ask(Some(*object), "__getitem__", &args).unwrap_or(Err(Why::Host))
+            }
             other => python::subscript(other, &index.value),
         }
     }

@@ -104,6 +104,8 @@ pub struct Lowerer<'a> {
     pub tir: tir::State,
     pub relax: relax::State<'a>,
     pub driver: Option<&'a mut dyn Driver>,
+    /// Set while the tests of a file are followed.
+    pub test: Option<Box<super::pytest::State<'a>>>,
     pub expansion: Option<Expansion>,
     /// The host's scope that the function being followed was defined in.
     pub home: Option<usize>,
@@ -132,6 +134,7 @@ impl<'a> Lowerer<'a> {
             tir: tir::State::default(),
             relax: relax::State::default(),
             driver: None,
+            test: None,
             expansion: None,
             home: None,
             expanded: Default::default(),
@@ -247,6 +250,7 @@ impl<'a> Lowerer<'a> {
     pub fn lookup(&mut self, name: &str) -> Option<Value> {
         let (position, value) = match self.scopes.get(name) {
             Some((position, entry)) => (if entry.range.is_empty() { 0 } else { position }, entry.value.clone()),
+            None if let Some(test) = &self.test => return test.get(name),
             None => (0, self.capture(name)?),
         };
         self.relax.reuse.note_read(name, position, &value);
@@ -282,6 +286,9 @@ impl<'a> Lowerer<'a> {
         let name = at.text();
         let found = self.lookup(name);
         self.trace_use(at, false);
+        if let (None, Some(test)) = (&found, &mut self.test) {
+            return test.undefined(at);
+        }
         found.ok_or_else(|| {
             let (rule, message, related) = match self.scopes.ended(name) {
                 Some((ScopeKind::Dataflow, entry)) => (

@@ -17,6 +17,7 @@ mod library;
 mod lowerer;
 mod macros;
 mod namespace;
+pub mod pytest;
 mod python;
 mod relax;
 mod scope;
@@ -29,6 +30,7 @@ pub mod trace;
 mod unit;
 mod value;
 
+pub use args::plain_attr;
 pub use env::{Env, Host, Position};
 pub use host::{Outline, Site, outline};
 pub use lowerer::{Context, Globals, Mode, Probed};

@@ -181,6 +181,7 @@ impl Lowerer<'_> {
             Value::Prim(_) | Value::Str(_) | Value::Dict(_) => {
                 Ok(Value::Bound((base.clone(), name.text().into()).into()))
             }
+            Value::Object(object) => Ok(self.test.as_mut().ok_or(Why::Host)?.attribute(*object, name.text())),
             Value::Handle(_) => Ok(Value::Method(name.text().into())),
             other => Err(other.unknown().unwrap_or(Why::Unmodelled)),
         }
@@ -250,6 +251,9 @@ impl Lowerer<'_> {
         }
         if s_tir.is_some() {
             self.evidence |= Evidence::FLAG;
+        }
+        if private.is_some() {
+            self.evidence |= Evidence::PRIVATE;
         }
         let flag = |arg: Option<&super::args::Arg>, unset| arg.map_or(unset, |arg| arg.value.truth().unwrap_or(false));
         Ok(Value::Decorator(Decorator {

@@ -40,7 +40,7 @@ impl Datum {
         }
     }
 
-    fn value(&self) -> Value {
+    pub fn value(&self) -> Value {
         match self {
             Datum::Handle(handle) => Value::Handle(*handle),
             Datum::List(items) => Value::List(items.iter().map(Datum::value).collect()),
@@ -131,7 +131,7 @@ pub fn read_call(text: &str) -> Result<Invocation, String> {
     }
 }
 
-fn invocation<'a, 's>(name: &str, args: &'a [Arg<'s>]) -> Result<Invocation, &'a Arg<'s>> {
+pub(super) fn invocation<'a, 's>(name: &str, args: &'a [Arg<'s>]) -> Result<Invocation, &'a Arg<'s>> {
     let mut call = Invocation { name: name.into(), positional: Vec::new(), keywords: Vec::new() };
     for arg in args {
         let value = Datum::of(&arg.value).ok_or(arg)?;

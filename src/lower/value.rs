@@ -67,6 +67,8 @@ pub enum Value {
     Handle(usize),
     /// A method of the schedule, in a schedule script.
     Method(SmolStr),
+    /// Something of TVM's that a running test holds, such as a module or a pass.
+    Object(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -233,6 +235,7 @@ impl Value {
             Value::MatchCast(_) => "a match_cast",
             Value::Meta(inner) | Value::Assumed(inner) => inner.noun(),
             Value::Handle(_) => "a loop or block",
+            Value::Object(_) => "an object",
             Value::Unknown(_) | Value::Path(_) | Value::Member(..) | Value::Bound(_) | Value::Fixture(_) => {
                 "an unknown value"
             }

@@ -16,7 +16,9 @@ use super::documents::{Snapshot, lock};
 use super::language::{self, Request};
 use super::progress::Progress;
 use super::search::Search;
+use super::tests;
 use crate::ide;
+use crate::text::TextSize;
 use crate::workspace::{Document, Settings, TooLarge};
 
 pub struct Backend {
@@ -24,7 +26,7 @@ pub struct Backend {
     abilities: OnceLock<Abilities>,
     /// What the editor sets, over the settings files.
     overrides: Mutex<Settings>,
-    documents: Mutex<FxHashMap<Url, Snapshot>>,
+    pub(super) documents: Mutex<FxHashMap<Url, Snapshot>>,
     folders: Mutex<Vec<Url>>,
 }
 
@@ -87,7 +89,8 @@ impl Backend {
         }
         let (abilities, has_changed) = (self.abilities(), !changed.is_empty());
         for uri in changed {
-            self.push(uri).await;
+            self.push(uri.clone()).await;
+            self.run_tests(uri).await;
         }
         // lsp-types misspells the capability for this, so every client that pulls is asked, and may decline.
         if has_changed && abilities.pulls_diagnostics {
@@ -100,15 +103,21 @@ impl Backend {
 
     async fn diagnostics(&self, uri: Url, snapshot: Snapshot) -> Result<Vec<Diagnostic>> {
         let encoding = self.abilities().encoding;
+        let failures = snapshot.failures.clone();
         let all = snapshot.query(move |analysis| {
             let positions = Positions { document: &analysis.document, encoding };
-            Ok(analysis.diagnostics().into_iter().map(|found| positions.diagnostic(&uri, found)).collect())
+            Ok(analysis
+                .diagnostics()
+                .into_iter()
+                .chain(failures)
+                .map(|found| positions.diagnostic(&uri, found))
+                .collect())
         });
         all.await
     }
 
     /// Sends a document's diagnostics, unless the client asks for them itself.
-    async fn push(&self, uri: Url) {
+    pub(super) async fn push(&self, uri: Url) {
         match self.snapshot(&uri) {
             _ if self.abilities().pulls_diagnostics => {}
             None => self.client.publish_diagnostics(uri, Vec::new(), None).await,
@@ -131,8 +140,11 @@ impl Backend {
             match change.range.map(|range| {
                 Positions { document: &snapshot.document, encoding: self.abilities().encoding }.text_range(range)
             }) {
-                Some(range) => snapshot.document.replace(range, &change.text)?,
-                None => snapshot.document = Document::new(&change.text)?,
+                Some(range) => {
+                    snapshot.document.replace(range, &change.text)?;
+                    tests::follow_edit(&mut snapshot.failures, range, TextSize::of(&change.text));
+                }
+                None => (snapshot.document, snapshot.failures) = (Document::new(&change.text)?, Vec::new()),
             }
         }
         Ok(())
@@ -185,6 +197,7 @@ impl LanguageServer for Backend {
                 position_encoding: Some(encoding_kind(abilities.encoding)),
                 text_document_sync: Some(sync.into()),
                 diagnostic_provider: abilities.pulls_diagnostics.then_some(DiagnosticServerCapabilities::Options(pull)),
+                code_lens_provider: Some(CodeLensOptions { resolve_provider: Some(false) }),
                 hover_provider: Some(true.into()),
                 call_hierarchy_provider: Some(true.into()),
                 workspace_symbol_provider: Some(OneOf::Left(true)),
@@ -219,7 +232,8 @@ impl LanguageServer for Backend {
         if let Some(problem) = problem {
             self.client.show_message(MessageType::WARNING, problem).await;
         }
-        self.push(uri).await;
+        self.push(uri.clone()).await;
+        self.run_tests(uri).await;
     }
 
     async fn did_change(&self, params: DidChangeTextDocumentParams) {
@@ -227,7 +241,8 @@ impl LanguageServer for Backend {
         if let Err(why) = self.apply_changes(params) {
             self.give_up(&uri, why).await;
         }
-        self.push(uri).await;
+        self.push(uri.clone()).await;
+        self.run_tests(uri).await;
     }
 
     async fn did_close(&self, params: DidCloseTextDocumentParams) {
@@ -273,7 +288,8 @@ impl LanguageServer for Backend {
         let Some(snapshot) = self.snapshot(&at.text_document.uri) else { return Ok(None) };
         let found = snapshot.query(move |analysis| {
             let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-            Ok(ide::hover::hover(analysis, positions.offset(at.position)).map(|hover| {
+            let offset = positions.offset(at.position);
+            Ok(ide::hover::hover(analysis, offset).or_else(|| ide::tests::hover(analysis, offset)).map(|hover| {
                 let (kind, value) = if abilities.markdown {
                     (MarkupKind::Markdown, hover.markdown())
                 } else {
@@ -392,17 +408,25 @@ impl LanguageServer for Backend {
         self.answer(params.text_document.uri, move |request| Ok(request.selections(params.positions))).await
     }
 
+    async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
+        let Some(snapshot) = self.snapshot(&params.text_document.uri) else { return Ok(None) };
+        self.answer(params.text_document.uri, move |request| {
+            Ok(Some(request.lenses(&snapshot.outcomes(request.analysis)?)))
+        })
+        .await
+    }
+
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
         let (range, only) = (params.range, params.context.only);
         let is_wanted = move |own: CodeActionKind| {
             only.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| own.as_str().starts_with(kind.as_str())))
         };
         let (wants_fixes, wants_rewrites) = (is_wanted(CodeActionKind::QUICKFIX), is_wanted(actions::KIND));
-        if !wants_fixes && !wants_rewrites {
+        let Some(snapshot) = self.snapshot(&params.text_document.uri).filter(|_| wants_fixes || wants_rewrites) else {
             return Ok(None);
-        }
+        };
         let listed = self.answer(params.text_document.uri, move |request| {
-            let mut listed = if wants_fixes { request.fixes(range) } else { Vec::new() };
+            let mut listed = if wants_fixes { request.fixes(range, &snapshot)? } else { Vec::new() };
             if wants_rewrites {
                 let cursor = Cursor { uri: request.uri, version: request.version, position: range.start };
                 listed.extend(cursor.list(request.analysis, request.abilities));

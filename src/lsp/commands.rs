@@ -121,6 +121,6 @@ impl<'a> Target<'a> {
     }
 
     fn inferred(&self) -> Value {
-        self.analysis.inferred(self.site, true).into()
+        self.analysis.inferred(self.site).into()
     }
 }

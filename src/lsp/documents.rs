@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tower_lsp::jsonrpc::{Error, Result};
 
+use crate::diagnostic::Diagnostic;
 use crate::workspace::{Analysis, Document, Purpose, Settings};
 
 /// A document as it was when a request arrived.
@@ -13,6 +14,9 @@ pub struct Snapshot {
     pub document: Document,
     pub version: i32,
     pub settings: Settings,
+    pub tests: super::tests::Outcomes,
+    /// What the latest finished run of its tests found, where that is now.
+    pub failures: Vec<Diagnostic>,
     /// Counts every change, whatever versions the client gives them.
     revision: u64,
     shared: Arc<Shared>,
@@ -32,12 +36,21 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Snapshot {
     pub fn new(document: Document, version: i32, settings: Settings) -> Snapshot {
-        Snapshot { document, version, settings, revision: 0, shared: Arc::default() }
+        Snapshot {
+            document,
+            version,
+            settings,
+            tests: Default::default(),
+            failures: Vec::new(),
+            revision: 0,
+            shared: Arc::default(),
+        }
     }
 
     /// Makes every earlier snapshot of this document stale.
     pub fn advance(&mut self) {
         self.revision += 1;
+        self.tests = Default::default();
         self.shared.latest_revision.store(self.revision, Ordering::Relaxed);
     }
 

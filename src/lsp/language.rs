@@ -5,6 +5,7 @@ use tower_lsp::lsp_types::*;
 
 use super::actions::failed;
 use super::convert::{Abilities, Positions};
+use super::documents::Snapshot;
 use crate::ide::references::Symbol;
 use crate::ide::{completion, fixes, hints, rename, signature, symbols};
 use crate::text::TextRange;
@@ -89,7 +90,7 @@ impl Request<'_> {
         self.abilities.workspace_edit(self.uri.clone(), self.version, edits)
     }
 
-    pub fn fixes(&self, range: Range) -> Vec<CodeActionOrCommand> {
+    pub fn fixes(&self, range: Range, snapshot: &Snapshot) -> Result<Vec<CodeActionOrCommand>> {
         let describe = |fix: fixes::Fix| CodeAction {
             title: fix.title,
             kind: Some(CodeActionKind::QUICKFIX),
@@ -97,11 +98,9 @@ impl Request<'_> {
             edit: Some(self.workspace_edit(fix.edits)),
             ..Default::default()
         };
-        fixes::fixes(self.analysis, self.positions().text_range(range))
-            .into_iter()
-            .map(describe)
-            .map(Into::into)
-            .collect()
+        let range = self.positions().text_range(range);
+        let found = fixes::fixes(self.analysis, range).into_iter().chain(snapshot.test_fixes(self.analysis, range)?);
+        Ok(found.map(describe).map(Into::into).collect())
     }
 
     pub fn completion(&self, at: Position) -> Option<CompletionResponse> {

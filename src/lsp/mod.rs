@@ -10,6 +10,7 @@ mod language;
 mod progress;
 mod search;
 mod structure;
+mod tests;
 mod transport;
 
 use tower_lsp::LspService;

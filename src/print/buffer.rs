@@ -127,7 +127,7 @@ impl Printer<'_> {
         // TVM quotes only the first mention of a size that is no `TypeVar`.
         quoted.retain(|var| self.style.faithful || is_generic(var) || !uses_var(dim, |used| used == var));
         let doc = self.prim(dim);
-        if is_quoted { Doc::new(Form::Quoted, [doc]) } else { doc }
+        if is_quoted { doc.quoted() } else { doc }
     }
 
     /// Names the variables that a buffer is the first to mention. Returns those that need no declaration, since
@@ -178,11 +178,13 @@ impl Printer<'_> {
         let quoted = quoted.unwrap_or(&mut none);
         let text = |printer: &mut Self, keyword| extra(buffer, keyword).map(|text| printer.attr(text));
         let mut args = vec![match &buffer.shape {
-            Some(dims) => Doc::new(Form::Tuple, dims.iter().map(|dim| self.dimension(dim, quoted))),
+            Some(dims) => {
+                self.marked(dims, Doc::new(Form::Tuple, [])).with(dims.iter().map(|dim| self.dimension(dim, quoted)))
+            }
             None => text(self, "shape").unwrap_or(Doc::atom("...")),
         }];
         if is_annotation || buffer.dtype != DType::FLOAT32 {
-            args.push(text(self, "dtype").unwrap_or_else(|| dtype(buffer.dtype)));
+            args.push(text(self, "dtype").unwrap_or_else(|| self.marked(&buffer.dtype, dtype(buffer.dtype))));
         }
         args.extend(buffer.data.as_ref().map(|data| self.prim(data).named("data")));
         let inlined = |size: &PrimExpr| size.as_var().filter(|var| inline.contains(var)).cloned();
@@ -200,7 +202,8 @@ impl Printer<'_> {
         let generic = self.generic_offset(buffer);
         let factor = buffer.offset_factor.or(is_free.then_some(1)).filter(|factor| *factor > 1 || generic.is_none());
         args.extend(offset.map(|offset| self.prim(offset)).or(generic).map(|offset| offset.named("elem_offset")));
-        let scope = (!matches!(buffer.scope.as_str(), "global" | "?")).then(|| Doc::string(&buffer.scope));
+        let scope = (!matches!(buffer.scope.as_str(), "global" | "?"))
+            .then(|| self.marked(&buffer.scope, Doc::string(&buffer.scope)));
         args.extend(text(self, "scope").or(scope).map(|scope| scope.named("scope")));
         args.extend(buffer.align.map(|align| Doc::int(align).named("align")));
         args.extend(factor.map(|factor| Doc::int(factor).named("offset_factor")));

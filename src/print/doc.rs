@@ -58,13 +58,15 @@ pub enum Form {
 pub struct Doc {
     pub form: Form,
     pub parts: Vec<Doc>,
+    /// While an access path is followed: how much of it leads here.
+    pub mark: u32,
 }
 
 impl Doc {
-    pub const ABSENT: Doc = Doc { form: Form::Absent, parts: Vec::new() };
+    pub const ABSENT: Doc = Doc { form: Form::Absent, parts: Vec::new(), mark: 0 };
 
     pub fn new(form: Form, parts: impl IntoIterator<Item = Doc>) -> Doc {
-        Doc { form, parts: parts.into_iter().collect() }
+        Doc { form, parts: parts.into_iter().collect(), mark: 0 }
     }
 
     pub fn atom(text: impl Into<SmolStr>) -> Doc {
@@ -97,6 +99,20 @@ impl Doc {
 
     pub fn index(self, indices: impl IntoIterator<Item = Doc>) -> Doc {
         Doc::new(Form::Index, [self].into_iter().chain(indices))
+    }
+
+    pub fn with(mut self, parts: impl IntoIterator<Item = Doc>) -> Doc {
+        self.parts.extend(parts);
+        self
+    }
+
+    /// In a string, which takes over its marks.
+    pub fn quoted(mut self) -> Doc {
+        fn take_mark(doc: &mut Doc) -> u32 {
+            doc.parts.iter_mut().map(take_mark).fold(std::mem::take(&mut doc.mark), u32::max)
+        }
+
+        Doc { mark: take_mark(&mut self), ..Doc::new(Form::Quoted, [self]) }
     }
 
     /// This value as a keyword argument.

@@ -10,11 +10,13 @@ mod render;
 mod scope;
 mod tir;
 mod types;
+mod underline;
 
 pub use doc::{Doc, Form, Row};
 pub use names::Names;
 pub use render::{Splice, render, render_with};
 use smol_str::SmolStr;
+pub use underline::{deepest_mark, excerpt, mismatch, underlined};
 
 use crate::dialect::Dialect;
 use crate::ir::tir::Range;
@@ -66,6 +68,7 @@ pub struct Printer<'a> {
     shared_threads: Vec<Var>,
     /// The loops around the current statement.
     loops: Vec<(Var, Range)>,
+    marks: underline::Marks,
 }
 
 impl<'a> Printer<'a> {
@@ -84,6 +87,7 @@ impl<'a> Printer<'a> {
             in_tirx: false,
             shared_threads: Vec::new(),
             loops: Vec::new(),
+            marks: Default::default(),
         }
     }
 
@@ -103,14 +107,22 @@ pub fn script(module: &Module, style: &Style) -> String {
 
 /// Prints a fragment for a message or a hover, with every name as written.
 fn fragment(dialect: Dialect, print: impl FnOnce(&mut Printer) -> Doc) -> String {
-    let (style, mut names) = (Style { faithful: true, ..Style::canonical(dialect) }, Names::default());
-    let mut printer = Printer::new(&style, &mut names);
+    fragment_in(&Style { faithful: true, ..Style::canonical(dialect) }, print)
+}
+
+fn fragment_in(style: &Style, print: impl FnOnce(&mut Printer) -> Doc) -> String {
+    let mut names = Names::default();
+    let mut printer = Printer::new(style, &mut names);
     printer.in_relax = true;
     render(&print(&mut printer))
 }
 
 pub fn ty(ty: &Type, dialect: Dialect) -> String {
     fragment(dialect, |printer| printer.ty(ty))
+}
+
+pub fn ty_in(ty: &Type, style: &Style) -> String {
+    fragment_in(style, |printer| printer.ty(ty))
 }
 
 pub fn prim(expr: &PrimExpr) -> String {

@@ -1,20 +1,40 @@
 //! Prints a whole module or function, with the imports that it needs.
 
-use super::render::render_rows;
 use super::{Doc, Form, Printer, Row};
 use crate::ir::{Definition, Module, Origin};
 
 impl Printer<'_> {
     pub fn definition(&mut self, definition: &Definition) -> Vec<Row> {
         self.relax.start_function();
-        self.scoped(|printer| match definition {
+        let mut rows = self.scoped(|printer| match definition {
             Definition::Prim(function) => printer.prim_func(function),
             Definition::Relax(function) => printer.function(function, None),
             Definition::Opaque(_, code) => vec![Doc::new(Form::Raw(code.text.clone()), []).row(Origin::none())],
-        })
+        });
+        self.mark_row(definition, rows.last_mut());
+        rows
     }
 
     pub(super) fn script(&mut self, module: &Module) -> String {
+        let rows = self.module_rows(module);
+        let body = self.rendered(&rows);
+        self.header(&body) + &body
+    }
+
+    /// The statements that give a module its attributes and global infos.
+    pub fn module_settings(&mut self, module: &Module) -> Vec<Row> {
+        let mut rows = Vec::new();
+        for (setter, attrs) in [("module_attrs", &module.attrs), ("module_global_infos", &module.global_infos)] {
+            if !attrs.is_empty() {
+                rows.push(
+                    Doc::atom(format!("{}.{setter}", self.style.ir)).call([self.attrs(attrs)]).row(Origin::none()),
+                );
+            }
+        }
+        rows
+    }
+
+    pub(super) fn module_rows(&mut self, module: &Module) -> Vec<Row> {
         self.relax.in_module = module.name.is_some();
         self.names.reserve(["cls".into()]);
         let mut functions: Vec<&Definition> = module.functions.iter().collect();
@@ -26,14 +46,7 @@ impl Printer<'_> {
                 function.name(),
             )
         });
-        let mut rows = Vec::new();
-        for (setter, attrs) in [("module_attrs", &module.attrs), ("module_global_infos", &module.global_infos)] {
-            if !attrs.is_empty() {
-                rows.push(
-                    Doc::atom(format!("{}.{setter}", self.style.ir)).call([self.attrs(attrs)]).row(Origin::none()),
-                );
-            }
-        }
+        let mut rows = self.module_settings(module);
         for function in functions {
             let known = self.type_vars.len();
             rows.extend(self.definition(function));
@@ -44,9 +57,8 @@ impl Printer<'_> {
             let class = Doc::new(Form::Class, [Doc::atom("Module")]).row(Origin::none()).over(rows);
             rows = vec![decorator.row(Origin::none()), class];
         }
-        let mut body = String::new();
-        render_rows(&rows, 0, &mut body);
-        self.header(&body) + &body
+        self.mark_row(module, rows.last_mut());
+        rows
     }
 
     fn header(&mut self, body: &str) -> String {

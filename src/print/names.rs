@@ -52,11 +52,13 @@ impl Printer<'_> {
     }
 
     pub(super) fn define(&mut self, var: &Var) -> Doc {
-        self.name(Symbol::Var(var.clone()), &var.name, var.naming)
+        let name = self.name(Symbol::Var(var.clone()), &var.name, var.naming);
+        self.marked(var, name)
     }
 
     pub(super) fn buffer(&mut self, buffer: &Buffer) -> Doc {
-        self.name(Symbol::Buffer(buffer.clone()), &buffer.name, buffer.naming)
+        let name = self.name(Symbol::Buffer(buffer.clone()), &buffer.name, buffer.naming);
+        self.marked(buffer, name)
     }
 
     /// Frees the names chosen inside for reuse afterwards. An edit keeps them, so that old and new text agree.

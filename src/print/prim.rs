@@ -1,5 +1,7 @@
 //! Prints scalar expressions and attributes.
 
+use smol_str::SmolStr;
+
 use super::{Doc, Form, Printer};
 use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
 use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
@@ -66,6 +68,11 @@ impl Printer<'_> {
     }
 
     pub(super) fn prim(&mut self, expr: &PrimExpr) -> Doc {
+        let doc = self.unmarked_prim(expr);
+        self.marked(expr, doc)
+    }
+
+    fn unmarked_prim(&mut self, expr: &PrimExpr) -> Doc {
         let typed = |printer: &Self, value: Doc| printer.t(&expr.dtype().to_string()).call([value]);
         let node = match expr {
             PrimExpr::Int(value, DType::BOOL) if self.in_relax => return Doc::bool(*value != 0),
@@ -92,7 +99,9 @@ impl Printer<'_> {
                 let inner = self.prim(inner);
                 typed(self, inner)
             }
-            PrimKind::Cast(inner) => self.t("Cast").call([dtype(node.dtype), self.prim(inner)]),
+            PrimKind::Cast(inner) => {
+                self.t("Cast").call([self.marked(&node.dtype, dtype(node.dtype)), self.prim(inner)])
+            }
             PrimKind::Load(buffer, indices) => self.element(buffer, indices, false),
             PrimKind::Intrinsic(name, args) => self.intrinsic(name, args),
             PrimKind::Object(object) if object.0.is_empty() => self.attr(&object.1),
@@ -105,7 +114,7 @@ impl Printer<'_> {
         }
     }
 
-    fn intrinsic(&mut self, name: &str, args: &[PrimExpr]) -> Doc {
+    fn intrinsic(&mut self, name: &SmolStr, args: &[PrimExpr]) -> Doc {
         let mut docs = self.prims(args);
         // On Python's own integers the operator would be Python's.
         let has_operator = self.style.dialect.strict
@@ -120,7 +129,7 @@ impl Printer<'_> {
         {
             docs[index] = self.attr(&Attr::Type(Type::Pointer((DType::VOID, "global".into()).into())));
         }
-        match (name, &docs[..]) {
+        match (name.as_str(), &docs[..]) {
             ("bitwise_not", [_]) if has_operator => Doc::new(Form::Unary(UnaryOp::Invert), docs),
             (_, [_, _])
                 if has_operator && let Some((op, _)) = BIT_OPERATORS.iter().find(|(_, known)| *known == name) =>
@@ -128,12 +137,12 @@ impl Printer<'_> {
                 Doc::new(Form::Binary(*op), docs)
             }
             ("elem_offset", [_]) if let Some(Attr::Buffer(buffer)) = args[0].as_object() => {
-                self.generic_offset(buffer).unwrap_or_else(|| Doc::new(Form::Attribute(name.into()), docs))
+                self.generic_offset(buffer).unwrap_or_else(|| Doc::new(Form::Attribute(name.clone()), docs))
             }
             ("Let", [body, binding @ ..]) => self
                 .t(name)
                 .call([body.clone(), Doc::new(Form::Dict, [Doc::new(Form::Entry, binding.to_vec())]).named("where")]),
-            _ => self.t(name).call(docs),
+            _ => self.marked(name, self.t(name)).call(docs),
         }
     }
 
@@ -173,6 +182,11 @@ impl Printer<'_> {
     }
 
     pub(super) fn attr(&mut self, attr: &Attr) -> Doc {
+        let doc = self.unmarked_attr(attr);
+        self.marked(attr, doc)
+    }
+
+    fn unmarked_attr(&mut self, attr: &Attr) -> Doc {
         match attr {
             Attr::None => Doc::atom("None"),
             Attr::Bool(value) => Doc::bool(*value),
@@ -223,9 +237,9 @@ impl Printer<'_> {
 
     pub(super) fn attrs(&mut self, attrs: &Attrs) -> Doc {
         let entries = if self.style.faithful { attrs.0.iter().collect() } else { attrs.sorted() };
-        Doc::new(
-            Form::Dict,
-            entries.into_iter().map(|(key, value)| Doc::new(Form::Entry, [Doc::string(key), self.attr(value)])),
-        )
+        let entries =
+            entries.into_iter().map(|(key, value)| Doc::new(Form::Entry, [Doc::string(key), self.attr(value)]));
+        let doc = Doc::new(Form::Dict, entries);
+        self.marked(attrs, doc)
     }
 }

@@ -76,7 +76,7 @@ impl Printer<'_> {
             && function.private
             && (self.style.faithful || function.attrs.value.get("global_symbol").is_none());
         let flags = [
-            (!function.pure).then(|| Doc::bool(false).named("pure")),
+            (!function.pure).then(|| self.marked(&function.pure, Doc::bool(false)).named("pure")),
             private.then(|| Doc::bool(true).named("private")),
         ];
         let name = bound.unwrap_or_else(|| self.function_name(&function.name, private, &function.attrs.value));
@@ -93,7 +93,9 @@ impl Printer<'_> {
         for group in seq.blocks.chunk_by(merges).collect::<Vec<_>>() {
             let mut inner = Vec::new();
             for binding in group.iter().flat_map(|block| &block.bindings) {
+                let first = inner.len();
                 self.binding(binding, group[0].is_dataflow(), &mut inner);
+                self.mark_row(binding, inner[first..].iter_mut().find(|row| row.head.form != Form::Decorator));
             }
             let Some(outputs) = &group[0].outputs else {
                 rows.extend(inner);
@@ -117,7 +119,9 @@ impl Printer<'_> {
                 );
             }
             rows.push(
-                Doc::new(Form::With, [self.r("dataflow").call([]), Doc::ABSENT]).row(group[0].origin).over(inner),
+                self.marked(&group[0], Doc::new(Form::With, [self.r("dataflow").call([]), Doc::ABSENT]))
+                    .row(group[0].origin)
+                    .over(inner),
             );
         }
         rows
@@ -169,7 +173,8 @@ impl Printer<'_> {
             0 => stem.into(),
             number => format_smolstr!("{stem}{number}"),
         };
-        self.name(Symbol::Var(var.clone()), &hint, var.naming)
+        let name = self.name(Symbol::Var(var.clone()), &hint, var.naming);
+        self.marked(var, name)
     }
 
     fn annotation(&mut self, binding: &Binding) -> Doc {
@@ -254,6 +259,11 @@ impl Printer<'_> {
     }
 
     fn expr(&mut self, expr: &Expr) -> Doc {
+        let doc = self.unmarked_expr(expr);
+        self.marked(expr, doc)
+    }
+
+    fn unmarked_expr(&mut self, expr: &Expr) -> Doc {
         match expr {
             Expr::Var(var) if var.ty.is_void() && !self.style.faithful => self.r("tuple").call([]),
             Expr::Var(var) => self.relax.nested.get(var).cloned().unwrap_or_else(|| self.define(var)),
@@ -294,7 +304,7 @@ impl Printer<'_> {
         let mut late = Vec::new();
         for (index, arg) in positional.iter().enumerate() {
             match (arg, operands.get(index)) {
-                (Expr::Extern(symbol), _) if index == 0 => args.push(Doc::string(symbol)),
+                (Expr::Extern(symbol), _) if index == 0 => args.push(self.marked(arg, Doc::string(symbol))),
                 (_, Some(param)) if param.is_retired => late.push(self.expr(arg).named(param.name)),
                 _ => args.push(self.expr(arg)),
             }
@@ -341,7 +351,7 @@ impl Printer<'_> {
         if !spells_result && !call.ty_args.is_empty() {
             args.push(Doc::new(Form::Tuple, self.types(&call.ty_args)).named(dialect.relax_word("ty_args")));
         }
-        self.r(name).call(args.into_iter().chain(late))
+        self.marked(name, self.r(name)).call(args.into_iter().chain(late))
     }
 
     fn constant(&mut self, constant: &Arc<Constant>) -> Doc {

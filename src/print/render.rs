@@ -15,24 +15,35 @@ pub fn render(doc: &Doc) -> String {
 
 /// Renders a node where operators looser than `tightness` need parentheses.
 pub fn render_with<'a>(doc: &Doc, tightness: u8, splice: Splice<'a>) -> String {
-    let mut writer = Writer { out: String::new(), splice };
+    let mut writer = Writer { out: String::new(), splice, underline: Underline(None), found: None };
     writer.doc(doc, tightness);
     writer.out
 }
 
-pub fn render_rows(rows: &[Row], depth: usize, out: &mut String) {
+/// The node to underline, if any.
+#[derive(Clone, Copy)]
+pub struct Underline<'a>(pub Option<&'a Doc>);
+
+pub fn render_rows(rows: &[Row], depth: usize, underline: Underline, out: &mut String) {
     for (index, row) in rows.iter().enumerate() {
         let follows_function = index > 0 && rows[index - 1].head.form == Form::Def;
         if follows_function || index > 0 && depth > 0 && row.head.form == Form::Decorator {
             out.push('\n');
         }
         out.extend(std::iter::repeat_n("    ", depth));
-        let mut writer = Writer { out: std::mem::take(out), splice: &|_| None };
+        let mut writer = Writer { out: std::mem::take(out), splice: &|_| None, underline, found: None };
         writer.doc(&row.head, 0);
         *out = writer.out + "\n";
+        if let Some(found) = writer.found {
+            let line_start = out[..found.start].rfind('\n').map_or(0, |end| end + 1);
+            let (before, width) = (out[line_start..found.start].chars().count(), out[found].chars().count());
+            out.extend([" ".repeat(before), "^".repeat(width), "\n".into()]);
+        }
         match &row.body {
-            Some(body) if body.is_empty() => render_rows(&[Doc::atom("pass").row(Default::default())], depth + 1, out),
-            Some(body) => render_rows(body, depth + 1, out),
+            Some(body) if body.is_empty() => {
+                render_rows(&[Doc::atom("pass").row(Default::default())], depth + 1, underline, out)
+            }
+            Some(body) => render_rows(body, depth + 1, underline, out),
             None => {}
         }
     }
@@ -65,6 +76,9 @@ impl Form {
 struct Writer<'a> {
     out: String,
     splice: Splice<'a>,
+    underline: Underline<'a>,
+    /// Where it was written.
+    found: Option<std::ops::Range<usize>>,
 }
 
 impl Writer<'_> {
@@ -72,9 +86,13 @@ impl Writer<'_> {
         let spliced = (self.splice)(doc);
         let wraps = spliced.map_or(doc.form.precedence(), |(_, precedence)| precedence) < tightness;
         self.out.extend(wraps.then_some('('));
+        let start = self.out.len();
         match spliced {
             Some((text, _)) => self.out.push_str(text),
             None => self.form(doc),
+        }
+        if self.underline.0.is_some_and(|target| std::ptr::eq(target, doc)) {
+            self.found = Some(start..self.out.len());
         }
         self.out.extend(wraps.then_some(')'));
     }

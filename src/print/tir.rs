@@ -5,7 +5,7 @@ use crate::ir::tir::{
     Axis, AxisKind, Block, Branch, Clause, Loop, LoopKind, PERSISTENT, PrimFunc, Range, Region, Stmt, StmtKind,
 };
 use crate::ir::walk::{any_prim, uses_var};
-use crate::ir::{Attr, Attrs, Origin, PrimExpr, PrimKind, Type, Var, equal};
+use crate::ir::{Attr, Attrs, Origin, PrimKind, Type, Var, equal};
 
 impl Printer<'_> {
     pub(super) fn prim_func(&mut self, function: &PrimFunc) -> Vec<Row> {
@@ -15,9 +15,7 @@ impl Printer<'_> {
         let (mut body, mut matches) = (Vec::new(), Vec::new());
         let params = self.parameters(function, &mut body, &mut matches);
         let ret = function.ret.as_ref().map_or(Doc::ABSENT, |ret| self.kernel_type(ret));
-        let mut attrs = function.attrs.clone();
-        attrs.value.0.retain(|(key, _)| key != PERSISTENT);
-        body.extend(self.function_attrs(&function.name, &attrs, self.t("func_attr")));
+        body.extend(self.function_attrs(&function.name, &function.attrs, self.t("func_attr")));
         body.append(&mut matches);
         match self.implicit_root(&function.body) {
             Some(root) => {
@@ -54,10 +52,14 @@ impl Printer<'_> {
     }
 
     pub(super) fn function_attrs(&mut self, name: &str, attrs: &Clause<Attrs>, setter: Doc) -> Option<Row> {
-        let mut shown = attrs.value.clone();
         let is_implied = |value: &Attr| !self.relax.in_module || value.as_str() == Some(name);
-        shown.0.retain(|(key, value)| self.style.faithful || key != "global_symbol" || !is_implied(value));
-        (!shown.is_empty()).then(|| setter.call([self.attrs(&shown)]).row(attrs.origin).floating())
+        let is_hidden = |(key, value): &&(smol_str::SmolStr, Attr)| {
+            key == PERSISTENT || !self.style.faithful && key == "global_symbol" && is_implied(value)
+        };
+        let hidden: Vec<Doc> = attrs.value.0.iter().filter(is_hidden).map(|(key, _)| Doc::string(key)).collect();
+        let mut shown = self.attrs(&attrs.value);
+        shown.parts.retain(|entry| !hidden.contains(&entry.parts[0]));
+        (!shown.parts.is_empty()).then(|| setter.call([self.marked(attrs, shown)]).row(attrs.origin).floating())
     }
 
     /// The root block, if the parser would add it by itself.
@@ -123,6 +125,8 @@ impl Printer<'_> {
                 }
                 _ => self.stmt(stmt, if self.style.faithful { after.is_empty() } else { shown.len() == 1 }, rows),
             }
+            let own = rows[first_row..].iter().position(|row| row.line == stmt.origin.line).unwrap_or(0);
+            self.mark_row(*stmt, rows.get_mut(first_row + own));
             if is_outermost {
                 rows.splice(first_row..first_row, std::mem::take(&mut self.prelude));
             }
@@ -235,7 +239,10 @@ impl Printer<'_> {
             [only] => self.iterable(only),
             _ => self.t("grid").call(grid.iter().map(|inner| self.prim(&inner.range.extent)).collect::<Vec<_>>()),
         };
-        let targets = Doc::new(Form::Targets, grid.iter().map(|inner| self.define(&inner.var)));
+        let mut targets = Doc::new(Form::Targets, grid.iter().map(|inner| self.define(&inner.var)));
+        for (inner, target) in grid.iter().zip(&mut targets.parts).skip(1) {
+            self.mark(*inner, target);
+        }
         self.loops.extend(grid.iter().map(|inner| (inner.var.clone(), inner.range.clone())));
         let body = self.suite(grid.last().map_or(&[], |innermost| &innermost.body));
         self.loops.truncate(self.loops.len() - grid.len());
@@ -245,12 +252,12 @@ impl Printer<'_> {
     fn iterable(&mut self, inner: &Loop) -> Doc {
         let mut args = match inner.range.min.is_zero() && inner.step.is_none() {
             true => vec![self.prim(&inner.range.extent)],
-            false => vec![self.prim(&inner.range.min), self.prim(&inner.range.end())],
+            false => self.bounds(&inner.range).into(),
         };
         let step = inner.step.as_ref().map(|step| self.prim(step));
         let callee = match &inner.kind {
             LoopKind::Serial if inner.annotations.is_empty() => {
-                return Doc::atom("range").call(args.into_iter().chain(step));
+                return self.marked(&inner.kind, Doc::atom("range")).call(args.into_iter().chain(step));
             }
             LoopKind::Serial => "serial",
             LoopKind::Parallel => "parallel",
@@ -273,7 +280,7 @@ impl Printer<'_> {
             }
             _ => Some(self.attrs(&inner.annotations).named("annotations")),
         });
-        self.t(callee).call(args.into_iter().chain(step.map(|step| step.named("step"))))
+        self.marked(&inner.kind, self.t(callee)).call(args.into_iter().chain(step.map(|step| step.named("step"))))
     }
 
     fn block(&mut self, block: &Block, origin: Origin) -> Row {
@@ -285,7 +292,7 @@ impl Printer<'_> {
         for (setter, regions) in [("reads", &block.reads), ("writes", &block.writes)] {
             if let Some(regions) = regions {
                 let listed: Vec<Doc> = regions.value.iter().map(|region| self.region(region)).collect();
-                rows.push(self.t(setter).call(listed).row(regions.origin).floating());
+                rows.push(self.marked(regions, self.t(setter).call(listed)).row(regions.origin).floating());
             }
         }
         if !block.annotations.value.is_empty() {
@@ -306,7 +313,8 @@ impl Printer<'_> {
             );
         }
         rows.extend(self.suite(&block.body));
-        Doc::new(Form::With, [self.t("sblock").call([Doc::string(&block.name)]), Doc::ABSENT]).row(origin).over(rows)
+        let head = Doc::new(Form::With, [self.t("sblock").call([Doc::string(&block.name)]), Doc::ABSENT]);
+        self.marked(block, head).row(origin).over(rows)
     }
 
     fn block_buffers(&mut self, block: &Block, rows: &mut Vec<Row>) {
@@ -324,9 +332,16 @@ impl Printer<'_> {
         let name = self.whole_buffer(&region.buffer);
         let range = |range: &Range| match range.extent.is_one() {
             true => self.prim(&range.min),
-            false => Doc::new(Form::Slice, [self.prim(&range.min), self.prim(&range.end()), Doc::ABSENT]),
+            false => Doc::new(Form::Slice, self.bounds(range)).with([Doc::ABSENT]),
         };
-        name.index(region.ranges.iter().map(range).collect::<Vec<_>>())
+        let doc = name.index(region.ranges.iter().map(range).collect::<Vec<_>>());
+        self.marked(region, doc)
+    }
+
+    /// Its first value, and one past its last.
+    fn bounds(&mut self, range: &Range) -> [Doc; 2] {
+        let end = self.prim(&range.end());
+        [self.prim(&range.min), self.marked(&range.extent, end)]
     }
 
     fn can_remap(&self, axis: &Axis) -> bool {
@@ -342,22 +357,25 @@ impl Printer<'_> {
             self.can_remap(one) && self.can_remap(next) && (!self.style.faithful || one.origin.line == next.origin.line)
         };
         for group in axes.chunk_by(together).collect::<Vec<_>>() {
-            let values: Vec<PrimExpr> = group.iter().map(|axis| axis.value.clone()).collect();
             let call = match group {
                 [only] => {
                     let domain = match only.domain.min.is_zero() {
                         true => self.prim(&only.domain.extent),
-                        false => Doc::new(Form::Tuple, [self.prim(&only.domain.min), self.prim(&only.domain.end())]),
+                        false => Doc::new(Form::Tuple, self.bounds(&only.domain)),
                     };
-                    self.t(&format!("axis.{}", only.kind.name())).call([domain, self.prim(&only.value)])
+                    self.marked(&only.kind, self.t(&format!("axis.{}", only.kind.name())))
+                        .call([domain, self.prim(&only.value)])
                 }
                 _ => {
                     let kinds: String =
                         group.iter().map(|axis| if axis.kind == AxisKind::Spatial { 'S' } else { 'R' }).collect();
-                    self.t("axis.remap").call([Doc::string(&kinds), Doc::new(Form::List, self.prims(&values))])
+                    let kinds = group.iter().fold(Doc::string(&kinds), |kinds, axis| self.marked(&axis.kind, kinds));
+                    self.t("axis.remap")
+                        .call([kinds, Doc::new(Form::List, group.iter().map(|axis| self.prim(&axis.value)))])
                 }
             };
-            let targets = Doc::new(Form::Targets, group.iter().map(|axis| self.define(&axis.var)));
+            let mut targets = Doc::new(Form::Targets, group.iter().map(|axis| self.define(&axis.var)));
+            group.iter().zip(&mut targets.parts).for_each(|(axis, target)| self.mark(axis, target));
             rows.push(call.assigned(targets, Doc::ABSENT).row(group[0].origin).floating());
         }
     }

@@ -43,7 +43,7 @@ impl Printer<'_> {
             let doc = self.prim(dim);
             match dim.as_var() {
                 Some(var) if self.is_type_var(var) => doc,
-                _ if is_quoted => Doc::new(Form::Quoted, [doc]),
+                _ if is_quoted => doc.quoted(),
                 _ => doc,
             }
         };
@@ -51,6 +51,11 @@ impl Printer<'_> {
     }
 
     pub(super) fn ty(&mut self, ty: &Type) -> Doc {
+        let doc = self.unmarked_ty(ty);
+        self.marked(ty, doc)
+    }
+
+    fn unmarked_ty(&mut self, ty: &Type) -> Doc {
         match ty {
             // The older name is the one that every version accepts.
             Type::Any if self.style.faithful && !self.style.dialect.ty => self.r("Object"),
@@ -81,11 +86,11 @@ impl Printer<'_> {
     fn tensor(&mut self, tensor: &TensorType) -> Doc {
         let mut args = Vec::new();
         match &tensor.shape {
-            Shape::Dims(dims) => args.push(Doc::new(Form::Tuple, self.sizes(dims))),
+            Shape::Dims(dims) => args.push(self.marked(dims, Doc::new(Form::Tuple, [])).with(self.sizes(dims))),
             Shape::Of(var) => args.push(self.define(var)),
             Shape::Unranked | Shape::Rank(_) => {}
         }
-        args.extend(tensor.dtype.map(|value| dtype(value).named("dtype")));
+        args.extend(tensor.dtype.as_ref().map(|value| self.marked(value, dtype(*value)).named("dtype")));
         if let Shape::Rank(rank) = tensor.shape {
             args.push(Doc::int(rank as i64).named("ndim"));
         }

@@ -40,12 +40,14 @@ impl Old<'_> {
     }
 }
 
+/// `align` may say which lines the new rows of a function stand for, given its old rows.
 pub fn edits(
     analysis: &Analysis,
     site: usize,
     old: &Lowered,
     new: &Module,
     width: Width,
+    align: &dyn Fn(&[Row], &mut [Row]),
 ) -> Result<Vec<TextEdit>, Declined> {
     let (document, whole) = (&analysis.document, &analysis.outline.sites[site]);
     let (functions, trailing) = match_functions(old, member_statements(whole), new);
@@ -76,10 +78,13 @@ pub fn edits(
         printer.definition(definition)
     };
     let old_rows: Vec<Vec<Row>> = changed.iter().map(|function| print(function.definition)).collect();
-    let new_rows: FxHashMap<&SmolStr, Vec<Row>> = (functions.iter())
+    let mut new_rows: FxHashMap<&SmolStr, Vec<Row>> = (functions.iter())
         .flat_map(|function| function.added.iter().copied().chain(function.new.filter(|_| !function.is_kept())))
         .map(|definition| (definition.name(), print(definition)))
         .collect();
+    for (function, old) in changed.iter().zip(&old_rows) {
+        new_rows.get_mut(function.definition.name()).into_iter().for_each(|new| align(old, new));
+    }
     source.assign(&old_rows);
     check_dead_branches(&source, &old_rows, &new_rows)?;
 

@@ -49,7 +49,7 @@ fn is_sequence(form: &Form) -> bool {
 }
 
 /// The written counterpart of each part of `old`, if the two are built alike.
-fn pair<'w>(written: &'w Written, old: &Doc) -> Option<Vec<Option<&'w Written>>> {
+pub fn pair<'w>(written: &'w Written, old: &Doc) -> Option<Vec<Option<&'w Written>>> {
     let by_position = || written.parts.iter().map(Some).collect();
     match (&written.form, &old.form) {
         (Form::Call, Form::Call)

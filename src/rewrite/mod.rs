@@ -4,15 +4,20 @@
 //! where they differ, the difference is merged into it. The edited text is then lowered again and must give the new
 //! IR. If it does not, the edit is widened, and in the end refused.
 
+mod adopt;
 mod emit;
 mod habits;
 mod layout;
+mod locate;
 mod merge;
 mod source;
 mod steps;
 mod written;
 
-pub use steps::{Step, run_on_loops, run_steps};
+pub use adopt::{adoption, definition};
+pub use habits::style;
+pub use locate::locate;
+pub use steps::{Step, run_on_loops, run_on_module, run_steps};
 
 use crate::analysis::Refusal;
 use crate::arith::Analyzer;
@@ -38,8 +43,9 @@ impl Declined {
         Declined { message: message.into(), range, script_range: None, is_misuse: false }
     }
 
-    fn of(refusal: Refusal, lowered: &Lowered) -> Declined {
-        Declined { is_misuse: refusal.is_misuse, ..Declined::new(refusal.message, lowered.locate(refusal.origin)) }
+    fn of<'a>(refusal: Refusal, lowered: impl Into<Option<&'a Lowered>>) -> Declined {
+        let range = lowered.into().and_then(|lowered| lowered.locate(refusal.origin));
+        Declined { is_misuse: refusal.is_misuse, ..Declined::new(refusal.message, range) }
     }
 }
 
@@ -58,7 +64,7 @@ fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> Resul
         return Ok(Vec::new());
     }
     let attempt = |width| {
-        let edits = layout::edits(analysis, site, old, new, width)?;
+        let edits = layout::edits(analysis, site, old, new, width, &|_, _| {})?;
         verify(analysis, site, old, new, &edits).map(|()| edits)
     };
     attempt(Width::Parts).or_else(|declined| attempt(Width::Statements).map_err(|_| declined))
@@ -83,5 +89,5 @@ fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: 
     let tidied = |module: &Module| module.with_functions(module.functions.rewritten(&mut Analyzer::default()));
     equal::compare(new, &written, options)
         .or_else(|mismatch| equal::compare(&tidied(new), &tidied(&written), options).map_err(|_| mismatch))
-        .map_err(|mismatch| decline("this statement would then mean something else", old.locate(mismatch.left)))
+        .map_err(|mismatch| decline("this statement would then mean something else", old.locate(mismatch.left.origin)))
 }

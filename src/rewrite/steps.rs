@@ -19,13 +19,16 @@ pub enum Step<'a> {
 }
 
 pub fn run_steps(analysis: &Analysis, site: usize, steps: &[Step]) -> Result<Vec<TextEdit>, Declined> {
-    transform(analysis, site, |lowered| {
-        steps.iter().try_fold(lowered.module(), |module, step| match step {
-            Step::Pass(call) => passes::lookup(&call.name)
-                .and_then(|pass| pass.run(&module, call))
-                .map_err(|refusal| Declined::of(refusal, lowered)),
-            Step::Script(text) => run_script(text, module, lowered),
-        })
+    transform(analysis, site, |lowered| run_on_module(lowered.module(), steps, Some(lowered)))
+}
+
+/// `lowered` is the definition that the module is, if it is written anywhere.
+pub fn run_on_module(module: Module, steps: &[Step], lowered: Option<&Lowered>) -> Result<Module, Declined> {
+    steps.iter().try_fold(module, |module, step| match step {
+        Step::Pass(call) => passes::lookup(&call.name)
+            .and_then(|pass| pass.run(&module, call))
+            .map_err(|refusal| Declined::of(refusal, lowered)),
+        Step::Script(text) => run_script(text, module, lowered),
     })
 }
 
@@ -90,7 +93,7 @@ impl Driver for Runner {
     }
 }
 
-fn run_script(text: &str, module: Module, lowered: &Lowered) -> Result<Module, Declined> {
+fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<Module, Declined> {
     let mut runner = Runner { schedule: Schedule::new(module), refused: None };
     let finished = script::run(text, &mut runner);
     match (runner.refused, finished) {

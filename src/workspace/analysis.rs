@@ -10,11 +10,11 @@ use super::{Document, Settings};
 use crate::analysis::regions;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::{Dialect, Evidence, Version};
-use crate::ir::Definition;
 use crate::lower::trace::{Trace, Watch};
-use crate::lower::{self, Context, Outline, Probed, Site};
+use crate::lower::{self, Context, Outline, Probed, Site, Value};
 use crate::print::{self, Style};
 use crate::text::{TextRange, TextSize};
+use smol_str::SmolStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -109,14 +109,20 @@ impl Analysis {
     }
 
     /// A definition with everything inferred, as TVM prints it.
-    pub fn inferred(&self, site: usize, sugar: bool) -> String {
-        let mut module = self.definitions[site].module();
-        for function in &mut module.functions {
-            if let Definition::Prim(kernel) = function {
-                *kernel = regions::complete(kernel).into();
-            }
-        }
-        print::script(&module, &Style { sugar, ..Style::canonical(self.dialect) })
+    pub fn inferred(&self, site: usize) -> String {
+        print::script(&regions::complete_module(&self.definitions[site].module()), &Style::canonical(self.dialect))
+    }
+
+    /// A definition lowered with the values that the Python names around it have in one run.
+    pub fn with_values(&self, site: usize, values: &[(SmolStr, Value)]) -> Lowered {
+        let mut job = self.job(&self.outline.sites[site]);
+        job.cx.env.given = values;
+        job.run(Some(&self.definitions[site]))
+    }
+
+    /// Whether a kernel's name makes it public, as from TVM 0.14 on. Absent if the file cannot be dated.
+    pub fn has_symbols(&self) -> Option<bool> {
+        self.dialect.has_symbols(self.evidence(), self.settings.tvm_version, self.settings.project_version)
     }
 
     /// The index of the definition that holds an offset.
@@ -162,7 +168,7 @@ impl Analysis {
         found
     }
 
-    fn is_silenced(&self, diagnostic: &Diagnostic) -> bool {
+    pub fn is_silenced(&self, diagnostic: &Diagnostic) -> bool {
         // The comment ends the line, which may be very long.
         let line = self.document.line_at(diagnostic.range.start());
         let rest = self.document.slice(TextRange::new(diagnostic.range.start(), line.end()));

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod arith;
+mod assertions;
 mod client;
 mod command_line;
 mod commands;
@@ -13,7 +14,9 @@ mod incremental;
 mod language;
 mod layers;
 mod navigation;
+mod programs;
 mod server;
+mod structure;
 mod support;
 mod syntax;
 mod typing;

@@ -81,6 +81,7 @@ fn a_function_is_found_through_its_module_and_any_alias() {
     }
     refused(&at(MODULE, "add(A"), "main", "already has a function `main`");
     refused(&at(MODULE, "add(A"), "R", "would hide");
+    assert!(renamed(&(at(MODULE, "add(A") + "tvm.testing.add()\n"), "twice").is_ok());
     refused(&(at(MODULE, "add(A") + "print(Module['add'])\n"), "twice", "may refer to `add` on line 22");
     refused(&at(&MODULE.replace("cls = Module", "cls = abs(Module)"), "add(A"), "twice", "does not follow, on line 17");
 }

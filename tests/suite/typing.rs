@@ -129,6 +129,8 @@ fn signature_help_follows_the_cursor() {
     assert_eq!(help(graph("y = R.matmul(x, x, None, $)")), matmul(""));
     assert_eq!(help(graph("y = cls.g($)")).unwrap().0, "cls.g(v: R.Tensor((2,), dtype=\"int8\"))");
     assert_eq!(help(kernel("tirx", "B = T.alloc_buffer((8,), $")).unwrap().1, "dtype=...");
+    assert_eq!(help(kernel("tirx", "A[0] = T.atan2(1.0, $")), Some(("T.atan2(x, y)".into(), "y".into())));
+    assert_eq!(help(graph("y = R.tuple(x, x, $")), Some(("R.tuple(*fields)".into(), "*fields".into())));
     assert_eq!(help(graph("y = R.matmul(x, x)$")), None);
     assert_eq!(help(graph("y = print($)")), None);
 }
@@ -160,6 +162,10 @@ fn hints_show_inferred_types_in_the_asked_range() {
     assert_eq!(insertable(&graph("a, b = R.split(x, 2); c: R.Tensor = x; d = abs.f(x)")), [false, false, true]);
     let factory = "def make(n):\n    @R.function\n    def f(x: R.Tensor((n,), 'int8')):\n        y = x\n        return y\nmake(4)\n";
     assert!(!insertable(factory).contains(&true));
+    let aliased =
+        "from tvm.script import relax as rx\n@rx.function\ndef f(x: rx.Tensor(ndim=1)):\n    y = x\n    return y\n";
+    let [hint] = &all_hints(&analyse(aliased))[..] else { panic!() };
+    assert!(hint.is_insertable && hint.label == ": rx.Tensor(ndim=1)");
 }
 
 #[test]

@@ -7,6 +7,19 @@ return {
   reuse_client = function(client, config)
     return client.name == config.name
   end,
+  -- Neovim shows no lens unless it is told to.
+  on_attach = function(_, buffer)
+    if vim.lsp.codelens.enable then
+      return vim.lsp.codelens.enable(true, { bufnr = buffer })
+    end
+    local function refresh()
+      vim.lsp.codelens.refresh({ bufnr = buffer })
+    end
+    local group = vim.api.nvim_create_augroup('tvmscript.lenses.' .. buffer, {})
+    local events = { 'TextChanged', 'InsertLeave' }
+    vim.api.nvim_create_autocmd(events, { group = group, buffer = buffer, callback = refresh })
+    refresh()
+  end,
   handlers = {
     -- Neovim 0.11 does not answer this by itself.
     ['workspace/diagnostic/refresh'] = function(_, _, context)

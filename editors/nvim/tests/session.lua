@@ -295,6 +295,23 @@ function tests.saving_the_settings_checks_the_file_again()
   end)
 end
 
+function tests.a_test_has_a_lens_and_its_failure_a_warning()
+  open('test_transforms.py')
+  local function title()
+    local first = vim.lsp.codelens.get(vim.lsp.codelens.enable and { bufnr = 0 } or 0)[1]
+    return first and (first.lens or first).command.title
+  end
+  wait('a lens', function()
+    return title() == 'passed'
+  end)
+  vim.cmd('silent %substitute/R.add(v, v)/R.multiply(v, v)/')
+  wait('a warning', function()
+    return #vim.diagnostic.get(0) == 1
+  end)
+  apply('R.multiply', 'Update `Expected`')
+  assert_has(text(), 'doubled = R.add(v, v)  # all that is left')
+end
+
 function tests.every_command_has_help()
   local folder = vim.fn.tempname()
   vim.fn.mkdir(folder .. '/doc', 'p')

@@ -50,13 +50,7 @@ impl<'t> Walk<'t> {
         }
         let (names, rows) =
             (lowerer.eval(&source, &arguments.first()?.value), lowerer.eval(&source, &arguments.get(1)?.value));
-        let row = rows.value.as_items()?.first()?;
-        let (names, values): (Vec<SmolStr>, _) = match &names.value {
-            Value::Str(only) if !only.contains(',') => (vec![only.trim().into()], std::slice::from_ref(row)),
-            Value::Str(list) => (list.split(',').map(|name| name.trim().into()).collect(), row.as_items()?),
-            _ => (names.items()?.map(|name| lowerer.string(&name).ok()).collect::<Option<_>>()?, row.as_items()?),
-        };
-        Some(names.into_iter().zip(values.iter().cloned()).collect())
+        lowerer.parameter_row(&names, rows.value.as_items()?.first()?)
     }
 
     fn literal_arguments(&self, function: Placed, name: &str, outer: &Scope) -> Option<Named> {
@@ -124,7 +118,19 @@ impl<'t> Walk<'t> {
     }
 }
 
-fn parameter_names(function: Placed) -> Vec<SmolStr> {
+impl Lowerer<'_> {
+    /// One row of a `parametrize`, by the names that it is given.
+    pub fn parameter_row(&mut self, names: &Arg, row: &Value) -> Option<Named> {
+        let (names, values): (Vec<SmolStr>, _) = match &names.value {
+            Value::Str(only) if !only.contains(',') => (vec![only.trim().into()], std::slice::from_ref(row)),
+            Value::Str(list) => (list.split(',').map(|name| name.trim().into()).collect(), row.as_items()?),
+            _ => (names.items()?.map(|name| self.string(&name).ok()).collect::<Option<_>>()?, row.as_items()?),
+        };
+        Some(names.into_iter().zip(values.iter().cloned()).collect())
+    }
+}
+
+pub fn parameter_names(function: Placed) -> Vec<SmolStr> {
     let Ok(Some(Header::Def(def))) = function.line().syntax().map(|syntax| &syntax.header) else { return Vec::new() };
     let source = function.source();
     def.parameters.iter().filter_map(|piece| Some(source.names(piece.span).next()?.1.into())).collect()

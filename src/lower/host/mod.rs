@@ -4,6 +4,7 @@ mod arguments;
 mod branches;
 mod notes;
 
+pub(super) use arguments::parameter_names;
 use smol_str::SmolStr;
 
 use crate::diagnostic::{Diagnostic, Rule};
@@ -31,6 +32,8 @@ pub struct Site {
     pub path: Vec<SmolStr>,
     pub is_module: bool,
     pub check_well_formed: bool,
+    /// It is a `@T.jit` function.
+    pub is_template: bool,
     /// It stands in `with pytest.raises(...)`.
     pub expects_error: bool,
     pub position: Position,
@@ -235,6 +238,7 @@ impl<'t> Walk<'t> {
                     path,
                     is_module: is_class,
                     check_well_formed: decorator.check_well_formed,
+                    is_template: decorator.is_template,
                     expects_error: scope.expects_error,
                     position: self.outline.host.now(seen_from),
                     range: TextRange::new(first.start(), placed.end()),
@@ -386,7 +390,7 @@ impl<'t> Walk<'t> {
 }
 
 /// Whether a value means the same in every function that captures it. A variable made in host code does not.
-fn is_capturable(value: &Value) -> bool {
+pub(super) fn is_capturable(value: &Value) -> bool {
     match value {
         Value::Prim(scalar) => !scalar.has_unknown_part() && is_closed(scalar),
         Value::Attr(attr) => matches!(**attr, crate::ir::Attr::Call(..)) && is_closed(&**attr),
@@ -445,7 +449,7 @@ fn imports(line: &Line) -> impl Iterator<Item = &Import> {
 }
 
 /// The name that an import binds, with its value. `None` for `import *`.
-fn resolve_import<'s>(source: &Source<'s>, import: &Import) -> Option<(&'s str, Value, Evidence)> {
+pub(super) fn resolve_import<'s>(source: &Source<'s>, import: &Import) -> Option<(&'s str, Value, Evidence)> {
     let name = import.name?;
     let path = match (import.module, import.alias) {
         (Some(module), _) => format!("{}.{}", source.text(module), source.text(name)),

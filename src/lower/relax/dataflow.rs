@@ -50,7 +50,7 @@ impl Lowerer<'_> {
             });
         }
         let mut vars = Vec::new();
-        for arg in self.variadic(args)? {
+        for arg in self.variadic(args, "*vars")? {
             match variable(&arg.value) {
                 Some(var) => vars.push(var.clone()),
                 None => drop(self.expected("a variable of this block", &arg.value, arg.at)),

@@ -45,7 +45,7 @@ pub const BUILTINS: &[Builtin] = &[
         _ => Err(Why::Unmodelled),
     }),
     Builtin::new("tuple", |lowerer, args| {
-        let fields = lowerer.variadic(args)?.iter().map(|field| lowerer.relax_value(field));
+        let fields = lowerer.variadic(args, "*fields")?.iter().map(|field| lowerer.relax_value(field));
         Ok(Value::Relax(Expr::Tuple(fields.collect::<Eval<_>>()?)))
     }),
     Builtin::new("TupleGetItem", |lowerer, args| {

@@ -97,7 +97,7 @@ impl Lowerer<'_> {
             }
             (_, "astype") => Ok((decode(owner).ok_or(Why::Host)?, Some(self.one(args, "dtype")?))),
             (_, "reshape") => {
-                let (array, shape) = (decode(owner).ok_or(Why::Host)?, sizes(self.variadic(args)?)?);
+                let (array, shape) = (decode(owner).ok_or(Why::Host)?, sizes(self.variadic(args, "*shape")?)?);
                 (element_count(&shape) == Some(array.words.len()))
                     .then_some((Tensor { shape, ..array }, None))
                     .ok_or(Why::Host)

@@ -20,7 +20,7 @@ pub const BUILTINS: &[Builtin] = &[
         Ok(Value::Type(Type::Shape(Arc::new(lowerer.shape(values, ndim)?))))
     }),
     Builtin::new("Tuple", |lowerer, args| {
-        let fields = match lowerer.variadic(args)? {
+        let fields = match lowerer.variadic(args, "*fields")? {
             [only] => only.spread(),
             several => several.into(),
         };

@@ -204,7 +204,7 @@ impl Lowerer<'_> {
     }
 
     fn regions(&mut self, args: &Args, slot: fn(&mut Block) -> &mut Option<Clause<Vec<Region>>>) -> Eval<Value> {
-        let listed = self.variadic(args)?.iter().flat_map(|arg| arg.spread());
+        let listed = self.variadic(args, "*regions")?.iter().flat_map(|arg| arg.spread());
         let regions: Vec<Eval<Region>> = listed.map(|arg| self.region(&arg)).collect();
         self.set_once(args.call, args.callee, regions.into_iter().collect::<Eval<_>>()?, slot)
     }

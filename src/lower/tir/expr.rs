@@ -392,7 +392,7 @@ impl Lowerer<'_> {
     /// A call from one kernel to another.
     pub fn kernel_call(&mut self, callee: &Expr, args: &Args) -> Eval<Value> {
         let Expr::Global(global) = callee else { return Err(Why::Unmodelled) };
-        let operands = self.variadic(args)?.iter().map(|arg| self.operand(arg)).collect::<Eval<_>>()?;
+        let operands = self.variadic(args, "*values")?.iter().map(|arg| self.operand(arg)).collect::<Eval<_>>()?;
         let dtype = match &global.ty {
             Type::Func(function) if let Type::Prim(dtype) = function.ret => dtype,
             Type::Func(function) if function.ret.is_void() => DType::VOID,

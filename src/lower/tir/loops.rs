@@ -39,6 +39,7 @@ pub const BUILTINS: &[Builtin] = &[
         lowerer.header(kind, start, stop, annotations).map(single)
     }),
     Builtin::new("grid", |lowerer, args| {
+        lowerer.trace_parameters(&["*extents"], &["dtype"]);
         let keywords = Args { list: args.keywords().into(), ..*args };
         let (_, [dtype]) = lowerer.bind_args(&keywords, [], ["dtype"])?;
         let header = |extent: &Arg| {

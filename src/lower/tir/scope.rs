@@ -38,11 +38,11 @@ pub const BUILTINS: &[Builtin] = &[
     }),
     Builtin::new("Range", |lowerer, args| {
         let (bounds, _) = lowerer.bind_args(args, ["begin", "end"], [])?;
-        Ok(Value::of_attr(Attr::Call("Range", bounds.map(|bound| lowerer.attr(bound)).to_vec().into())))
+        Ok(Value::of_attr(Attr::Call("Range".into(), bounds.map(|bound| lowerer.attr(bound)).to_vec().into())))
     }),
     Builtin::new("iter_var", |lowerer, args| {
         let (parts, _) = lowerer.bind_args(args, ["v", "dom", "iter_type", "thread_tag"], [])?;
-        Ok(Value::of_attr(Attr::Call("iter_var", parts.map(|part| lowerer.attr(part)).to_vec().into())))
+        Ok(Value::of_attr(Attr::Call("iter_var".into(), parts.map(|part| lowerer.attr(part)).to_vec().into())))
     }),
     Builtin::new("env_thread", |lowerer, args| {
         let ([tag], [dtype]) = lowerer.bind_args(args, ["thread_tag"], ["dtype"])?;
@@ -75,8 +75,10 @@ fn attr(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     // An iteration variable that the host made may be any thread's.
     lowerer.tir.is_uncertain |= launches && matches!(node, Attr::Opaque(_));
     Ok(frame(vec![match &node {
-        Attr::Call("iter_var", parts)
-            if launches && let [Attr::Prim(PrimExpr::Var(var)), _, _, Attr::Str(tag)] = &parts[..] =>
+        Attr::Call(name, parts)
+            if launches
+                && name == "iter_var"
+                && let [Attr::Prim(PrimExpr::Var(var)), _, _, Attr::Str(tag)] = &parts[..] =>
         {
             ScopeKind::Launch { var: var.clone(), tag: tag.clone(), extent: value }
         }

@@ -33,7 +33,7 @@ fn settings(target: &Attr) -> Option<Attrs> {
     let mut given = match target {
         Attr::Str(_) => Attrs(vec![("kind".into(), target.clone())]),
         Attr::Map(given) => given.clone(),
-        Attr::Call("target", made) => return settings(made.first()?),
+        Attr::Call(name, made) if name == "target" => return settings(made.first()?),
         _ => return None,
     };
     let name = given.get("kind")?.as_str()?;
@@ -62,6 +62,6 @@ impl Lowerer<'_> {
         if let Some(host) = given(host) {
             target.set("host", Attr::Map(read(&host.value)?));
         }
-        Ok(Value::of_attr(Attr::Call("target", vec![Attr::Map(target)].into())))
+        Ok(Value::of_attr(Attr::Call("target".into(), vec![Attr::Map(target)].into())))
     }
 }

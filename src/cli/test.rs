@@ -1,0 +1,71 @@
+//! `tvmscript test`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use super::files::{File, python_files};
+use super::report::excerpt;
+use super::{Failure, Outcome, printable};
+use crate::diagnostic::{Diagnostic, Rule};
+use crate::testing::{self, Status};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Files, or folders to search for Python files. The default is the current folder.
+    paths: Vec<PathBuf>,
+    /// Also name the tests that pass.
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+#[derive(Default)]
+struct Report {
+    text: String,
+    passed: usize,
+    failed: usize,
+    skipped: usize,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let test = |path: Result<PathBuf, Failure>| Ok(report(&File::open(&path?)?, options.verbose));
+    let results: Vec<Result<Report, Failure>> = python_files(&options.paths).into_par_iter().map(test).collect();
+    let total = |count: fn(&Report) -> usize| results.iter().flatten().map(count).sum::<usize>();
+    let failed = total(|report| report.failed);
+    let text: String = results.iter().flatten().map(|report| report.text.as_str()).collect();
+    // A closed pipe is no failure.
+    let _ = writeln!(
+        anstream::stdout().lock(),
+        "{text}{} passed, {failed} failed, {} skipped",
+        total(|report| report.passed),
+        total(|report| report.skipped)
+    );
+    super::all_readable(&results)?;
+    if failed > 0 { Err(Failure::No(String::new())) } else { Ok(()) }
+}
+
+fn report(file: &File, is_verbose: bool) -> Report {
+    let mut report = Report::default();
+    for outcome in testing::run(&file.analysis, &|| true) {
+        let name = format!("{}::{}", file.path.display(), outcome.case.name);
+        match &outcome.status {
+            Status::Passed => {
+                report.passed += 1;
+                report.text.extend(is_verbose.then(|| printable(&format!("PASSED {name}\n"))));
+            }
+            Status::Skipped { range, reason } => {
+                report.skipped += 1;
+                let (line, _) = file.line_column(range.start());
+                report.text += &printable(&format!("SKIPPED {name}: {reason} (line {line})\n"));
+            }
+            Status::Failed(failure) => {
+                report.failed += 1;
+                let error = || Diagnostic::new(Rule::FailedAssertion, failure.range, &failure.message);
+                report.text += &printable(&format!("FAILED {name}\n"));
+                report.text += &excerpt(file, &outcome.diagnostic().unwrap_or_else(error));
+            }
+        }
+    }
+    report
+}
