@@ -11,8 +11,10 @@ pub mod syntax;
 
 pub mod arith;
 pub mod dialect;
+pub mod table;
 pub mod tensor;
 
+pub mod migrate;
 pub mod ops;
 
 pub mod analysis;

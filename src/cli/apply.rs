@@ -7,7 +7,7 @@ use super::{Failure, Outcome, files, output};
 use crate::lower::script;
 use crate::rewrite::{self, Declined, Step};
 use crate::testing::Program;
-use crate::text::{TextRange, apply_edits, lines};
+use crate::text::lines;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("steps").required(true))]
@@ -53,16 +53,14 @@ pub fn run(options: &Options) -> Outcome {
         if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
     };
     let edits = rewrite::run_steps(&file.analysis, site, &steps).map_err(explain)?;
-    let document = &file.analysis.document;
-    let old = document.slice(TextRange::up_to(document.end()));
-    let new = apply_edits(&old, &edits);
+    let (old, new) = (file.text(), file.edited(&edits));
     if edits.is_empty() {
         eprintln!("nothing to change");
     }
     match (options.write, options.diff) {
         (true, _) if edits.is_empty() => Ok(()),
         (true, _) => files::replace(&file.path, &new),
-        (_, true) => output(&unified_diff(&file.path, &old, &new)),
+        (_, true) => output(&files::unified_diff(&file.path, &old, &new)),
         _ => output(&new),
     }
 }
@@ -75,12 +73,7 @@ fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[St
     let new = program.with_module(module);
     match (options.write, options.diff) {
         (true, _) => files::replace(path, &target::saved(&new)?),
-        (_, true) => output(&unified_diff(path, &program.text(), &new.text())),
+        (_, true) => output(&files::unified_diff(path, &program.text(), &new.text())),
         _ => output(&target::saved(&new)?),
     }
-}
-
-fn unified_diff(path: &Path, old: &str, new: &str) -> String {
-    let name = path.to_string_lossy();
-    similar::TextDiff::from_lines(old, new).unified_diff().header(&name, &name).to_string()
 }

@@ -4,19 +4,21 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use crate::text::{MAX_FILE_BYTES, TextSize};
-use crate::workspace::{Analysis, Document, Encoding, Purpose, Settings, TooLarge};
+use crate::text::{MAX_FILE_BYTES, TextEdit, TextRange, TextSize, apply_edits};
+use crate::workspace::{Analysis, Document, Encoding, Notebook, Purpose, Settings, TooLarge};
 
 pub struct File {
     pub path: PathBuf,
+    /// Of its code, if it is a notebook.
     pub analysis: Analysis,
+    notebook: Option<Notebook>,
 }
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-fn unable(path: &Path, problem: impl std::fmt::Display) -> Failure {
+pub fn unable(path: &Path, problem: impl std::fmt::Display) -> Failure {
     Failure::Unable(format!("{}: {problem}", path.display()))
 }
 
@@ -39,28 +41,64 @@ pub fn read(path: &Path) -> Result<String, Failure> {
 
 impl File {
     pub fn open(path: &Path) -> Result<File, Failure> {
-        let document = Document::new(&read(path)?).map_err(|error| unable(path, error))?;
+        let text = read(path)?;
         let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
         let settings =
             Settings::nearest(absolute.parent().unwrap_or(&absolute), |path| std::fs::read_to_string(path).ok())
                 .map_err(Failure::Unable)?;
-        Ok(File { path: path.into(), analysis: Analysis::new(document, settings, Purpose::Batch, None) })
+        File::of(path, text, settings)
     }
 
-    /// The line and column of an offset, counted from 1 and in characters. A byte-order mark is no character.
+    pub fn of(path: &Path, text: String, settings: Settings) -> Result<File, Failure> {
+        let (notebook, code) = match path.extension().is_some_and(|extension| extension == "ipynb") {
+            true => Notebook::read(text).map(|(notebook, code)| (Some(notebook), code)),
+            false => Ok((None, text)),
+        }
+        .map_err(|error| unable(path, format!("it is not a Jupyter notebook of format 4: {error}")))?;
+        let document = Document::new(&code).map_err(|error| unable(path, error))?;
+        Ok(File { path: path.into(), analysis: Analysis::new(document, settings, Purpose::Batch, None), notebook })
+    }
+
+    /// What is stored.
+    pub fn text(&self) -> String {
+        self.edited(&[])
+    }
+
+    pub fn edited(&self, edits: &[TextEdit]) -> String {
+        let document = &self.analysis.document;
+        let plain = || apply_edits(&document.slice(TextRange::up_to(document.end())), edits);
+        self.notebook.as_ref().map_or_else(plain, |notebook| notebook.edited(edits))
+    }
+
+    /// The number of the notebook's cell that holds an offset.
+    pub fn cell(&self, offset: TextSize) -> Option<usize> {
+        Some(self.notebook.as_ref()?.cell_at(offset)?.0)
+    }
+
+    /// Its path, with the cell that holds an offset.
+    pub fn label(&self, offset: TextSize) -> String {
+        format!("{}{}", self.path.display(), self.cell(offset).map_or(String::new(), |cell| format!(":cell {cell}")))
+    }
+
+    /// The line and column of an offset, counted from 1 and in characters. A byte-order mark is no character,
+    /// and each cell of a notebook counts its own lines.
     pub fn line_column(&self, offset: TextSize) -> (u32, u32) {
         let document = &self.analysis.document;
         let position = document.position(offset, Encoding::Utf32);
         let has_mark = position.line == 0
             && position.column > 0
             && document.slice(document.line_at(offset)).starts_with('\u{feff}');
-        (position.line + 1, position.column + u32::from(!has_mark))
+        let cell = self.notebook.as_ref().and_then(|notebook| notebook.cell_at(offset));
+        (
+            position.line + 1 - cell.map_or(0, |(_, start)| document.position(start, Encoding::Utf8).line),
+            position.column + u32::from(!has_mark),
+        )
     }
 
     /// `path:line:column`
     pub fn place(&self, offset: TextSize) -> String {
         let (line, column) = self.line_column(offset);
-        format!("{}:{line}:{column}", self.path.display())
+        format!("{}:{line}:{column}", self.label(offset))
     }
 }
 
@@ -82,7 +120,7 @@ pub fn replace(path: &Path, text: &str) -> Result<(), Failure> {
     write().map_err(|error| unable(path, format!("cannot write it, so it is unchanged: {error}")))
 }
 
-/// The named files, and the Python files that version control does not ignore in the named folders.
+/// The named files, and the Python files and notebooks that version control does not ignore in the named folders.
 pub fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
     let here = [PathBuf::from(".")];
     let mut files = Vec::new();
@@ -95,7 +133,7 @@ pub fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
             match entry {
                 Ok(entry)
                     if entry.file_type().is_some_and(|kind| kind.is_file())
-                        && entry.path().extension().is_some_and(|kind| kind == "py") =>
+                        && entry.path().extension().is_some_and(|kind| kind == "py" || kind == "ipynb") =>
                 {
                     files.push(Ok(entry.path().strip_prefix(".").unwrap_or(entry.path()).into()));
                 }
@@ -105,4 +143,9 @@ pub fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
         }
     }
     files
+}
+
+pub fn unified_diff(path: &Path, old: &str, new: &str) -> String {
+    let name = path.to_string_lossy();
+    similar::TextDiff::from_lines(old, new).unified_diff().header(&name, &name).to_string()
 }

@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod diff;
 mod files;
+mod migrate;
 mod print;
 mod reference;
 mod report;
@@ -48,6 +49,8 @@ enum Command {
     Diff(diff::Options),
     /// Answer the structural assertions of TVM-style test files, without running them.
     Test(test::Options),
+    /// Rewrite files for a newer TVM.
+    Migrate(migrate::Options),
     /// Explain a diagnostic code.
     Explain { code: String },
     /// List what is available.
@@ -97,6 +100,7 @@ fn run(command: Command) -> Outcome {
         Command::Print(options) => print::run(&options),
         Command::Diff(options) => diff::run(&options),
         Command::Test(options) => test::run(&options),
+        Command::Migrate(options) => migrate::run(&options),
         Command::Explain { code } => reference::explain(&code),
         Command::List { topic } => reference::list(topic),
         Command::Completions { shell } => completions::run(shell),

@@ -10,7 +10,7 @@ use crate::text::TextRange;
 pub fn json(file: &File, found: &Diagnostic) -> String {
     let ((line, column), (end_line, end_column)) =
         (file.line_column(found.range.start()), file.line_column(found.range.end()));
-    let report = serde_json::json!({
+    let mut report = serde_json::json!({
         "path": file.path.to_string_lossy(),
         "line": line,
         "column": column,
@@ -20,11 +20,12 @@ pub fn json(file: &File, found: &Diagnostic) -> String {
         "code": found.rule.code(),
         "message": found.message,
     });
+    file.cell(found.range.start()).into_iter().for_each(|cell| report["cell"] = cell.into());
     report.to_string()
 }
 
 pub fn excerpt(file: &File, found: &Diagnostic) -> String {
-    let (document, path) = (&file.analysis.document, printable(&file.path.to_string_lossy()));
+    let document = &file.analysis.document;
     let marks = [(found.range, AnnotationKind::Primary, "")].into_iter();
     let marks = marks.chain(found.related.iter().map(|(range, note)| (*range, AnnotationKind::Context, note.as_str())));
     let snippet = |(range, kind, label): (TextRange, AnnotationKind, &str)| {
@@ -33,7 +34,7 @@ pub fn excerpt(file: &File, found: &Diagnostic) -> String {
             kind.span((range - lines.start()).into()).label(Some(label.to_string()).filter(|label| !label.is_empty()));
         Snippet::source(document.slice(lines))
             .line_start(file.line_column(lines.start()).0 as usize)
-            .path(&path)
+            .path(printable(&file.label(range.start())))
             .annotation(mark)
     };
     let level = match found.rule.severity() {

@@ -17,3 +17,4 @@ pub mod signature;
 mod summary;
 pub mod symbols;
 pub mod tests;
+pub mod whole_file;

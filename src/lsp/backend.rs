@@ -17,9 +17,9 @@ use super::language::{self, Request};
 use super::progress::Progress;
 use super::search::Search;
 use super::tests;
-use crate::ide;
+use crate::ide::{self, whole_file::FileAction};
 use crate::text::TextSize;
-use crate::workspace::{Document, Settings, TooLarge};
+use crate::workspace::{Analysis, Document, Settings, TooLarge};
 
 pub struct Backend {
     pub(super) client: Client,
@@ -429,6 +429,7 @@ impl LanguageServer for Backend {
             let mut listed = if wants_fixes { request.fixes(range, &snapshot)? } else { Vec::new() };
             if wants_rewrites {
                 let cursor = Cursor { uri: request.uri, version: request.version, position: range.start };
+                listed.extend(cursor.file_actions(request.analysis, request.abilities));
                 listed.extend(cursor.list(request.analysis, request.abilities));
             }
             Ok(Some(listed))
@@ -444,11 +445,20 @@ impl LanguageServer for Backend {
             self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
         let (title, abilities) = (action.title.clone(), self.abilities());
         let _progress = abilities.shows_progress.then(|| Progress::start(self.client.clone(), title.clone()));
-        let edit = snapshot.clone().query(move |analysis| cursor.resolve(&title, analysis, abilities)).await;
+        let resolve = move |analysis: &Analysis| match FileAction::ALL.into_iter().find(|known| known.title() == title)
+        {
+            Some(whole) => cursor.file_edit(whole, analysis, abilities),
+            None => Ok((cursor.resolve(&title, analysis, abilities)?, None)),
+        };
+        let resolved = snapshot.clone().query(resolve).await;
         if snapshot.is_stale() {
             return Err(stale());
         }
-        action.edit = Some(edit?);
+        let (edit, warning) = resolved?;
+        if let Some(warning) = warning {
+            self.client.show_message(MessageType::WARNING, warning).await;
+        }
+        action.edit = Some(edit);
         Ok(action)
     }
 

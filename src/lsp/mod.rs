@@ -12,6 +12,7 @@ mod search;
 mod structure;
 mod tests;
 mod transport;
+mod whole_file;
 
 use tower_lsp::LspService;
 use tracing_subscriber::filter::LevelFilter;

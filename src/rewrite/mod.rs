@@ -15,7 +15,7 @@ mod steps;
 mod written;
 
 pub use adopt::{adoption, definition};
-pub use habits::style;
+pub use habits::{line_end, style};
 pub use locate::locate;
 pub use steps::{Step, run_on_loops, run_on_module, run_steps};
 

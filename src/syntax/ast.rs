@@ -152,6 +152,32 @@ impl Expr {
         }
     }
 
+    /// Calls `found` on each expression directly inside it.
+    pub fn for_each_child<'e>(&'e self, found: &mut impl FnMut(&'e Expr)) {
+        use ExprKind::*;
+        match &self.kind {
+            Name | Number | Str | None | Bool(_) | Other => {}
+            Attribute(inner) | Parenthesized(inner) | Starred(inner) | Unary(_, inner) | Lambda(_, inner) => {
+                found(inner)
+            }
+            Call(callee, arguments) => {
+                [&**callee].into_iter().chain(arguments.iter().map(|argument| &argument.value)).for_each(found)
+            }
+            Subscript(base, index) => [&**base, index].into_iter().for_each(found),
+            Slice(bounds) => bounds.iter().flatten().for_each(found),
+            Tuple(items) | List(items) => items.iter().for_each(found),
+            Dict(entries) => entries.iter().flat_map(|(key, value)| key.iter().chain([value])).for_each(found),
+            Binary(_, operands) => operands.iter().for_each(found),
+            Chain(first, links) => [&**first].into_iter().chain(links.iter().map(|(_, link)| link)).for_each(found),
+            Conditional(parts) => parts.iter().for_each(found),
+            Comprehension(parts) => {
+                let clauses =
+                    parts.clauses.iter().map(|(Clause::For { iterable: inner, .. } | Clause::If(inner))| inner);
+                parts.key.iter().chain([&parts.element]).chain(clauses).for_each(found);
+            }
+        }
+    }
+
     /// Calls `found` on each name that assigning to this target binds.
     pub fn bound_names(&self, found: &mut impl FnMut(TokenId)) {
         match &self.kind {
@@ -259,6 +285,26 @@ pub enum StatementKind {
     Break,
     Continue,
     Other,
+}
+
+impl StatementKind {
+    /// Calls `found` on each of its expressions, with whether that is assigned to.
+    pub fn for_each_expr<'e>(&'e self, found: &mut impl FnMut(&'e Expr, bool)) {
+        use StatementKind::*;
+        let (targets, values): (&[_], [Option<&_>; 2]) = match self {
+            Expr(value) => (&[], [Some(value), None]),
+            Assign { targets, value } => (targets, [Some(value), None]),
+            Annotated { target, annotation, value } => {
+                (std::slice::from_ref(target), [Some(annotation), value.as_ref()])
+            }
+            Augmented { target, value, .. } => (std::slice::from_ref(target), [Some(value), None]),
+            Return(value) => (&[], [value.as_ref(), None]),
+            Assert { test, message } => (&[], [Some(test), message.as_ref()]),
+            _ => (&[], [None, None]),
+        };
+        targets.iter().for_each(|target| found(target, true));
+        values.into_iter().flatten().for_each(|value| found(value, false));
+    }
 }
 
 /// `import name as alias`, or `from module import name as alias`.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::members::{Job, Lowered, Member};
 use super::{Document, Settings};
 use crate::analysis::regions;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence, Version};
 use crate::lower::trace::{Trace, Watch};
 use crate::lower::{self, Context, Outline, Probed, Site, Value};
@@ -53,6 +53,11 @@ impl Analysis {
 
     fn evidence(&self) -> Evidence {
         self.definitions.iter().fold(self.outline.evidence, |seen, lowered| seen | lowered.evidence())
+    }
+
+    /// Whether its text has a spelling that only TVM 0.24 or later reads.
+    pub fn is_dated(&self) -> bool {
+        self.evidence().intersects(Evidence::TIRX | Evidence::SBLOCK | Evidence::FLAG | Evidence::TY)
     }
 
     /// The analysis of a later version of the document.
@@ -159,6 +164,15 @@ impl Analysis {
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut found = self.outline.diagnostics.clone();
         found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
+        if self.dialect.tirx {
+            let message = "`tvm.script.tir` is `tvm.script.tirx` in the TVM version of this file";
+            found.extend(
+                self.outline
+                    .classic_imports
+                    .iter()
+                    .map(|range| Diagnostic::new(Rule::OutdatedSpelling, *range, message)),
+            );
+        }
         if self.settings.tvm_version.or(self.settings.project_version).is_none() {
             found.extend(self.outline.version_hint(self.evidence()));
         }

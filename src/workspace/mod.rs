@@ -3,12 +3,14 @@
 mod analysis;
 mod document;
 mod members;
+mod notebook;
 mod project;
 mod settings;
 
 pub use analysis::{Analysis, Purpose};
 pub use document::{Document, Encoding, LineColumn, TooLarge};
 pub use members::{Lowered, Member, member_statements};
+pub use notebook::Notebook;
 pub use settings::Settings;
 
 /// Stack for any thread that analyses. Nesting is limited, and this is far above what the limit needs.

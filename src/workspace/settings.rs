@@ -58,6 +58,10 @@ impl Settings {
         Ok(Settings::default())
     }
 
+    pub fn for_release(&self, version: Version) -> Settings {
+        Settings { tvm_version: Some(version), ..self.clone() }
+    }
+
     /// These settings, with whatever `stronger` sets taken from it.
     pub fn overridden_by(self, stronger: &Settings) -> Settings {
         Settings { tvm_version: stronger.tvm_version.or(self.tvm_version), ..self }

@@ -7,6 +7,7 @@ mod place;
 mod unused;
 
 use crate::diagnostic::{Diagnostic, Rule};
+use crate::migrate;
 use crate::text::{TextEdit, TextRange, TextSize};
 use crate::workspace::Analysis;
 
@@ -49,6 +50,10 @@ fn repairs(analysis: &Analysis, diagnostic: &Diagnostic) -> Vec<Fix> {
         Rule::DataflowEscape => Vec::from_iter(clauses::output(analysis, diagnostic)),
         Rule::ImpureCall => Vec::from_iter(clauses::impurity(analysis, diagnostic)),
         Rule::DtypeMismatch => cast::casts(analysis, diagnostic.range).unwrap_or_default(),
+        Rule::OutdatedSpelling => {
+            let edits = migrate::respelling(analysis, diagnostic.range.start());
+            Vec::from_iter((!edits.is_empty()).then(|| Fix::new("Use the current spelling".into(), edits)))
+        }
         _ => Vec::new(),
     }
 }

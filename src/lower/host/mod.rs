@@ -62,6 +62,8 @@ pub struct Outline {
     pub evidence: Evidence,
     /// Mistakes in the decorators of modules, and misspelt decorators.
     pub diagnostics: Vec<Diagnostic>,
+    /// The imports of `tvm.script.tir` that run whenever the file does.
+    pub classic_imports: Vec<TextRange>,
 }
 
 pub fn outline(tree: &Tree) -> Outline {
@@ -125,6 +127,15 @@ impl<'t> Walk<'t> {
             ] {
                 self.outline.host.imply(name, Value::Path(path.into()));
             }
+        }
+        for placed in
+            tree.top().filter(|placed| placed.line().starts_with("from") || placed.line().starts_with("import"))
+        {
+            let source = placed.source();
+            let is_classic =
+                |import: &&Import| resolve_import(&source, import).is_some_and(|found| found.2.contains(Evidence::TIR));
+            let names = imports(placed.line()).filter(is_classic).filter_map(|import| import.name);
+            self.outline.classic_imports.extend(names.map(|name| source.range(name)));
         }
         for line in commented() {
             let source = line.source(TextSize::new(0));

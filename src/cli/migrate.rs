@@ -1,0 +1,88 @@
+//! `tvmscript migrate`
+
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use super::files::{self, File, python_files};
+use super::{Failure, Outcome, all_readable, output, printable};
+use crate::dialect::{Dialect, Version};
+use crate::migrate;
+use crate::text::counted;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Files, or folders to search for Python files and notebooks.
+    #[arg(required = true)]
+    paths: Vec<PathBuf>,
+    /// The TVM release to write for.
+    #[arg(long, value_name = "VERSION", default_value_t = Dialect::default().release())]
+    to: Version,
+    /// Replace the files.
+    #[arg(long, conflicts_with = "diff")]
+    write: bool,
+    /// Print a unified diff. This is the default for more than one file.
+    #[arg(long)]
+    diff: bool,
+    /// Also give a printed program real imports, so that Python can run it.
+    #[arg(long)]
+    importable: bool,
+}
+
+struct Migrated {
+    output: String,
+    is_changed: bool,
+    leftovers: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let latest = Dialect::default().release();
+    if options.to > latest {
+        return Err(Failure::Unable(format!("the latest release that is known is {latest}")));
+    }
+    if options.write && options.paths.iter().any(|path| files::is_stdin(path)) {
+        return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
+    }
+    let is_whole = !options.write && !options.diff && matches!(&options.paths[..], [only] if !only.is_dir());
+    let migrate = |path: Result<PathBuf, Failure>| migrate(&File::open(&path?)?, options, is_whole);
+    let results: Vec<Result<Migrated, Failure>> = python_files(&options.paths).into_par_iter().map(migrate).collect();
+    output(&results.iter().flatten().map(|migrated| migrated.output.as_str()).collect::<String>())?;
+    let leftovers: Vec<&String> = results.iter().flatten().flat_map(|migrated| &migrated.leftovers).collect();
+    leftovers.iter().for_each(|leftover| eprintln!("{}", printable(leftover)));
+    if options.write {
+        eprintln!(
+            "{} changed",
+            counted(results.iter().flatten().filter(|file| file.is_changed).count(), "file", "files")
+        );
+    }
+    all_readable(&results)?;
+    match leftovers.len() {
+        0 => Ok(()),
+        count => Err(Failure::No(format!("{} not converted", counted(count, "place is", "places are")))),
+    }
+}
+
+fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, Failure> {
+    let migration = migrate::migrate(&file.analysis, options.to).map_err(|why| files::unable(&file.path, why))?;
+    let (old, mut new) = (file.text(), file.edited(&migration.edits));
+    if options.importable {
+        let migrated = File::of(&file.path, new, file.analysis.settings.for_release(options.to))?;
+        new = migrated.edited(&migrate::importable(&migrated.analysis));
+    }
+    let is_changed = new != old;
+    if options.write && is_changed {
+        files::replace(&file.path, &new)?;
+    }
+    let leftover = |left: &migrate::Leftover| format!("{}: {}", file.place(left.range.start()), left.reason);
+    Ok(Migrated {
+        leftovers: migration.leftovers.iter().map(leftover).collect(),
+        output: if is_whole {
+            new
+        } else if options.write {
+            String::new()
+        } else {
+            files::unified_diff(&file.path, &old, &new)
+        },
+        is_changed,
+    })
+}
