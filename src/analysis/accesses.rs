@@ -5,8 +5,8 @@ use rustc_hash::FxHashSet;
 use super::regions::through;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Loop, Match, Range, Region, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, used_vars};
-use crate::ir::{BinOp, Buffer, DType, PrimExpr, PrimKind, Var};
+use crate::ir::walk::{Node, Walker, any_prim, used_vars};
+use crate::ir::{BinOp, Buffer, DType, PrimExpr, PrimKind, Var, equal};
 use crate::ops::intrinsics;
 
 #[derive(Clone)]
@@ -17,6 +17,16 @@ pub struct Access {
     /// The statement that makes it.
     pub stmt: Stmt,
     pub context: Context,
+}
+
+impl Access {
+    /// Whether the two are one access written twice in a statement.
+    pub fn repeats(&self, other: &Access) -> bool {
+        self.stmt.is(&other.stmt)
+            && self.is_write == other.is_write
+            && equal::same(&self.indices, &other.indices)
+            && equal::same(&self.context.conditions, &other.context.conditions)
+    }
 }
 
 /// What stands around an access, below the statement that the listing started from.
@@ -50,6 +60,29 @@ pub fn iterates(var: &Var, range: &Range) -> [PrimExpr; 2] {
 pub fn step_condition(inner: &Loop) -> Option<PrimExpr> {
     let offset = PrimExpr::from(&inner.var) - &inner.range.min;
     inner.step.as_ref().map(|step| PrimExpr::binary(BinOp::Eq, offset.floor_mod(step), 0))
+}
+
+/// Gives each variable a twin, to stand for it in another iteration.
+pub fn renaming<'v>(vars: impl Iterator<Item = &'v Var>) -> Substitution {
+    Substitution::of(vars.map(|var| (var.clone(), PrimExpr::from(&var.retyped(var.ty.clone())))))
+}
+
+pub fn same_element<'a>(one: &'a [PrimExpr], other: &'a [PrimExpr]) -> impl Iterator<Item = PrimExpr> + 'a {
+    one.iter().zip(other).map(|(one, other)| PrimExpr::binary(BinOp::Eq, one, other))
+}
+
+/// Whether a node reads an element of the buffer.
+pub fn loads(node: &impl Node, buffer: &Buffer) -> bool {
+    any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(source, _)) if source == buffer))
+}
+
+/// Whether a node takes the buffer's address, so that its accesses cannot all be listed.
+pub fn exposes(node: &impl Node, buffer: &Buffer) -> bool {
+    any_prim(node, |part| match part.kind() {
+        Some(PrimKind::Data(source)) => source == buffer,
+        Some(PrimKind::Intrinsic(name, args)) => name == "address_of" && loads(args, buffer),
+        _ => false,
+    })
 }
 
 /// The accesses of a body to the buffers around it.

@@ -1,7 +1,7 @@
-//! Whether running the iterations of a loop nest in another order changes what it computes.
+//! Whether running the iterations of a loop nest in another order, or at once, changes what it computes.
 //!
-//! Two iterations depend on each other if they touch one element and one of them writes it. A new order that swaps
-//! such a pair changes the result, unless:
+//! Two iterations depend on each other if they touch one element and one of them writes it. Swapping such a pair
+//! changes the result, unless:
 //!
 //! - both are steps of one reduction;
 //! - the buffer is scratch, which each iteration fills before reading; or
@@ -9,11 +9,13 @@
 
 use rustc_hash::FxHashMap;
 
-use super::accesses::{self, Access, iterates, step_condition};
-use crate::arith::{self, Analyzer, Solution};
+use super::accesses::{self, Access, iterates, renaming, same_element};
+use super::footprint::{Sweep, points, union};
+use super::scratch::{self, is_filled_before_read};
+use crate::arith::{self, Analyzer, IterReader, Solution};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{AxisKind, Loop, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, any_prim, used_vars};
+use crate::ir::tir::{AxisKind, Loop, PrimFunc, Range, Stmt, StmtKind};
+use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
 
 /// Why a new order cannot be allowed.
@@ -26,8 +28,21 @@ pub enum Hazard {
         iterations: [(Vec<i64>, bool); 2],
         stmt: Stmt,
     },
-    /// A statement outside any block, whose independence nothing declares and nothing proves.
+    /// A statement whose independence nothing declares and nothing proves.
     Unproved(Stmt),
+}
+
+/// How the iterations of a loop run at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Concurrency {
+    /// On CPU threads.
+    Parallel,
+    /// On GPU threads that share only global memory.
+    Groups,
+    /// On the GPU threads of one group, which can reduce together and wait for each other's shared memory.
+    Threads,
+    /// As the lanes of a vector, one statement at a time.
+    Lanes,
 }
 
 /// A perfect nest of loops in a function.
@@ -39,206 +54,243 @@ pub struct Nest<'a> {
     pub loops: Vec<&'a Loop>,
 }
 
+/// How the loops' variables in one iteration compare with those in another, by their positions in the nest.
+type Relation = Vec<(usize, BinOp)>;
+
 impl Nest<'_> {
     /// Checks the order in which `order[k]` is the position, in the nest, of the new `k`th loop.
     pub fn hazard(&self, order: &[usize]) -> Option<Hazard> {
-        let body = &self.loops.last()?.body;
-        let accesses = accesses::of(body);
+        // The iterations first differ at `carrier` today, and at `reversed` in the new order.
+        let mut reversals = Vec::new();
+        for (rank, &reversed) in order.iter().enumerate() {
+            for carrier in (0..reversed).filter(|carrier| !order[..rank].contains(carrier)) {
+                let equal = (0..carrier).chain(order[..rank].iter().copied()).map(|position| (position, BinOp::Eq));
+                reversals.push(equal.chain([(carrier, BinOp::Lt), (reversed, BinOp::Gt)]).collect());
+            }
+        }
+        self.reversal(&reversals)
+    }
+
+    /// Checks that the iterations may run in any order.
+    pub fn order_hazard(&self) -> Option<Hazard> {
+        self.reversal(&(0..self.loops.len()).map(first_differ_at).collect::<Vec<_>>())
+    }
+
+    /// Looks for iterations that are related in one of these ways, and that must not be swapped.
+    fn reversal(&self, relations: &[Relation]) -> Option<Hazard> {
+        self.each_buffer(relations, |buffer, all, relations| {
+            if self.is_filled_before_read(all)
+                && (all.iter().all(|access| !access.is_write || is_repeatable(access))
+                    || !scratch::is_read_outside(self.function, buffer, self.body()))
+            {
+                return None;
+            }
+            pairs(all).find_map(|(_, first, second)| {
+                let is_own_element = is_same_block(first, second) && equal::same(&first.indices, &second.indices);
+                let has_init =
+                    first.context.block.as_ref().and_then(Stmt::as_block).is_some_and(|block| block.init.is_some());
+                let is_update = first.stmt.is(&second.stmt)
+                    && equal::same(&first.indices, &second.indices)
+                    && is_accumulation(&first.stmt);
+                if is_update && !has_init
+                    || is_own_element && first.context.reduced.is_empty() && names_its_instance(first)
+                {
+                    return None;
+                }
+                let reduces = |(position, op): &(usize, BinOp)| {
+                    *op == BinOp::Eq || first.context.reduced.contains(&self.loops[*position].var)
+                };
+                let wanted = relations.iter().filter(|relation| !is_own_element || !relation.iter().all(reduces));
+                self.meeting(first, second, wanted.copied(), true)
+            })
+        })
+    }
+
+    /// Checks that the iterations of the outermost loop may run at once.
+    pub fn race(&self, how: Concurrency) -> Option<Hazard> {
+        let var = &self.loops.first()?.var;
+        self.each_buffer(&[first_differ_at(0)], |buffer, all, relations| {
+            let writes: Vec<&&Access> = all.iter().filter(|access| access.is_write).collect();
+            let is_shared = how == Concurrency::Threads && buffer.scope.starts_with("shared");
+            let is_private = || match how {
+                Concurrency::Lanes => false,
+                Concurrency::Threads | Concurrency::Groups if !is_shared && !buffer.scope.starts_with("global") => true,
+                _ => !is_shared && scratch::is_confined(self.function, buffer, self.body()),
+            };
+            let is_constant = matches!(writes[..], [only] if is_repeatable(only) && !reads_own_buffer(&only.stmt));
+            if how == Concurrency::Threads && writes.iter().any(|write| write.context.reduced.contains(var))
+                || (is_constant || is_private()) && self.is_filled_before_read(all)
+            {
+                return None;
+            }
+            pairs(all).find_map(|(is_forward, first, second)| {
+                let shares_loop = first
+                    .context
+                    .loops
+                    .first()
+                    .zip(second.context.loops.first())
+                    .is_some_and(|(one, other)| one.0 == other.0);
+                let stays_ordered = (how == Concurrency::Lanes || is_shared) && is_forward && !shares_loop;
+                let is_harmless = stays_ordered || is_constant && first.is_write && second.is_write;
+                (!is_harmless).then(|| self.meeting(first, second, relations.iter().copied(), true))?
+            })
+        })
+    }
+
+    /// Checks two bodies that were each run by such a nest, `earlier` first, and now share this one. Within one
+    /// iteration they keep their order unless `is_swapped`.
+    pub fn fusion_hazard(&self, earlier: &[Stmt], later: &[Stmt], is_swapped: bool) -> Option<Hazard> {
+        let (earlier, later) = (accesses::of(earlier), accesses::of(later));
+        if let Some(stmt) = earlier.opaque.or(later.opaque) {
+            return Some(Hazard::Unproved(stmt));
+        }
+        let depth = self.loops.len();
+        let overtakes =
+            |carrier| (0..carrier).map(|position| (position, BinOp::Eq)).chain([(carrier, BinOp::Gt)]).collect();
+        let coincides = is_swapped.then(|| (0..depth).map(|position| (position, BinOp::Eq)).collect());
+        let relations: Vec<Relation> = (0..depth).map(overtakes).chain(coincides).collect();
+        let mut pairs = earlier.list.iter().flat_map(|first| later.list.iter().map(move |second| (first, second)));
+        pairs.find_map(|(first, second)| {
+            let conflicts = first.buffer == second.buffer && (first.is_write || second.is_write);
+            conflicts
+                .then(|| self.meeting(first, second, self.possible(&[first, second], &relations).into_iter(), false))?
+        })
+    }
+
+    fn body(&self) -> &[Stmt] {
+        self.loops.last().map_or(&[], |innermost| &innermost.body)
+    }
+
+    fn sweep(&self) -> Sweep {
+        Sweep::of(self.outer.iter().chain(&self.loops).copied())
+    }
+
+    fn is_filled_before_read(&self, accesses: &[&Access]) -> bool {
+        // An initialiser runs only in the first iteration of its reduction.
+        let reduces = |access: &&Access| {
+            access.context.in_init && self.loops.iter().any(|inner| access.context.reduced.contains(&inner.var))
+        };
+        let certain: Vec<&Access> =
+            accesses.iter().copied().filter(|access| !access.is_write || !reduces(access)).collect();
+        is_filled_before_read(&self.sweep(), &certain)
+    }
+
+    /// Checks each buffer that is written, given its accesses and the relations that their indices do not rule out.
+    fn each_buffer(
+        &self,
+        relations: &[Relation],
+        check: impl Fn(&Buffer, &[&Access], &[&Relation]) -> Option<Hazard>,
+    ) -> Option<Hazard> {
+        let accesses = accesses::of(self.body());
         if let Some(stmt) = accesses.opaque {
             return Some(Hazard::Unproved(stmt));
         }
         let mut by_buffer: indexmap::IndexMap<&Buffer, Vec<&Access>> = indexmap::IndexMap::new();
-        accesses.list.iter().for_each(|access| by_buffer.entry(&access.buffer).or_default().push(access));
+        for access in &accesses.list {
+            let known = by_buffer.entry(&access.buffer).or_default();
+            if !known.iter().any(|other| other.repeats(access)) {
+                known.push(access);
+            }
+        }
         by_buffer.into_iter().filter(|(_, all)| all.iter().any(|access| access.is_write)).find_map(|(buffer, all)| {
-            let mut pairs = all.iter().flat_map(|first| all.iter().map(move |second| (*first, *second)));
-            let hazard = pairs.find_map(|(first, second)| self.swap(first, second, order))?;
-            let is_scratch = self.is_filled_before_read(&all)
-                && (all.iter().all(|access| !access.is_write || is_repeatable(access))
-                    || !self.is_seen_outside(buffer, body));
-            (!is_scratch).then_some(hazard)
+            let possible = self.possible(&all, relations);
+            (!possible.is_empty()).then(|| check(buffer, &all, &possible))?
         })
     }
 
-    /// Looks for an iteration that makes `first` before another makes `second` today, but after it in the new order.
-    fn swap(&self, first: &Access, second: &Access, order: &[usize]) -> Option<Hazard> {
-        if !first.is_write && !second.is_write {
-            return None;
-        }
-        let is_update =
-            first.stmt.is(&second.stmt) && equal::same(&first.indices, &second.indices) && is_accumulation(&first.stmt);
-        let block = first
-            .context
-            .block
-            .as_ref()
-            .filter(|block| second.context.block.as_ref().is_some_and(|other| other.is(block)));
-        let has_init = block.and_then(Stmt::as_block).is_some_and(|block| block.init.is_some());
-        let is_own_element = block.is_some() && equal::same(&first.indices, &second.indices);
-        let reduces = |position: usize| first.context.reduced.contains(&self.loops[position].var);
-        if is_update && !has_init || is_own_element && first.context.reduced.is_empty() && names_its_instance(first) {
-            return None;
-        }
-        // Two iterations that meet cannot differ in such a loop, which spares the solver most of its work.
-        let is_pinned = |position: usize| {
-            let inner = self.loops[position];
-            let is_index = |index: &PrimExpr| index.as_var() == Some(&inner.var);
-            inner.range.extent.is_one()
-                || first.indices.iter().zip(&second.indices).any(|(one, other)| is_index(one) && is_index(other))
-        };
-        let (mut conditions, earlier, mut later) = self.collision(first, second);
-        let at = |position: usize, later: &mut Substitution| {
-            let var = PrimExpr::from(&self.loops[position].var);
-            (var.clone(), later.apply(&var))
-        };
-        let shared = conditions.len();
-        for (rank, &reversed) in order.iter().enumerate() {
-            // The iterations first differ at `carrier` today, and at `reversed` in the new order.
-            for carrier in (0..reversed).filter(|carrier| !order[..rank].contains(carrier)) {
-                if is_pinned(carrier) || is_pinned(reversed) || is_own_element && reduces(carrier) && reduces(reversed)
-                {
-                    continue;
-                }
-                conditions.truncate(shared);
-                let relations = (0..carrier).chain(order[..rank].iter().copied()).map(|position| (position, BinOp::Eq));
-                for (position, op) in relations.chain([(carrier, BinOp::Lt), (reversed, BinOp::Gt)]) {
-                    let (one, other) = at(position, &mut later);
-                    conditions.push(PrimExpr::binary(op, one, other));
-                }
-                match arith::solve(&conditions) {
-                    Solution::Witness(values) => {
-                        return Some(self.witness([first, second], &earlier, &mut later, values));
-                    }
-                    // Inside blocks, the declared kinds of the axes are trusted.
-                    Solution::Unknown if first.context.block.is_none() => {
-                        return Some(Hazard::Unproved(first.stmt.clone()));
-                    }
-                    Solution::Unknown if second.context.block.is_none() => {
-                        return Some(Hazard::Unproved(second.stmt.clone()));
-                    }
-                    Solution::Unknown | Solution::Impossible => {}
-                }
+    /// The relations that may hold between two iterations which meet at an element. Most often each iteration has
+    /// a tile of its own, which spares the solver its work.
+    fn possible<'r>(&self, accesses: &[&Access], relations: &'r [Relation]) -> Vec<&'r Relation> {
+        let mut sweep = Sweep::of(self.loops.iter().copied());
+        let mut analyzer = self.sweep().analyzer(&Analyzer::default());
+        let mut tile: Vec<Option<Range>> = Vec::new();
+        for (position, access) in accesses.iter().enumerate() {
+            if accesses[..position].iter().any(|other| equal::same(&other.indices, &access.indices)) {
+                continue;
             }
+            let inner = Sweep { loops: access.context.loops.clone(), conditions: Vec::new() };
+            let own = inner.span(&analyzer, &points(&access.indices));
+            let joined = |(one, other): (Option<Range>, Option<Range>)| Some(union(&mut analyzer, &one?, &other?));
+            tile = if position == 0 { own } else { tile.into_iter().zip(own).map(joined).collect() };
         }
-        None
+        let is_fixed = |range: &Range| used_vars(&range.extent).iter().all(|var| !sweep.varies(var));
+        let tile: Vec<Range> = tile.into_iter().flatten().filter(is_fixed).collect();
+        let indices;
+        (indices, sweep.loops) = sweep.elements(&tile);
+        let untold = IterReader::new(&analyzer, &sweep.loops, &[]).map(|mut reader| reader.untold(&indices));
+        let may_hold = |(position, op): &(usize, BinOp)| {
+            *op == BinOp::Eq || untold.as_ref().is_none_or(|untold| untold.contains(&self.loops[*position].var))
+        };
+        relations.iter().filter(|relation| relation.iter().all(may_hold)).collect()
     }
 
-    /// The conditions under which an access happens.
-    fn happens(&self, access: &Access) -> Vec<PrimExpr> {
-        let own = self
-            .outer
-            .iter()
-            .chain(&self.loops)
-            .flat_map(|inner| iterates(&inner.var, &inner.range).into_iter().chain(step_condition(inner)));
-        let context = &access.context;
-        let inner = context.loops.iter().flat_map(|(var, range)| iterates(var, range));
-        own.chain(inner).chain(context.predicates.iter().chain(&context.conditions).cloned()).collect()
-    }
-
-    /// The conditions under which two iterations touch one element, that element, and the later iteration's variables.
-    fn collision(&self, first: &Access, second: &Access) -> (Vec<PrimExpr>, Vec<PrimExpr>, Substitution) {
+    /// Looks for two iterations, related in one of these ways, that make the two accesses to one element. Where that
+    /// cannot be decided, `trusts_blocks` relies on the declared kinds of the axes.
+    fn meeting<'r>(
+        &self,
+        first: &Access,
+        second: &Access,
+        relations: impl Iterator<Item = &'r Relation>,
+        trusts_blocks: bool,
+    ) -> Option<Hazard> {
+        let mut relations = relations.peekable();
+        relations.peek()?;
         let vars = self.loops.iter().map(|inner| &inner.var).chain(second.context.loops.iter().map(|(var, _)| var));
         let mut later = renaming(vars);
-        let mut conditions = self.happens(first);
-        conditions.extend(later.apply(&self.happens(second)));
-        conditions.extend(same_element(&first.indices, &later.apply(&second.indices)));
-        (conditions, first.indices.clone(), later)
+        let happens = |access: &Access| {
+            let sweep = self.sweep().down_to(access);
+            sweep.loops.iter().flat_map(|(var, range)| iterates(var, range)).chain(sweep.conditions).collect::<Vec<_>>()
+        };
+        let mut shared = happens(first);
+        shared.extend(later.apply(&happens(second)));
+        shared.extend(same_element(&first.indices, &later.apply(&second.indices)));
+        relations.find_map(|relation| {
+            let compare = |(position, op): &(usize, BinOp)| {
+                let var = PrimExpr::from(&self.loops[*position].var);
+                PrimExpr::binary(*op, &var, later.apply(&var))
+            };
+            match arith::solve(&shared.iter().cloned().chain(relation.iter().map(compare)).collect::<Vec<_>>()) {
+                Solution::Witness(values) => Some(self.witness([first, second], &mut later, values)),
+                Solution::Impossible => None,
+                Solution::Unknown => {
+                    let untrusted =
+                        [first, second].into_iter().find(|access| !trusts_blocks || access.context.block.is_none());
+                    untrusted.map(|access| Hazard::Unproved(access.stmt.clone()))
+                }
+            }
+        })
     }
 
-    fn witness(
-        &self,
-        accesses: [&Access; 2],
-        element: &[PrimExpr],
-        later: &mut Substitution,
-        values: FxHashMap<Var, i64>,
-    ) -> Hazard {
+    fn witness(&self, accesses: [&Access; 2], later: &mut Substitution, values: FxHashMap<Var, i64>) -> Hazard {
         let mut numbers = Substitution::of(values.into_iter().map(|(var, value)| (var, PrimExpr::literal(value))));
         let mut value = |expr: &PrimExpr| arith::simplify(&numbers.apply(expr));
         let vars: Vec<PrimExpr> = self.loops.iter().map(|inner| PrimExpr::from(&inner.var)).collect();
-        let element = element.iter().map(&mut value).collect();
+        let element = accesses[0].indices.iter().map(&mut value).collect();
         let mut iteration = |vars: &[PrimExpr]| vars.iter().map(|var| value(var).as_int().unwrap_or(0)).collect();
         let iterations =
             [(iteration(&vars), accesses[0].is_write), (iteration(&later.apply(&vars)), accesses[1].is_write)];
         Hazard::Swapped { buffer: accesses[0].buffer.clone(), element, iterations, stmt: accesses[1].stmt.clone() }
     }
-
-    /// Whether every read is of an element that the same iteration has written by then.
-    fn is_filled_before_read(&self, accesses: &[&Access]) -> bool {
-        let is_covered = |(position, read): (usize, &&Access)| {
-            read.is_write || accesses[..position].iter().any(|write| write.is_write && self.covers(write, read))
-        };
-        accesses.iter().enumerate().all(is_covered)
-    }
-
-    fn covers(&self, write: &Access, read: &Access) -> bool {
-        let (filling, reading) = (&write.context, &read.context);
-        let shared = filling.loops.iter().zip(&reading.loops).take_while(|(one, other)| one.0 == other.0).count();
-        let is_conditional =
-            |condition: &PrimExpr| !reading.conditions.iter().any(|other| equal::same(condition, other));
-        // An initialiser runs only in the first iteration of its reduction.
-        if filling.conditions.iter().any(is_conditional)
-            || filling.in_init && self.loops.iter().any(|inner| filling.reduced.contains(&inner.var))
-        {
-            return false;
-        }
-        let mut analyzer = Analyzer::default();
-        self.outer.iter().chain(&self.loops).for_each(|inner| analyzer.bind(&inner.var, &inner.range));
-        filling.loops.iter().chain(&reading.loops).for_each(|(var, range)| analyzer.bind(var, range));
-        let varies =
-            |var: &Var| filling.loops[shared..].iter().chain(&reading.loops[shared..]).any(|(own, _)| own == var);
-        let encloses = |(written, wanted): (&PrimExpr, &PrimExpr)| {
-            let spans = analyzer.span(written, &varies).zip(analyzer.span(wanted, &varies));
-            spans.is_some_and(|(written, wanted)| {
-                analyzer.at_most(&written.min, &wanted.min) && analyzer.at_most(&wanted.end(), &written.end())
-            })
-        };
-        let skips_wanted = |guard: &PrimExpr| {
-            let mut other = renaming(filling.loops[shared..].iter().map(|(var, _)| var));
-            let mut conditions = self.happens(read);
-            conditions.extend(
-                filling.loops[shared..]
-                    .iter()
-                    .flat_map(|(var, range)| iterates(var, range))
-                    .chain([!guard.clone()])
-                    .map(|part| other.apply(&part)),
-            );
-            conditions.extend(same_element(&read.indices, &other.apply(&write.indices)));
-            !matches!(arith::solve(&conditions), Solution::Impossible)
-        };
-        write.indices.iter().zip(&read.indices).all(encloses)
-            && arith::check_affine(&write.indices, &filling.loops[shared..], None).is_ok()
-            && !filling.predicates.iter().flat_map(PrimExpr::conjuncts).any(skips_wanted)
-    }
-
-    /// Whether anything but this body may read the buffer.
-    fn is_seen_outside(&self, buffer: &Buffer, body: &[Stmt]) -> bool {
-        struct Loads<'a>(&'a Buffer, usize);
-
-        impl Walker for Loads<'_> {
-            fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-                self.1 += usize::from(
-                    matches!(expr.kind(), Some(PrimKind::Load(used, _) | PrimKind::Data(used)) if used == self.0),
-                );
-                expr.descend(self)
-            }
-        }
-
-        let (mut everywhere, mut inside) = (Loads(buffer, 0), Loads(buffer, 0));
-        self.function.walk(&mut everywhere);
-        inside.body(body);
-        let is_matched = |stmt: &Stmt| {
-            stmt.as_block().is_some_and(|block| block.matches.iter().any(|matched| matched.source.buffer == *buffer))
-        };
-        everywhere.1 > inside.1
-            || self.function.buffers().any(|param| param == buffer)
-            || self.function.body.iter().any(|stmt| stmt.any(&mut { is_matched }))
-    }
 }
 
-fn renaming<'v>(vars: impl Iterator<Item = &'v Var>) -> Substitution {
-    Substitution::of(vars.map(|var| (var.clone(), PrimExpr::from(&var.retyped(var.ty.clone())))))
+fn first_differ_at(carrier: usize) -> Relation {
+    (0..carrier).map(|position| (position, BinOp::Eq)).chain([(carrier, BinOp::Lt)]).collect()
 }
 
-fn same_element<'a>(one: &'a [PrimExpr], other: &'a [PrimExpr]) -> impl Iterator<Item = PrimExpr> + 'a {
-    one.iter().zip(other).map(|(one, other)| PrimExpr::binary(BinOp::Eq, one, other))
+/// The ordered pairs of which one is a write, each with whether one iteration makes them in that order.
+fn pairs<'a>(all: &'a [&'a Access]) -> impl Iterator<Item = (bool, &'a Access, &'a Access)> {
+    let positions = (0..all.len()).flat_map(|first| (0..all.len()).map(move |second| (first, second)));
+    positions
+        .map(|(first, second)| (first < second, all[first], all[second]))
+        .filter(|(_, one, other)| one.is_write || other.is_write)
+}
+
+fn is_same_block(one: &Access, other: &Access) -> bool {
+    one.context.block.as_ref().zip(other.context.block.as_ref()).is_some_and(|(one, other)| one.is(other))
+}
+
+fn reads_own_buffer(stmt: &Stmt) -> bool {
+    matches!(&stmt.kind, StmtKind::Store { buffer, value, .. } if accesses::loads(value, buffer))
 }
 
 /// `X[i] = X[i] + e`, or the like with another operator that commutes, where `e` does not read `X`.
@@ -246,9 +298,7 @@ fn is_accumulation(stmt: &Stmt) -> bool {
     let StmtKind::Store { buffer, indices, value } = &stmt.kind else { return false };
     let Some((op, left, right)) = value.as_binary() else { return false };
     let is_target = |operand: &PrimExpr| matches!(operand.kind(), Some(PrimKind::Load(source, at)) if source == buffer && equal::same(&at[..], &indices[..]));
-    let reads_target = |operand: &PrimExpr| {
-        any_prim(operand, |part| matches!(part.kind(), Some(PrimKind::Load(source, _)) if source == buffer))
-    };
+    let reads_target = |operand: &PrimExpr| accesses::loads(operand, buffer);
     match op {
         BinOp::Add | BinOp::Mul | BinOp::Min | BinOp::Max if is_target(right) => !reads_target(left),
         BinOp::Add | BinOp::Sub | BinOp::Mul | BinOp::Min | BinOp::Max => is_target(left) && !reads_target(right),

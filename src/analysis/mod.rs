@@ -5,10 +5,12 @@ pub mod cost;
 pub mod coverage;
 pub mod dependence;
 pub mod effects;
+pub mod footprint;
 pub mod kernel;
 pub mod kernel_purity;
 mod refusal;
 pub mod regions;
+pub mod scratch;
 pub mod uses;
 pub mod well_formed;
 

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::footprint::union;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Clause, Match, PrimFunc, Range, Region, Stmt, StmtKind};
@@ -162,15 +163,6 @@ pub fn through(matched: &Match, region: &Region) -> Region {
         *outer = Range { min: outer.min.clone() + &inner.min, extent: inner.extent.clone() };
     }
     source
-}
-
-fn union(analyzer: &mut Analyzer, one: &Range, other: &Range) -> Range {
-    if equal::same(one, other) {
-        return one.clone();
-    }
-    let min = analyzer.simplify(&one.min.clone().min(&other.min));
-    let last = analyzer.simplify(&(one.end() - 1).max(other.end() - 1));
-    Range { extent: analyzer.simplify(&(last + 1 - &min)), min }
 }
 
 impl Walker for Finder {

@@ -147,6 +147,50 @@ impl Analyzer {
         self.spell(&poly, expr.dtype())
     }
 
+    /// The simplified expression, unless that is the longer one.
+    pub fn shorten(&mut self, expr: &PrimExpr) -> PrimExpr {
+        let simplified = self.simplify(expr);
+        if super::size(&simplified) <= super::size(expr) { simplified } else { expr.clone() }
+    }
+
+    /// The conditions in their plainest form, without those that are certain or that the others imply.
+    pub fn needed(&mut self, conditions: &[PrimExpr]) -> Vec<PrimExpr> {
+        let mut needed: Vec<PrimExpr> = Vec::new();
+        for condition in conditions.iter().flat_map(PrimExpr::conjuncts) {
+            if !self.entails(condition) {
+                let dtype = condition.as_binary().map_or(DType::INT32, |(_, left, _)| left.dtype().settled());
+                let slack = self.inequalities(condition).filter(|sides| sides.len() == 1);
+                needed.push(
+                    slack.and_then(|slack| self.spell_nonnegative(&slack[0], dtype)).unwrap_or(condition.clone()),
+                );
+            }
+        }
+        for index in (0..needed.len()).rev() {
+            let mut given = self.clone();
+            needed.iter().enumerate().filter(|(other, _)| *other != index).for_each(|(_, other)| given.assume(other));
+            if needed.len() > 1 && given.entails(&needed[index]) {
+                needed.remove(index);
+            }
+        }
+        needed
+    }
+
+    /// `slack >= 0` as a comparison with no negative term.
+    fn spell_nonnegative(&self, slack: &Poly, dtype: DType) -> Option<PrimExpr> {
+        let stride = slack.stride().max(1);
+        let (mut above, mut below) = (Poly::default(), Poly::default());
+        for (monomial, weight) in slack.terms().iter().filter(|(monomial, _)| !monomial.is_empty()) {
+            let side = if *weight > 0 { &mut above } else { &mut below };
+            *side = side.add(&Poly::term(monomial.clone(), weight.abs() / stride))?;
+        }
+        Some(match slack.offset().div_euclid(stride) {
+            offset if below.is_zero() || offset < -1 => {
+                PrimExpr::binary(BinOp::Le, self.spell(&below.plus(-offset)?, dtype), self.spell(&above, dtype))
+            }
+            offset => self.spell(&below, dtype).less(self.spell(&above.plus(offset)?.plus(1)?, dtype)),
+        })
+    }
+
     pub(super) fn atom(&mut self, atom: Atom) -> AtomId {
         self.atoms.insert_full(atom).0 as AtomId
     }

@@ -4,14 +4,16 @@ mod affine;
 mod analyzer;
 mod bounds;
 mod divide;
+mod iter_map;
 mod poly;
 mod solve;
 
-pub use affine::{NotAffine, check_affine};
 pub use analyzer::Analyzer;
 pub use bounds::Interval;
+pub use iter_map::{IterMap, IterReader, NotAffine};
 pub use solve::{Solution, solve};
 
+use crate::ir::walk::any_prim;
 use crate::ir::{DType, PrimExpr, equal};
 
 /// Whether two integers are equal for every value of their variables, or for none.
@@ -28,6 +30,16 @@ pub fn equal(left: &PrimExpr, right: &PrimExpr) -> Option<bool> {
 /// A tidy expression of the same value.
 pub fn simplify(expr: &PrimExpr) -> PrimExpr {
     if expr.kind().is_none() { expr.clone() } else { Analyzer::default().simplify(expr) }
+}
+
+/// The number of binary operations in an expression.
+pub fn size(expr: &PrimExpr) -> usize {
+    let mut operations = 0;
+    any_prim(expr, |part| {
+        operations += usize::from(part.as_binary().is_some());
+        false
+    });
+    operations
 }
 
 /// The number of elements in a shape, not simplified.

@@ -30,7 +30,7 @@ pub fn solve(conditions: &[PrimExpr]) -> Solution {
             (constant, None) => system.incomplete |= constant.is_none(),
         }
     }
-    let Some(linear) = system.linearise() else {
+    let Some(linear) = system.analyzer.linearise(system.given.clone()) else {
         return Solution::Unknown;
     };
     match eliminate(linear) {
@@ -54,36 +54,85 @@ struct System {
 /// An eliminated unknown, with the inequalities that bound it by unknowns eliminated later.
 type Stage = (Monomial, Vec<Poly>);
 
-impl System {
-    /// The given inequalities, and those that tie quotients, remainders and extremes to their operands.
-    fn linearise(&mut self) -> Option<Vec<Poly>> {
-        let mut all = self.given.clone();
-        let mut next = 0;
-        while let Some(atom) = self.analyzer.atoms.get_index(next).cloned() {
-            let this = Poly::atom(next as AtomId);
+impl Analyzer {
+    /// Like [`prove`](Self::prove), but slower and stronger: it combines everything that is known.
+    pub fn entails(&mut self, condition: &PrimExpr) -> bool {
+        condition.conjuncts().into_iter().all(|part| match self.inequalities(part) {
+            Some(sides) => sides.iter().all(|side| self.is_implied(side)),
+            None => self.prove(part) == Some(true),
+        })
+    }
+
+    /// Like [`extreme`](Self::extreme), with the stronger proofs.
+    pub(super) fn tightest(&mut self, op: BinOp, left: Poly, right: Poly) -> Option<Poly> {
+        let lead = if op == BinOp::Min { right.sub(&left)? } else { left.sub(&right)? };
+        if self.is_implied(&lead.scale(-1)?) {
+            Some(right)
+        } else if self.is_implied(&lead) {
+            Some(left)
+        } else {
+            self.extreme(op, left, right)
+        }
+    }
+
+    /// Whether it is certainly at least zero.
+    fn is_implied(&mut self, poly: &Poly) -> bool {
+        if self.is_nonnegative(poly) || self.interval(poly).max < 0 {
+            return self.is_nonnegative(poly);
+        }
+        // The solver only knows that a minimum is no more than its operands.
+        for atom in poly.atoms() {
+            if let Atom::Op(op @ (BinOp::Min | BinOp::Max), left, right) = self.atoms[atom as usize].clone()
+                && let Some(weight) = poly.extract(&[atom], 1).0.as_constant()
+                && (op == BinOp::Min) == (weight > 0)
+            {
+                return [left, right]
+                    .iter()
+                    .all(|side| poly.replace(atom, side).is_some_and(|case| self.is_implied(&case)));
+            }
+        }
+        let denial = poly.scale(-1).and_then(|negated| negated.plus(-1));
+        let system = denial.and_then(|denial| self.linearise(self.facts.iter().cloned().chain([denial]).collect()));
+        system.is_some_and(|system| matches!(eliminate(system), Err(Solution::Impossible)))
+    }
+
+    /// The inequalities, and what is known of the atoms in them: their ranges, and how quotients, remainders and
+    /// extremes are tied to their operands.
+    fn linearise(&mut self, mut all: Vec<Poly>) -> Option<Vec<Poly>> {
+        let (mut seen, mut next) = (rustc_hash::FxHashSet::default(), 0);
+        while let Some(inequality) = all.get(next).cloned() {
             next += 1;
-            match atom {
-                Atom::Op(BinOp::Min, left, right) => all.extend([left.sub(&this)?, right.sub(&this)?]),
-                Atom::Op(BinOp::Max, left, right) => all.extend([this.sub(&left)?, this.sub(&right)?]),
-                Atom::Op(BinOp::FloorDiv, dividend, divisor)
-                    if divisor.as_constant().is_some_and(|number| number > 0) =>
-                {
-                    let remainder = dividend.sub(&this.mul(&divisor)?)?;
-                    all.extend([divisor.sub(&remainder)?.plus(-1)?, remainder]);
+            for atom in inequality.atoms().filter(|atom| seen.insert(*atom)) {
+                let this = Poly::atom(atom);
+                if let Some((_, first, last)) = self.ranges.iter().find(|(bound, ..)| *bound == atom) {
+                    all.extend([this.sub(first)?, last.sub(&this)?]);
                 }
-                Atom::Op(BinOp::FloorMod, dividend, divisor)
-                    if divisor.as_constant().is_some_and(|number| number > 0) =>
-                {
-                    let quotient = self.analyzer.atom(Atom::Op(BinOp::FloorDiv, dividend.clone(), divisor.clone()));
-                    let gap = dividend.sub(&Poly::atom(quotient).mul(&divisor)?)?.sub(&this)?;
-                    all.extend([gap.scale(-1)?, gap]);
+                if let Some(limit) = self.limits.get(&atom) {
+                    all.extend((limit.min > i64::MIN).then(|| this.plus(-limit.min)).flatten());
+                    all.extend((limit.max < i64::MAX).then(|| Poly::constant(limit.max).sub(&this)).flatten());
                 }
-                _ => {}
+                let is_positive = |divisor: &Poly| divisor.as_constant().is_some_and(|number| number > 0);
+                match self.atoms[atom as usize].clone() {
+                    Atom::Op(BinOp::Min, left, right) => all.extend([left.sub(&this)?, right.sub(&this)?]),
+                    Atom::Op(BinOp::Max, left, right) => all.extend([this.sub(&left)?, this.sub(&right)?]),
+                    Atom::Op(BinOp::FloorDiv, dividend, divisor) if is_positive(&divisor) => {
+                        let remainder = dividend.sub(&this.mul(&divisor)?)?;
+                        all.extend([divisor.sub(&remainder)?.plus(-1)?, remainder]);
+                    }
+                    Atom::Op(BinOp::FloorMod, dividend, divisor) if is_positive(&divisor) => {
+                        let quotient = self.atom(Atom::Op(BinOp::FloorDiv, dividend.clone(), divisor.clone()));
+                        let gap = dividend.sub(&Poly::atom(quotient).mul(&divisor)?)?.sub(&this)?;
+                        all.extend([gap.scale(-1)?, gap]);
+                    }
+                    _ => {}
+                }
             }
         }
         Some(all)
     }
+}
 
+impl System {
     fn search(
         &self,
         stages: &[Stage],

@@ -27,7 +27,11 @@ pub fn explain(code: &str) -> Outcome {
 pub fn list(topic: Topic) -> Outcome {
     let mut rows: Vec<(&str, &str)> = match topic {
         Topic::Passes => passes::ALL.iter().map(|pass| (pass.name, pass.doc)).collect(),
-        Topic::Primitives => schedule::PRIMITIVES.iter().map(|primitive| (primitive.name, primitive.doc)).collect(),
+        Topic::Primitives => schedule::PRIMITIVES
+            .iter()
+            .chain(schedule::queries())
+            .map(|primitive| (primitive.name, primitive.doc))
+            .collect(),
         Topic::Operators => ops::all().map(|op| (op.name, op.doc)).collect(),
         Topic::Rules => Rule::ALL
             .iter()

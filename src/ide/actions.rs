@@ -1,13 +1,14 @@
 //! The transformations on offer at the cursor. Listing them is cheap; the edit is made only for the one chosen.
 
-use rayon::prelude::*;
-
-use crate::ir::{Definition, Module};
+use super::history::History;
+use crate::ir::tir::Stmt;
+use crate::ir::{Buffer, Definition};
 use crate::lower::script::Invocation;
 use crate::passes::{self, Pass};
 use crate::rewrite::{self, Declined, Step};
-use crate::schedule::{Offer, PRIMITIVES, Path, Schedule};
-use crate::text::{TextEdit, TextRange, TextSize};
+use crate::schedule::Path;
+use crate::schedule::menu::{self, Entry, Menu};
+use crate::text::{TextEdit, TextRange, TextSize, find_word, size};
 use crate::workspace::{Analysis, Member};
 
 pub struct Action {
@@ -21,12 +22,23 @@ pub struct Action {
 
 enum Work {
     Pass(&'static Pass),
-    /// A handle in the call is a position among these loops, which are given by where they are written.
-    Primitive(Invocation, Vec<TextRange>),
+    /// Its loops and blocks are given by where they are written.
+    Primitive(menu::Step<TextRange>),
+    /// A schedule script with a `<placeholder>`.
+    Prompt(String),
 }
 
 /// The most local come first. A definition with errors has none.
 pub fn actions(analysis: &Analysis, offset: TextSize) -> Vec<Action> {
+    listed(analysis, offset, |_| true)
+}
+
+/// Finds an action again, without trying the other transformations.
+pub fn titled(analysis: &Analysis, offset: TextSize, title: &str) -> Option<Action> {
+    listed(analysis, offset, |name| title.starts_with(name)).into_iter().find(|action| action.title == title)
+}
+
+fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> bool) -> Vec<Action> {
     let Some(site) = analysis
         .site_at(offset)
         .filter(|site| !analysis.definitions[*site].diagnostics().any(|found| found.is_error()))
@@ -39,25 +51,22 @@ pub fn actions(analysis: &Analysis, offset: TextSize) -> Vec<Action> {
     else {
         return Vec::new();
     };
-    let held = analysis.held_member(site, index);
-    let paths = loops_at(analysis, &held, offset);
-    let mut offers: Vec<(String, &Path, Offer)> = Vec::new();
-    for (path, primitive) in paths.iter().flat_map(|path| PRIMITIVES.iter().map(move |primitive| (path, primitive))) {
-        for offer in (primitive.offers)(path) {
-            let title = format!("{}: {}", primitive.name, offer.summary);
-            if offers.iter().all(|(known, ..)| *known != title) {
-                offers.push((title, path, offer));
-            }
-        }
-    }
-    let tried = |(title, path, offer): (String, &Path, Offer)| {
-        let refusal = refusal(path, &offer);
-        let loops = offer.loops.iter().filter_map(|stmt| held.locate(stmt.origin)).collect();
-        let work = Work::Primitive(offer.call, loops);
-        (refusal.is_none() || offer.explains_refusal).then_some(Action { title, refusal, site, work })
+    let (held, module) = (analysis.held_member(site, index), actual.module());
+    let function = (module.functions.len() > 1).then(|| definition.name().as_str());
+    let action = |Entry { title, step, refusal }: Entry| {
+        let work = match step.is_asked() {
+            true => Work::Prompt(step.script(function)?),
+            false => Work::Primitive(step.try_map(|path| held.locate(path.stmt.origin))?),
+        };
+        Some(Action { title, refusal, site, work })
     };
-    let mut actions: Vec<Action> = offers.into_par_iter().with_max_len(1).filter_map(tried).collect();
-    let module = actual.module();
+    let mut actions: Vec<Action> = Vec::new();
+    if let Some(Definition::Prim(kernel)) = held.unit.definition() {
+        let menu = Menu::new(kernel);
+        let entries =
+            pointed_at(analysis, &held, &menu, offset).map(|(path, buffer)| menu.at(path, buffer, &is_wanted));
+        actions.extend(entries.into_iter().flatten().filter_map(action));
+    }
     let offer = |pass: &'static Pass| {
         Some(Action {
             title: format!("{}: {}", pass.name, (pass.offer)(&module, definition)?),
@@ -66,44 +75,60 @@ pub fn actions(analysis: &Analysis, offset: TextSize) -> Vec<Action> {
             work: Work::Pass(pass),
         })
     };
-    actions.extend(passes::ALL.iter().filter_map(offer));
+    actions.extend(passes::ALL.iter().filter(|pass| is_wanted(pass.name)).filter_map(offer));
     actions
 }
 
-/// The loop whose variable is under the cursor, or else all that its line starts.
-fn loops_at(analysis: &Analysis, member: &Member, offset: TextSize) -> Vec<Path> {
-    let Some(Definition::Prim(kernel)) = member.unit.definition() else { return Vec::new() };
+/// On a loop's line, the loop whose variable is nearest. On a block's header, the block. On the name of a buffer in a
+/// statement, its block and that buffer.
+fn pointed_at(analysis: &Analysis, member: &Member, menu: &Menu, offset: TextSize) -> Option<(Path, Option<Buffer>)> {
     let line = analysis.document.line_at(offset);
-    let is_here = |stmt: &crate::ir::tir::Stmt| {
-        stmt.as_loop().is_some() && member.locate(stmt.origin).is_some_and(|name| line.contains_range(name))
+    let range = |stmt: &Stmt| {
+        member.locate(stmt.origin).filter(|range| range.start() < line.end() && line.start() < range.end())
     };
-    let mut paths = Path::all(kernel, 0, is_here);
-    match paths
-        .iter()
-        .position(|path| member.locate(path.stmt.origin).is_some_and(|name| name.contains_inclusive(offset)))
-    {
-        Some(named) => vec![paths.swap_remove(named)],
-        None => paths,
+    let distance = |path: &Path| range(&path.stmt).map(|range| range.start().max(offset) - range.end().min(offset));
+    let path = menu.places(|stmt| range(stmt).is_some()).into_iter().min_by_key(distance)?;
+    if path.stmt.as_loop().is_some() || path.stmt.as_block().is_some() {
+        return Some((path, None));
     }
-}
-
-/// Tries a step on its kernel alone.
-fn refusal(path: &Path, offer: &Offer) -> Option<String> {
-    let mut schedule =
-        Schedule::new(Module { functions: vec![Definition::Prim(path.function.clone())], ..Module::default() });
-    offer.loops.iter().filter_map(|stmt| stmt.as_loop()).for_each(|inner| drop(schedule.loop_handle(0, &inner.var)));
-    schedule.call(&offer.call).err().map(|refusal| refusal.message)
+    let (block, text) = (path.up_to(path.scope_depth().checked_sub(1)?), analysis.document.slice(line));
+    let is_pointed = |buffer: &&Buffer| {
+        let mut starts = find_word(&text, &buffer.name).map(|start| line.start() + size(start));
+        starts.any(|start| TextRange::at(start, size(buffer.name.len())).contains_inclusive(offset))
+    };
+    let own = block.stmt.as_block()?;
+    let regions = [&own.reads, &own.writes].into_iter().flatten().flat_map(|regions| &regions.value);
+    let buffer = regions.map(|region| &region.buffer).find(is_pointed)?.clone();
+    Some((block, Some(buffer)))
 }
 
 impl Action {
+    /// The script that the user must complete, if the action asks for an argument.
+    pub fn prompt(&self) -> Option<&str> {
+        if let Work::Prompt(script) = &self.work { Some(script) } else { None }
+    }
+
     pub fn edits(&self, analysis: &Analysis) -> Result<Vec<TextEdit>, Declined> {
-        match &self.work {
-            Work::Pass(pass) => rewrite::run_steps(
-                analysis,
-                self.site,
-                &[Step::Pass(Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() })],
-            ),
-            Work::Primitive(call, loops) => rewrite::run_on_loops(analysis, self.site, call, loops),
+        self.remembered_edits(analysis, None)
+    }
+
+    /// The edits, which the history learns of if they are a schedule step's.
+    pub fn remembered_edits(
+        &self,
+        analysis: &Analysis,
+        history: Option<&mut History>,
+    ) -> Result<Vec<TextEdit>, Declined> {
+        let (edits, trace) = match &self.work {
+            Work::Pass(pass) => {
+                let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
+                return rewrite::run_steps(analysis, self.site, &[Step::Pass(call)]);
+            }
+            Work::Primitive(step) => rewrite::run_in_place(analysis, self.site, step)?,
+            Work::Prompt(script) => rewrite::run_schedule(analysis, self.site, script)?,
+        };
+        if let Some(history) = history {
+            history.remember(analysis, self.site, &edits, trace);
         }
+        Ok(edits)
     }
 }

@@ -6,6 +6,7 @@ pub mod completion;
 mod cursor;
 pub mod fixes;
 pub mod hints;
+pub mod history;
 pub mod hover;
 mod mentions;
 pub mod ranges;

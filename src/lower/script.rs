@@ -8,7 +8,7 @@ use super::lowerer::{Context, Lowerer, Mode};
 use super::value::{Eval, Value};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::Dialect;
-use crate::ir::{Attr, Why};
+use crate::ir::{Attr, DType, Why};
 use crate::syntax::ast::{ArgumentKind, ExprKind, Header, Statement, StatementKind};
 use crate::syntax::{Line, Source, Suite, Tree};
 use crate::text::{TextRange, TextSize};
@@ -30,6 +30,35 @@ impl Datum {
         if let Datum::List(items) = self { items } else { std::slice::from_ref(self) }
     }
 
+    pub fn as_list(&self) -> Option<&[Datum]> {
+        if let Datum::List(items) = self { Some(items) } else { None }
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        if let Datum::Attr(value) = self { value.as_int() } else { None }
+    }
+
+    pub fn as_text(&self) -> Option<&SmolStr> {
+        if let Datum::Attr(Attr::Str(text)) = self { Some(text) } else { None }
+    }
+
+    /// The same value as an attribute, unless it holds a handle.
+    pub fn to_attr(&self) -> Option<Attr> {
+        match self {
+            Datum::Attr(value) => Some(value.clone()),
+            Datum::Handle(_) => None,
+            Datum::List(items) => items.iter().map(Datum::to_attr).collect::<Option<_>>().map(Attr::List),
+        }
+    }
+
+    pub fn map_handles(&self, change: &mut impl FnMut(usize) -> Datum) -> Datum {
+        match self {
+            Datum::Attr(_) => self.clone(),
+            Datum::Handle(handle) => change(*handle),
+            Datum::List(items) => Datum::List(items.iter().map(|item| item.map_handles(change)).collect()),
+        }
+    }
+
     fn of(value: &Value) -> Option<Datum> {
         match value {
             Value::Handle(handle) => Some(Datum::Handle(*handle)),
@@ -47,6 +76,18 @@ impl Datum {
             Datum::Attr(Attr::Int(value)) => Value::Int(*value),
             Datum::Attr(_) => Value::None,
         }
+    }
+}
+
+impl From<i64> for Datum {
+    fn from(value: i64) -> Datum {
+        Datum::Attr(Attr::Int(value))
+    }
+}
+
+impl From<&str> for Datum {
+    fn from(text: &str) -> Datum {
+        Datum::Attr(Attr::Str(text.into()))
     }
 }
 
@@ -145,9 +186,17 @@ pub(super) fn invocation<'a, 's>(name: &str, args: &'a [Arg<'s>]) -> Result<Invo
 
 impl Lowerer<'_> {
     pub fn method_call(&mut self, method: &str, args: &Args) -> Eval<Value> {
-        let call = invocation(method, &args.list).map_err(|arg| self.not_followed(arg))?;
+        let list: Vec<Arg> = args.list.iter().map(|arg| self.with_lambda_traced(arg)).collect();
+        let call = invocation(method, &list).map_err(|arg| self.not_followed(arg))?;
         let result = self.driver.as_mut().ok_or(Why::Host)?.call(&call, args.call.range());
         result.map(|result| result.value()).ok_or(Why::Reported)
+    }
+
+    /// Turns a Python function into an index map. Its parameters take the type of whatever they meet.
+    pub fn with_lambda_traced<'s>(&mut self, arg: &Arg<'s>) -> Arg<'s> {
+        let Value::Closure(closure) = &arg.value else { return arg.clone() };
+        let traced = self.index_map(closure, DType::HOST_INT, arg.at);
+        Arg { value: traced.map_or_else(Value::Unknown, |map| Value::of_attr(Attr::Lambda(map.into()))), ..arg.clone() }
     }
 
     fn not_followed(&mut self, arg: &Arg) -> Why {

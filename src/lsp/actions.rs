@@ -1,17 +1,24 @@
 //! Code actions in the protocol's terms.
 
+use std::sync::Mutex;
+
 use serde::{Deserialize, Serialize};
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
 use tower_lsp::lsp_types::*;
 
 use super::convert::{Abilities, Positions};
-use crate::ide::actions::{Action, actions};
+use super::documents::lock;
+use crate::ide::actions::{Action, actions, titled};
+use crate::ide::history::History;
 use crate::rewrite::Declined;
-use crate::text::TextEdit as Edit;
+use crate::text::{TextEdit as Edit, TextSize};
 use crate::workspace::Analysis;
 
 /// Shows its argument as a message. It lets a client that cannot show a disabled action's reason show it anyway.
 pub const SHOW_REASON: &str = "tvmscript.showReason";
+
+/// The client's command that has the user fill in a schedule script's `<placeholder>`, and then applies the script.
+pub const APPLY_SCHEDULE: &str = "tvmscript.applySchedule";
 
 pub const KIND: CodeActionKind = CodeActionKind::REFACTOR_REWRITE;
 
@@ -38,17 +45,28 @@ pub fn explain(declined: &Declined, positions: Positions) -> String {
 }
 
 impl Cursor {
-    fn actions(&self, analysis: &Analysis, abilities: Abilities) -> Vec<Action> {
-        actions(
-            analysis,
-            Positions { document: &analysis.document, encoding: abilities.encoding }.offset(self.position),
-        )
+    fn offset(&self, analysis: &Analysis, abilities: Abilities) -> TextSize {
+        Positions { document: &analysis.document, encoding: abilities.encoding }.offset(self.position)
     }
 
-    pub fn list(&self, analysis: &Analysis, abilities: Abilities) -> Vec<CodeActionOrCommand> {
+    pub fn list(
+        &self,
+        analysis: &Analysis,
+        abilities: Abilities,
+        history: &Mutex<History>,
+    ) -> Vec<CodeActionOrCommand> {
         let describe = |action: Action| {
+            if let Some(script) = action.prompt() {
+                let command = Command::new(action.title.clone(), APPLY_SCHEDULE.into(), Some(vec![script.into()]));
+                return CodeAction {
+                    title: action.title,
+                    kind: Some(KIND),
+                    command: Some(command),
+                    ..CodeAction::default()
+                };
+            }
             let edit = (!abilities.resolves_edits && action.refusal.is_none())
-                .then(|| self.edit(&action, analysis, abilities));
+                .then(|| self.edit(&action, analysis, abilities, history));
             let refusal = action.refusal.or_else(|| Some(edit.as_ref()?.as_ref().err()?.message.to_string()));
             let mut listed = CodeAction {
                 title: action.title,
@@ -69,19 +87,37 @@ impl Cursor {
             }
             listed
         };
-        let mut listed: Vec<CodeAction> = self.actions(analysis, abilities).into_iter().map(describe).collect();
-        listed.sort_by_key(|action| action.disabled.is_some() || action.command.is_some());
+        let offered = actions(analysis, self.offset(analysis, abilities)).into_iter();
+        let mut listed: Vec<CodeAction> =
+            offered.filter(|action| abilities.prompts || action.prompt().is_none()).map(describe).collect();
+        listed.sort_by_key(|action| {
+            action.disabled.is_some() || action.command.as_ref().is_some_and(|own| own.command == SHOW_REASON)
+        });
         listed.into_iter().map(CodeActionOrCommand::CodeAction).collect()
     }
 
-    pub fn resolve(&self, title: &str, analysis: &Analysis, abilities: Abilities) -> Result<WorkspaceEdit> {
-        let action = self.actions(analysis, abilities).into_iter().find(|action| action.title == title);
-        self.edit(&action.ok_or_else(|| failed(format!("{title} is not on offer here")))?, analysis, abilities)
+    pub fn resolve(
+        &self,
+        title: &str,
+        analysis: &Analysis,
+        abilities: Abilities,
+        history: &Mutex<History>,
+    ) -> Result<WorkspaceEdit> {
+        let action = titled(analysis, self.offset(analysis, abilities), title);
+        self.edit(&action.ok_or_else(|| failed(format!("{title} is not on offer here")))?, analysis, abilities, history)
     }
 
-    fn edit(&self, action: &Action, analysis: &Analysis, abilities: Abilities) -> Result<WorkspaceEdit> {
+    fn edit(
+        &self,
+        action: &Action,
+        analysis: &Analysis,
+        abilities: Abilities,
+        history: &Mutex<History>,
+    ) -> Result<WorkspaceEdit> {
         let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let edits = action.edits(analysis).map_err(|declined| failed(explain(&declined, positions)))?;
+        let edits = action
+            .remembered_edits(analysis, Some(&mut lock(history)))
+            .map_err(|declined| failed(explain(&declined, positions)))?;
         if edits.is_empty() {
             return Err(failed("nothing changes while the Python constants that it depends on stay symbolic".into()));
         }

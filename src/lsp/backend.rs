@@ -1,7 +1,7 @@
 //! The handlers. Each applies its change, or takes its snapshot, before its first `await`.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use serde_json::Value;
@@ -18,6 +18,7 @@ use super::progress::Progress;
 use super::search::Search;
 use super::tests;
 use crate::ide::{self, whole_file::FileAction};
+use crate::ide::history::History;
 use crate::text::TextSize;
 use crate::workspace::{Analysis, Document, Settings, TooLarge};
 
@@ -28,6 +29,7 @@ pub struct Backend {
     overrides: Mutex<Settings>,
     pub(super) documents: Mutex<FxHashMap<Url, Snapshot>>,
     folders: Mutex<Vec<Url>>,
+    pub(super) history: Arc<Mutex<History>>,
 }
 
 impl Backend {
@@ -38,6 +40,7 @@ impl Backend {
             overrides: Mutex::default(),
             documents: Mutex::default(),
             folders: Mutex::default(),
+            history: Arc::default(),
         }
     }
 
@@ -417,7 +420,7 @@ impl LanguageServer for Backend {
     }
 
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
-        let (range, only) = (params.range, params.context.only);
+        let (range, only, history) = (params.range, params.context.only, self.history.clone());
         let is_wanted = move |own: CodeActionKind| {
             only.as_ref().is_none_or(|kinds| kinds.iter().any(|kind| own.as_str().starts_with(kind.as_str())))
         };
@@ -430,7 +433,7 @@ impl LanguageServer for Backend {
             if wants_rewrites {
                 let cursor = Cursor { uri: request.uri, version: request.version, position: range.start };
                 listed.extend(cursor.file_actions(request.analysis, request.abilities));
-                listed.extend(cursor.list(request.analysis, request.abilities));
+                listed.extend(cursor.list(request.analysis, request.abilities, &history));
             }
             Ok(Some(listed))
         });
@@ -443,12 +446,12 @@ impl LanguageServer for Backend {
         let stale = || actions::failed("the file has changed since this action was offered".into());
         let snapshot =
             self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
-        let (title, abilities) = (action.title.clone(), self.abilities());
+        let (title, abilities, history) = (action.title.clone(), self.abilities(), self.history.clone());
         let _progress = abilities.shows_progress.then(|| Progress::start(self.client.clone(), title.clone()));
         let resolve = move |analysis: &Analysis| match FileAction::ALL.into_iter().find(|known| known.title() == title)
         {
             Some(whole) => cursor.file_edit(whole, analysis, abilities),
-            None => Ok((cursor.resolve(&title, analysis, abilities)?, None)),
+            None => Ok((cursor.resolve(&title, analysis, abilities, &history)?, None)),
         };
         let resolved = snapshot.clone().query(resolve).await;
         if snapshot.is_stale() {

@@ -8,18 +8,21 @@ use tower_lsp::lsp_types::{ExecuteCommandParams, MessageType};
 use super::actions::{Cursor, SHOW_REASON, explain, failed};
 use super::backend::Backend;
 use super::convert::{Abilities, Positions};
+use super::documents::lock;
+use crate::ide::history::{History, python_file};
 use crate::lower::script;
 use crate::passes::{self, Pass};
 use crate::rewrite::{self, Step};
-use crate::text::{TextRange, apply_edits, lines};
+use crate::text::{TextEdit, TextRange, apply_edits, lines};
 use crate::workspace::{Analysis, Lowered};
 
 const LIST_PASSES: &str = "tvmscript.listPasses";
 const PREVIEW_PASS: &str = "tvmscript.previewPass";
 const PREVIEW_SCHEDULE: &str = "tvmscript.previewSchedule";
+const EXPORT_SCHEDULE: &str = "tvmscript.printSchedule";
 const PRINT_INFERRED: &str = "tvmscript.printInferred";
 
-pub const NAMES: &[&str] = &[SHOW_REASON, LIST_PASSES, PREVIEW_PASS, PREVIEW_SCHEDULE, PRINT_INFERRED];
+pub const NAMES: &[&str] = &[SHOW_REASON, LIST_PASSES, PREVIEW_PASS, PREVIEW_SCHEDULE, EXPORT_SCHEDULE, PRINT_INFERRED];
 
 pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<Option<Value>> {
     match (params.command.as_str(), &params.arguments[..]) {
@@ -31,13 +34,21 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
         (PREVIEW_PASS, [cursor, Value::String(call)]) => {
             let call = call.clone();
             at_cursor(backend, cursor, move |target| {
-                target.preview(Step::Pass(script::read_call(&call).map_err(failed)?))
+                let step = Step::Pass(script::read_call(&call).map_err(failed)?);
+                let edits = rewrite::run_steps(target.analysis, target.site, &[step]);
+                Ok(target.preview(edits.map_err(|declined| failed(explain(&declined, target.positions())))?))
             })
             .await
         }
         (PREVIEW_SCHEDULE, [cursor, Value::String(script)]) => {
-            let script = script.clone();
-            at_cursor(backend, cursor, move |target| target.preview(Step::Script(&script))).await
+            let (script, history) = (script.clone(), backend.history.clone());
+            at_cursor(backend, cursor, move |target| target.preview_schedule(&script, &mut lock(&history))).await
+        }
+        (EXPORT_SCHEDULE, [cursor, format @ ..])
+            if format.iter().all(|format| format == "python" || format == "json") =>
+        {
+            let (is_json, history) = (format.iter().any(|format| format == "json"), backend.history.clone());
+            at_cursor(backend, cursor, move |target| target.schedule(&lock(&history), is_json)).await
         }
         (PRINT_INFERRED, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.inferred())).await,
         _ => Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
@@ -103,21 +114,33 @@ impl<'a> Target<'a> {
         passes.into_iter().map(describe).collect()
     }
 
-    fn preview(&self, step: Step) -> Result<Value> {
-        let edits = rewrite::run_steps(self.analysis, self.site, std::slice::from_ref(&step)).map_err(|declined| {
+    fn preview_schedule(&self, script: &str, history: &mut History) -> Result<Value> {
+        let (edits, trace) = rewrite::run_schedule(self.analysis, self.site, script).map_err(|declined| {
             let mut message = explain(&declined, self.positions());
-            if let (Some(at), Step::Script(script)) = (declined.script_range, &step) {
+            if let Some(at) = declined.script_range {
                 let line = lines(&script[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
                 message += &format!(", at line {line} of the schedule");
             }
             failed(message)
         })?;
+        history.remember(self.analysis, self.site, &edits, trace);
+        Ok(self.preview(edits))
+    }
+
+    /// The steps taken on the function at the cursor.
+    fn schedule(&self, history: &History, is_json: bool) -> Result<Value> {
+        let trace =
+            history.trace(self.analysis, self.site, self.positions().offset(self.cursor.position)).map_err(failed)?;
+        Ok(if is_json { trace.json().to_string() } else { python_file(&trace, self.analysis) }.into())
+    }
+
+    fn preview(&self, edits: Vec<TextEdit>) -> Value {
         if edits.is_empty() {
-            return Ok(Value::Null);
+            return Value::Null;
         }
         let document = &self.analysis.document;
         let text = apply_edits(&document.slice(TextRange::up_to(document.end())), &edits);
-        Ok(json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text}))
+        json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text})
     }
 
     fn inferred(&self) -> Value {

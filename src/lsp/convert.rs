@@ -64,6 +64,8 @@ pub struct Abilities {
     pub markdown: bool,
     pub resolves_edits: bool,
     pub disabled_actions: bool,
+    /// It has the command that asks for the rest of a schedule script.
+    pub prompts: bool,
     pub versioned_edits: bool,
     pub refreshes_hints: bool,
     pub shows_progress: bool,
@@ -91,6 +93,9 @@ impl Abilities {
             resolves_edits: actions.data_support == Some(true)
                 && actions.resolve_support.is_some_and(|support| support.properties.iter().any(|name| name == "edit")),
             disabled_actions: actions.disabled_support == Some(true),
+            prompts: (client.experimental.as_ref())
+                .and_then(|own| own["commands"].as_array())
+                .is_some_and(|names| names.iter().any(|name| name == super::actions::APPLY_SCHEDULE)),
             refreshes_hints: workspace.inlay_hint.and_then(|hints| hints.refresh_support) == Some(true),
             shows_progress: client.window.as_ref().and_then(|window| window.work_done_progress) == Some(true),
             snippets: document.completion.and_then(|completion| completion.completion_item?.snippet_support)

@@ -21,8 +21,10 @@ impl Names {
     }
 
     fn choose(&mut self, symbol: Symbol, hint: &str) -> SmolStr {
+        // TVM names some buffers after their scope, such as `A_shared.dyn`.
+        let hint = if hint.contains('.') { hint.replace('.', "_").into() } else { SmolStr::from(hint) };
         let numbered = (1..).map(|number| format_smolstr!("{hint}_{number}"));
-        let mut candidates = [SmolStr::from(hint)].into_iter().chain(numbered);
+        let mut candidates = [hint.clone()].into_iter().chain(numbered);
         let name =
             candidates.find(|name| !self.taken.contains(name) && !crate::syntax::is_keyword(name)).unwrap_or_default();
         self.taken.insert(name.clone());

@@ -17,7 +17,7 @@ mod written;
 pub use adopt::{adoption, definition};
 pub use habits::{line_end, style};
 pub use locate::locate;
-pub use steps::{Step, run_on_loops, run_on_module, run_steps};
+pub use steps::{Step, run_in_place, run_on_module, run_schedule, run_steps};
 
 use crate::analysis::Refusal;
 use crate::arith::Analyzer;

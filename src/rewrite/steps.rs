@@ -5,16 +5,17 @@
 
 use super::{Declined, edits};
 use crate::analysis::Refusal;
-use crate::ir::{Definition, Module};
+use crate::ir::Module;
+use crate::ir::tir::Stmt;
 use crate::lower::script::{self, Datum, Driver, Invocation};
 use crate::passes;
-use crate::schedule::{Path, Schedule};
-use crate::text::{TextEdit, TextRange};
+use crate::schedule::{Path, Schedule, Trace, menu, script_of_json};
+use crate::text::{TextEdit, TextRange, lines};
 use crate::workspace::{Analysis, Lowered};
 
 pub enum Step<'a> {
     Pass(Invocation),
-    /// The text of a schedule script.
+    /// The text of a schedule script, or of a trace in JSON.
     Script(&'a str),
 }
 
@@ -28,41 +29,53 @@ pub fn run_on_module(module: Module, steps: &[Step], lowered: Option<&Lowered>) 
         Step::Pass(call) => passes::lookup(&call.name)
             .and_then(|pass| pass.run(&module, call))
             .map_err(|refusal| Declined::of(refusal, lowered)),
-        Step::Script(text) => run_script(text, module, lowered),
+        Step::Script(text) => run_script(text, module, lowered).map(Schedule::into_module),
     })
 }
 
-/// Runs a schedule step whose handles are positions in `loops`. Lowerings differ in their nodes, but agree on
-/// where a loop is written.
-pub fn run_on_loops(
+/// Runs a schedule script. The trace is of the run with the constants' present values.
+pub fn run_schedule(analysis: &Analysis, site: usize, text: &str) -> Result<(Vec<TextEdit>, Trace), Declined> {
+    traced(analysis, site, |lowered| run_script(text, lowered.module(), Some(lowered)))
+}
+
+/// Runs a step of the menu. Lowerings differ in their nodes, but agree on where a loop or block is written.
+pub fn run_in_place(
     analysis: &Analysis,
     site: usize,
-    call: &Invocation,
-    loops: &[TextRange],
-) -> Result<Vec<TextEdit>, Declined> {
-    transform(analysis, site, |lowered| {
-        let module = lowered.module();
-        let mut schedule = Schedule::new(module.clone());
-        for range in loops {
-            let found = find_loop(lowered, &module, *range);
-            let (position, var) =
-                found.ok_or_else(|| Declined::new("this loop is not written out in the function itself", None))?;
-            schedule.loop_handle(position, &var);
-        }
-        schedule.call(call).map_err(|refusal| Declined::of(refusal, lowered))?;
-        Ok(schedule.into_module())
+    step: &menu::Step<TextRange>,
+) -> Result<(Vec<TextEdit>, Trace), Declined> {
+    traced(analysis, site, |lowered| {
+        let mut schedule = Schedule::new(lowered.module());
+        let step = step.try_map(|range| find(lowered, &mut schedule, *range));
+        let step =
+            step.ok_or_else(|| Declined::new("this loop or block is not written out in the function itself", None))?;
+        step.take(&mut schedule).map_err(|refusal| Declined::of(refusal, lowered))?;
+        Ok(schedule)
     })
 }
 
-fn find_loop(lowered: &Lowered, module: &Module, range: TextRange) -> Option<(usize, crate::ir::Var)> {
+fn find(lowered: &Lowered, schedule: &mut Schedule, range: TextRange) -> Option<Path> {
     let member = &lowered.members[lowered.member_at(range.start())?];
-    let definition @ Definition::Prim(kernel) = member.unit.definition()? else { return None };
-    let position = module.functions.iter().position(|function| function.is(definition))?;
-    match &Path::all(kernel, position, |stmt| stmt.as_loop().is_some() && member.locate(stmt.origin) == Some(range))[..]
-    {
-        [only] => Some((position, only.stmt.as_loop()?.var.clone())),
-        _ => None,
-    }
+    let definition = member.unit.definition()?;
+    let position = schedule.module().functions.iter().position(|function| function.is(definition))?;
+    let is_there = |stmt: &Stmt| {
+        (stmt.as_loop().is_some() || stmt.as_block().is_some()) && member.locate(stmt.origin) == Some(range)
+    };
+    <[Path; 1]>::try_from(Path::all(&schedule.kernel(position)?, position, is_there)).ok().map(|[only]| only)
+}
+
+fn traced(
+    analysis: &Analysis,
+    site: usize,
+    run: impl Fn(&Lowered) -> Result<Schedule, Declined>,
+) -> Result<(Vec<TextEdit>, Trace), Declined> {
+    let first = std::cell::OnceCell::new();
+    let edits = transform(analysis, site, |lowered| {
+        let schedule = run(lowered)?;
+        first.get_or_init(|| schedule.trace().clone());
+        Ok(schedule.into_module())
+    })?;
+    Ok((edits, first.into_inner().unwrap_or_default()))
 }
 
 fn transform(
@@ -93,7 +106,18 @@ impl Driver for Runner {
     }
 }
 
-fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<Module, Declined> {
+fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<Schedule, Declined> {
+    if text.trim_start().starts_with('[') && !text.contains("sch.") {
+        let script = script_of_json(text).map_err(|problem| Declined::of(Refusal::misuse(problem), None))?;
+        return run_script(&script, module, lowered).map_err(|declined| {
+            let number = declined.script_range.map_or(0, |at| lines(&script[..at.end().into()]).count());
+            Declined {
+                message: format!("{}, at instruction {number} of the trace", declined.message),
+                script_range: None,
+                ..declined
+            }
+        });
+    }
     let mut runner = Runner { schedule: Schedule::new(module), refused: None };
     let finished = script::run(text, &mut runner);
     match (runner.refused, finished) {
@@ -101,6 +125,6 @@ fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<M
         (None, Err(fault)) => {
             Err(Declined { script_range: Some(fault.range), is_misuse: true, ..Declined::new(fault.message, None) })
         }
-        (None, Ok(())) => Ok(runner.schedule.into_module()),
+        (None, Ok(())) => Ok(runner.schedule),
     }
 }

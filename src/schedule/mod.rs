@@ -1,60 +1,132 @@
 //! Schedule primitives, under TVM's names. To add one, write its file and list it in [`PRIMITIVES`].
 
+mod args;
+mod blocks;
+mod build;
+mod cover;
+mod handles;
+mod hazards;
+mod implicit;
+mod index_map;
+mod loops;
+pub mod menu;
+mod patch;
 mod path;
 mod queries;
-mod reorder;
-mod split;
+mod sampling;
+mod scope;
+mod stage;
+mod trace;
+mod trace_json;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use args::Args;
+use handles::Handle;
+use menu::{Cursor, Offer};
 pub use path::Path;
-use smol_str::SmolStr;
+use rustc_hash::FxHashMap;
+pub use trace::Trace;
+pub use trace_json::script_of_json;
 
-use crate::analysis::Refusal;
-use crate::ir::tir::{PrimFunc, Stmt};
-use crate::ir::{Attr, Definition, Module, Origin, Var};
+use crate::analysis::{Refusal, regions, scratch};
+use crate::ir::tir::{BlockId, PrimFunc};
+use crate::ir::{Definition, Module};
 use crate::lower::script::{Datum, Invocation};
 use crate::text::nearest;
+
+type Outcome<T = Datum> = Result<T, Refusal>;
 
 pub struct Primitive {
     pub name: &'static str,
     pub doc: &'static str,
-    pub apply: fn(&mut Schedule, &Invocation) -> Result<Datum, Refusal>,
-    /// The steps worth suggesting for the loop at the end of the path. They may still be illegal.
-    pub offers: fn(&Path) -> Vec<Offer>,
+    /// Those of TVM's method. One that starts with `*` takes all positional arguments.
+    pub params: &'static [&'static str],
+    apply: fn(&mut Schedule, &Args) -> Outcome,
+    /// The steps worth suggesting at a cursor. They may still be illegal.
+    offers: fn(&Cursor) -> Vec<Offer>,
 }
 
-pub const PRIMITIVES: &[Primitive] = &[reorder::PRIMITIVE, split::PRIMITIVE];
+/// In the order of the menu.
+pub const PRIMITIVES: &[Primitive] = &[
+    loops::reorder::PRIMITIVE,
+    loops::split::PRIMITIVE,
+    loops::tile::PRIMITIVE,
+    loops::fuse::PRIMITIVE,
+    loops::parallel::PRIMITIVE,
+    loops::vectorize::PRIMITIVE,
+    loops::unroll::PRIMITIVE,
+    loops::bind::PRIMITIVE,
+    blocks::compute_inline::PRIMITIVE,
+    blocks::reverse_compute_inline::PRIMITIVE,
+    blocks::compute_at::PRIMITIVE,
+    blocks::reverse_compute_at::PRIMITIVE,
+    blocks::cache_read::PRIMITIVE,
+    blocks::cache_write::PRIMITIVE,
+    blocks::decompose_reduction::PRIMITIVE,
+    blocks::rfactor::PRIMITIVE,
+    loops::merge::PRIMITIVE,
+    blocks::blockize::PRIMITIVE,
+    blocks::set_scope::PRIMITIVE,
+    blocks::reindex::PRIMITIVE,
+    blocks::storage_align::PRIMITIVE,
+    blocks::transform_layout::PRIMITIVE,
+    blocks::pad_einsum::PRIMITIVE,
+    blocks::transform_block_layout::PRIMITIVE,
+    blocks::reorder_block_iter_var::PRIMITIVE,
+    loops::loop_partition::PRIMITIVE,
+    loops::add_unit_loop::PRIMITIVE,
+    loops::unannotate::PRIMITIVE,
+    loops::annotate::PRIMITIVE,
+];
 
-/// A step with its arguments chosen.
-pub struct Offer {
-    /// What it does here.
-    pub summary: String,
-    /// A handle in it is a position in `loops`.
-    pub call: Invocation,
-    pub loops: Vec<Stmt>,
-    /// Whether the user should hear why, if it is illegal.
-    pub explains_refusal: bool,
+/// The calls of a script that change nothing.
+pub fn queries() -> impl Iterator<Item = &'static Primitive> {
+    queries::ALL.iter().chain(sampling::ALL)
 }
 
+fn lookup(name: &str) -> Outcome<&'static Primitive> {
+    let all = || PRIMITIVES.iter().chain(queries());
+    all().find(|known| known.name == name).ok_or_else(|| {
+        let hint = nearest(name, all().map(|known| known.name))
+            .map_or("see `tvmscript list primitives`".into(), |guess| format!("did you mean `{guess}`?"));
+        Refusal::misuse(format!("the primitive `{name}` is unknown or not implemented; {hint}"))
+    })
+}
+
+/// A function that steps have looked at, with the regions of all its blocks filled in.
 #[derive(Clone)]
-enum Handle {
-    Loop(Var),
-    Block(SmolStr),
+struct Kernel {
+    current: Arc<PrimFunc>,
+    initial: Arc<PrimFunc>,
+    /// The blocks of `initial` that read what their producers may not have written.
+    uncovered: Arc<OnceLock<Vec<BlockId>>>,
+    /// Whether its author writes out every block's regions.
+    states_regions: bool,
 }
 
 /// A module, as a series of steps changes it.
 #[derive(Clone)]
 pub struct Schedule {
     module: Module,
+    /// By their positions in the module.
+    kernels: FxHashMap<usize, Kernel>,
     working_on: Option<usize>,
-    /// Each with the position of its function in the module.
-    handles: Vec<(usize, Handle)>,
+    handles: Vec<Handle>,
+    trace: Trace,
+    random: sampling::Random,
 }
 
 impl Schedule {
     pub fn new(module: Module) -> Schedule {
-        Schedule { module, working_on: None, handles: Vec::new() }
+        Schedule {
+            module,
+            kernels: FxHashMap::default(),
+            working_on: None,
+            handles: Vec::new(),
+            trace: Trace::default(),
+            random: sampling::Random::default(),
+        }
     }
 
     pub fn module(&self) -> &Module {
@@ -65,75 +137,74 @@ impl Schedule {
         self.module
     }
 
-    /// Carries out a primitive or a query. After a refusal the module is as it was.
-    pub fn call(&mut self, call: &Invocation) -> Result<Datum, Refusal> {
-        let name = call.name.as_str();
-        let steps =
-            || PRIMITIVES.iter().map(|primitive| (primitive.name, primitive.apply)).chain(queries::ALL.iter().copied());
-        match steps().find(|(known, _)| *known == name) {
-            Some((_, apply)) => apply(self, call),
-            None => {
-                let hint = nearest(name, steps().map(|(known, _)| known))
-                    .map_or("see `tvmscript list primitives`".into(), |guess| format!("did you mean `{guess}`?"));
-                Err(Refusal::misuse(format!("the primitive `{name}` is unknown or not implemented; {hint}")))
+    /// The calls so far, with the decisions that sampling took.
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    /// Carries out a primitive or a query. After a refusal the schedule is as it was.
+    pub fn call(&mut self, call: &Invocation) -> Outcome {
+        let (kernels, handles, steps) = (self.kernels.clone(), self.handles.len(), self.trace.0.len());
+        let result = self.perform(call);
+        if result.is_err() {
+            self.kernels = kernels;
+            self.handles.truncate(handles);
+            self.trace.0.truncate(steps);
+            return result;
+        }
+        for (position, kernel) in &self.kernels {
+            let before = kernels.get(position).map_or(&kernel.initial, |old| &old.current);
+            if !Arc::ptr_eq(before, &kernel.current) {
+                let shown = implicit::hide_regions(&kernel.current, kernel.states_regions);
+                self.module.functions[*position] = Definition::Prim(shown.into());
             }
         }
+        result
     }
 
-    /// A handle on a loop of the function at this position in the module.
-    pub fn loop_handle(&mut self, function: usize, var: &Var) -> Datum {
-        self.add_handle(function, Handle::Loop(var.clone()))
+    /// Like [`call`](Self::call), but it neither updates the module nor undoes half a step.
+    fn perform(&mut self, call: &Invocation) -> Outcome {
+        let primitive = lookup(&call.name)?;
+        let args = self.with_names_resolved(Args::bind(primitive, call)?)?;
+        let (steps, resolved) = (self.trace.0.len(), self.with_samples_resolved(&args));
+        let result = (primitive.apply)(self, &resolved)?;
+        // A step that is made of others, or that takes a decision, has recorded itself.
+        if self.trace.0.len() == steps && !queries::UNRECORDED.contains(&primitive.name) {
+            self.record(args, &result);
+        }
+        Ok(result)
     }
 
-    fn add_handle(&mut self, function: usize, handle: Handle) -> Datum {
-        self.handles.push((function, handle));
-        Datum::Handle(self.handles.len() - 1)
+    /// Performs a call with positional arguments.
+    fn step<const N: usize>(&mut self, name: &str, arguments: [Datum; N]) -> Outcome {
+        self.perform(&Invocation { name: name.into(), positional: arguments.into(), keywords: Vec::new() })
     }
 
-    fn kernel(&self, function: usize) -> Option<&Arc<PrimFunc>> {
-        if let Definition::Prim(kernel) = self.module.functions.get(function)? { Some(kernel) } else { None }
+    /// The function at a position in the module, as steps see it.
+    pub fn kernel(&mut self, position: usize) -> Option<Arc<PrimFunc>> {
+        let Definition::Prim(written) = self.module.functions.get(position)? else { return None };
+        let kernel = self.kernels.entry(position).or_insert_with(|| {
+            let initial = Arc::new(regions::complete(written));
+            let states_regions = implicit::states_regions(written);
+            Kernel { current: initial.clone(), initial, uncovered: Arc::default(), states_regions }
+        });
+        Some(kernel.current.clone())
     }
 
-    fn handle(&self, argument: Option<&Datum>) -> Option<&(usize, Handle)> {
-        if let Datum::Handle(handle) = argument? { self.handles.get(*handle) } else { None }
+    /// Makes `new` the function that the path was found in.
+    fn commit(&mut self, path: &Path, new: PrimFunc) -> Outcome<()> {
+        if let Some((vector, buffer)) = scratch::shared_by_lanes(&new)
+            && scratch::shared_by_lanes(&path.function).is_none()
+        {
+            let origin = if vector.origin.is_written() { vector.origin } else { path.origin() };
+            let message = format!(
+                "`{}` would be used only inside vectorized {}, where TVM gives all the lanes one copy of it",
+                buffer.name,
+                path::describe(&vector)
+            );
+            return Err(Refusal::illegal(origin, message));
+        }
+        self.kernels.entry(path.position).and_modify(|kernel| kernel.current = new.into());
+        Ok(())
     }
-
-    fn find(&self, function: usize, what: &str, test: impl Fn(&Stmt) -> bool) -> Result<Path, Refusal> {
-        let path = self.kernel(function).and_then(|kernel| Path::find(kernel, function, test));
-        path.ok_or_else(|| {
-            Refusal::illegal(Origin::none(), format!("{what} no longer exists: an earlier step replaced it"))
-        })
-    }
-
-    /// The loop that an argument stands for.
-    fn loop_path(&self, argument: Option<&Datum>) -> Result<Path, Refusal> {
-        let Some((function, Handle::Loop(var))) = self.handle(argument) else {
-            return Err(Refusal::misuse("a loop is needed here, as `get_loops` gives one"));
-        };
-        self.find(*function, &format!("loop `{}`", var.name), |stmt| {
-            stmt.as_loop().is_some_and(|inner| inner.var == *var)
-        })
-    }
-
-    fn block_path(&self, argument: Option<&Datum>) -> Result<Path, Refusal> {
-        let Some((function, Handle::Block(name))) = self.handle(argument) else {
-            return Err(Refusal::misuse("a block is needed here, as `get_sblock` gives one"));
-        };
-        self.find(*function, &format!("block `{name}`"), |stmt| {
-            stmt.as_block().is_some_and(|block| block.name == *name)
-        })
-    }
-
-    /// Puts `new` in place of the statement at the end of the path.
-    fn replace(&mut self, path: &Path, new: Stmt) {
-        self.module.functions[path.position] = Definition::Prim(path.replaced(new).into());
-    }
-}
-
-fn flag(argument: Option<&Datum>) -> bool {
-    matches!(argument, Some(Datum::Attr(value)) if value.as_int().is_some_and(|value| value != 0))
-}
-
-fn text(argument: Option<&Datum>) -> Option<&SmolStr> {
-    if let Datum::Attr(Attr::Str(text)) = argument? { Some(text) } else { None }
 }

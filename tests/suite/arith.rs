@@ -109,7 +109,7 @@ fn splits_and_fusions_are_affine_and_strides_are_not() {
     let vars = vars();
     let [a, b, c] = vars.each_ref().map(PrimExpr::from);
     let is_affine = |values: &[PrimExpr], predicate: Option<PrimExpr>| {
-        arith::check_affine(values, &ranges(&vars), predicate.as_ref()).is_ok()
+        arith::IterMap::new(&Analyzer::default(), values, &ranges(&vars), predicate.as_slice()).is_ok()
     };
     let fused = a.clone() * 6 + &b;
     assert!(is_affine(&[fused.clone(), c.clone()], None));

@@ -5,29 +5,29 @@
 //! sch.reorder(k, i)
 //! ```
 
-use super::{Offer, Path, Primitive, Schedule};
 use crate::analysis::Refusal;
-use crate::analysis::dependence::{Hazard, Nest};
-use crate::arith::{self, NotAffine};
+use crate::arith::{Analyzer, IterMap, NotAffine};
 use crate::ir::tir::{AxisKind, Block, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{any_prim, used_vars};
-use crate::ir::{PrimKind, Var};
-use crate::lower::script::{Datum, Invocation};
+use crate::ir::{PrimExpr, PrimKind, Var};
+use crate::lower::script::Datum;
 use crate::print;
+use crate::schedule::args::Args;
+use crate::schedule::hazards;
+use crate::schedule::menu::{Cursor, Offer, place};
+use crate::schedule::path::name;
+use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
-pub const PRIMITIVE: Primitive =
-    Primitive { name: "reorder", doc: "Puts loops of one nest in a given order.", apply, offers };
+pub const PRIMITIVE: Primitive = Primitive {
+    name: "reorder",
+    doc: "Puts loops of one nest in a given order.",
+    params: &["*ordered_loops"],
+    apply,
+    offers,
+};
 
-fn name(stmt: &Stmt) -> &str {
-    stmt.as_loop().map_or("", |inner| &inner.var.name)
-}
-
-fn apply(schedule: &mut Schedule, call: &Invocation) -> Result<Datum, Refusal> {
-    if let Some((keyword, _)) = call.keywords.first() {
-        return Err(Refusal::misuse(format!("`reorder` has no parameter `{keyword}`")));
-    }
-    let named =
-        call.positional.iter().map(|argument| schedule.loop_path(Some(argument))).collect::<Result<Vec<_>, _>>()?;
+fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
+    let named = schedule.loops_at(args, "*ordered_loops")?;
     let depth = |path: &&Path| path.around.len();
     let (Some(top), Some(bottom), 2..) = (named.iter().min_by_key(depth), named.iter().max_by_key(depth), named.len())
     else {
@@ -45,17 +45,22 @@ fn apply(schedule: &mut Schedule, call: &Invocation) -> Result<Datum, Refusal> {
     if order.is_sorted() {
         return Ok(Datum::NONE);
     }
-    check_statements(&bottom.stmt)?;
-    let nest = Nest { function: &top.function, outer: top.outer_loops().collect(), loops };
-    if let Some(hazard) = nest.hazard(&order) {
-        return Err(describe(&hazard, &nest.loops));
-    }
+    hazards::check_statements(&bottom.stmt)?;
+    let nest = hazards::nest(top, loops);
+    hazards::refuse(top, &nest, nest.hazard(&order), "the new order would reverse that")?;
 
     let mut body = nest.loops[chain.len() - 1].body.clone();
     for &position in order.iter().rev() {
         body = vec![Loop { body, ..nest.loops[position].clone() }.at(chain[position].origin)];
     }
-    schedule.replace(top, body.remove(0));
+    schedule.commit(top, top.replaced(body.remove(0)))?;
+    // A loop that moves outwards takes over the dependences that the loops it passes kept in order.
+    for (rank, &position) in order.iter().enumerate() {
+        if order[rank..].iter().any(|inside| *inside < position) {
+            let old = bottom.up_to(top.depth() + position);
+            hazards::check_still_concurrent(&old, &schedule.refind(&old)?)?;
+        }
+    }
     Ok(Datum::NONE)
 }
 
@@ -107,8 +112,7 @@ fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
         Ok(())
     }
 
-    let mut loops: Vec<_> =
-        top.scope_loops().filter_map(Stmt::as_loop).map(|outer| (outer.var.clone(), outer.range.clone())).collect();
+    let mut loops = top.sweep(top.scope_depth()).loops;
     let outer = loops.len();
     loops.extend(chain.iter().map(|inner| (inner.var.clone(), inner.range.clone())));
     chain.last().iter().flat_map(|bottom| &bottom.body).try_for_each(|stmt| search(stmt, &mut loops, outer))
@@ -127,11 +131,12 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
     }
     let values: Vec<_> = block.axes.iter().map(|axis| axis.value.clone()).collect();
     let predicate = block.predicate.as_ref();
+    let check = |predicate: &[PrimExpr]| IterMap::new(&Analyzer::default(), &values, loops, predicate).map(drop);
     let dependent = loops.iter().find_map(|(var, range)| {
         Some((var, used_vars(range).into_iter().find(|used| loops.iter().any(|(other, _)| other == used))?))
     });
     let (origin, problem) = match (
-        arith::check_affine(&values, loops, predicate.map(|predicate| &predicate.value)),
+        check(predicate.map_or(&[], |predicate| std::slice::from_ref(&predicate.value))),
         predicate,
         dependent,
     ) {
@@ -150,7 +155,7 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
                 ),
             )
         }
-        (Err(_), Some(predicate), _) if arith::check_affine(&values, loops, None).is_ok() => {
+        (Err(_), Some(predicate), _) if check(&[]).is_ok() => {
             (predicate.origin, "its `T.where` ties loops together in another way than its axes do".into())
         }
         (Err(NotAffine::Predicate), Some(predicate), _) => {
@@ -194,68 +199,19 @@ fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), 
     Ok(())
 }
 
-/// Nothing under the loops may be unknown, or leave them early.
-fn check_statements(bottom: &Stmt) -> Result<(), Refusal> {
-    fn search(stmt: &Stmt, in_own_loop: bool) -> Result<(), Refusal> {
-        let problem = match &stmt.kind {
-            StmtKind::Opaque { .. } => {
-                "the analyzer cannot follow this statement, so it may depend on the order of the loops"
-            }
-            StmtKind::Return(_) => "this `return` ends the loops early, so their order matters",
-            StmtKind::Break if !in_own_loop => "this `break` ends a loop early, so their order matters",
-            kind => {
-                return stmt.children().try_for_each(|child| {
-                    search(child, in_own_loop || matches!(kind, StmtKind::For(_) | StmtKind::While { .. }))
-                });
-            }
-        };
-        Err(Refusal::illegal(stmt.origin, problem))
+/// Swaps with the nearest loops around this one, and with those that it leads straight down to.
+fn offers(cursor: &Cursor) -> Vec<Offer> {
+    let path = &cursor.path;
+    if cursor.as_loop().is_none() {
+        return Vec::new();
     }
-
-    bottom.children().try_for_each(|stmt| search(stmt, false))
-}
-
-fn describe(hazard: &Hazard, loops: &[&Loop]) -> Refusal {
-    match hazard {
-        Hazard::Unproved(stmt) => Refusal::illegal(
-            stmt.origin,
-            "this statement is in no block, and its iterations cannot be shown to be independent",
-        ),
-        Hazard::Swapped { buffer, element, iterations, stmt } => {
-            let [first, second] = iterations.each_ref().map(|(values, writes)| {
-                let values: Vec<String> =
-                    loops.iter().zip(values).map(|(inner, value)| format!("{} = {value}", inner.var.name)).collect();
-                format!("{} at {}", if *writes { "written" } else { "read" }, values.join(", "))
-            });
-            let element: Vec<String> = element.iter().map(print::prim).collect();
-            Refusal::illegal(
-                stmt.origin,
-                format!(
-                    "`{}[{}]` is {first} and then {second}, and the new order would reverse that",
-                    buffer.name,
-                    element.join(", ")
-                ),
-            )
-        }
-    }
-}
-
-/// Swaps with each loop around this one, and with each that it leads straight down to.
-fn offers(path: &Path) -> Vec<Offer> {
-    let below = std::iter::successors(Some(&path.stmt), |stmt| {
-        stmt.children().find(|child| child.as_loop().is_some() || child.as_block().is_some())
+    let below = std::iter::successors(Some(path.clone()), |outer| {
+        Some(outer.child(outer.stmt.children().find(|child| child.as_loop().is_some() || child.as_block().is_some())?))
     });
-    let inner = below.skip(1).filter(|stmt| stmt.as_loop().is_some()).map(|inner| [path.stmt.clone(), inner.clone()]);
-    let outer = path.scope_loops().rev().map(|outer| [outer.clone(), path.stmt.clone()]);
-    let offer = |loops: [Stmt; 2]| Offer {
-        summary: format!("swap {} and {}", name(&loops[0]), name(&loops[1])),
-        call: Invocation {
-            name: PRIMITIVE.name.into(),
-            positional: vec![Datum::Handle(1), Datum::Handle(0)],
-            keywords: Vec::new(),
-        },
-        loops: loops.into(),
-        explains_refusal: true,
+    let inner = below.skip(1).filter(|inner| inner.stmt.as_loop().is_some()).map(|inner| [path.clone(), inner]);
+    let outer = path.scope_loops().into_iter().rev().map(|outer| [outer, path.clone()]);
+    let offer = |[outer, inner]: [Path; 2]| {
+        Offer::new(format!("swap {} and {}", outer.name(), inner.name()), [place(&inner), place(&outer)]).explained()
     };
     inner.take(3).chain(outer.take(3)).map(offer).collect()
 }

@@ -1,0 +1,66 @@
+//! Copies a buffer to another storage scope, and has its readers read the copy.
+//!
+//! ```text
+//! B[i] = A[i] * 2     =>     A_shared[v0] = A[v0]
+//!                            B[i] = A_shared[i] * 2
+//! sch.cache_read(B, 0, "shared")
+//! ```
+
+use super::caching::{self, Cache, Place};
+use crate::analysis::footprint::joined;
+use crate::ir::tir::Region;
+use crate::schedule::args::Args;
+use crate::schedule::cover;
+use crate::schedule::menu::{Cursor, Offer};
+use crate::schedule::path::Role;
+use crate::schedule::scope::Scope;
+use crate::schedule::{Outcome, Path, Primitive, Schedule};
+
+pub const PRIMITIVE: Primitive = Primitive {
+    name: "cache_read",
+    doc: "Has the readers of a buffer read a copy in another storage scope.",
+    params: &["block", "read_buffer_index", "storage_scope", "consumer_blocks"],
+    apply,
+    offers,
+};
+
+fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
+    let path = schedule.block_at(args, "block")?;
+    let storage = caching::storage_scope(&path, args)?;
+    let (buffer, scope) = (&path.region(Role::Read, args.int("read_buffer_index")?)?.buffer, Scope::around(&path)?);
+    let writer = scope.only_writer(buffer)?;
+    scope.check_declared(Role::Write, [buffer])?;
+    let named = caching::consumers(schedule, args, &scope, writer)?;
+    let is_named = |stage: &&Path| named.is_empty() || named.iter().any(|consumer| consumer.stmt.is(&stage.stmt));
+    // What comes before the writer wants the old contents, and keeps reading the buffer itself.
+    let later: Vec<&Path> = writer.map_or(scope.stages.iter().collect(), |writer| scope.after(writer).collect());
+    let readers: Vec<&Path> =
+        later.iter().copied().filter(is_named).filter(|stage| stage.uses(Role::Read, buffer)).collect();
+
+    let (place, region) = match writer {
+        Some(writer) => {
+            let is_fresh = !scope.allocates(buffer);
+            for reader in scope.users(Role::Read, buffer) {
+                if is_fresh {
+                    cover::check(&scope, reader)
+                } else {
+                    cover::check_as_at_first(schedule, &scope, reader)
+                }?;
+            }
+            let waits = |stage: &&Path| !named.is_empty() || writer.meets(Role::Write, stage, Role::Read);
+            let place = Place::between(&scope, writer, later.iter().copied().filter(is_named).find(waits))?;
+            let own = writer.regions_of(Role::Write, buffer).map(|own| caching::written(writer, own, place.depth));
+            let region = joined(&mut writer.analyzer(), own);
+            (place, region)
+        }
+        None => {
+            (Place::first(&scope), joined(&mut path.analyzer(), scope.root.regions_of(Role::Read, buffer).cloned()))
+        }
+    };
+    let region = region.unwrap_or_else(|| Region::whole(buffer));
+    Cache { scope: &scope, place, region, storage, role: Role::Read }.insert(schedule, readers)
+}
+
+fn offers(cursor: &Cursor) -> Vec<Offer> {
+    caching::offers(cursor, Role::Read, &["shared", "local", "global"])
+}

@@ -1,0 +1,214 @@
+//! What `cache_read` and `cache_write` share: the cache, where its copy goes, and the blocks that turn to it.
+
+use crate::analysis::accesses::{self, exposes};
+use crate::analysis::footprint::{Sweep, or_whole, points};
+use crate::analysis::scratch::is_filled_before_read;
+use crate::arith::{self, Analyzer};
+use crate::ir::tir::{Range, Region, Stmt, StmtKind};
+use crate::ir::{Buffer, BufferData, PrimExpr, equal};
+use crate::schedule::args::Args;
+use crate::schedule::menu::{Cursor, Offer, asked, place, value};
+use crate::schedule::patch::Patch;
+use crate::schedule::path::{Role, describe};
+use crate::schedule::scope::Scope;
+use crate::schedule::{Outcome, Path, Schedule, build, cover};
+
+const SCOPES: &[&str] = &[
+    "global",
+    "shared",
+    "warp",
+    "local",
+    "wmma.matrix_a",
+    "wmma.matrix_b",
+    "wmma.accumulator",
+    "texture",
+    "amx.tmm",
+    "m16n8k8.matrixA",
+    "m16n8k8.matrixB",
+    "m16n8k8.matrixC",
+    "metal.simdgroup",
+    "metal.cooperative_tensor",
+    "trn.sbuf",
+    "trn.psum",
+];
+
+/// The `storage_scope` argument, if TVM knows it. It may carry a tag, as in `shared.dyn`.
+pub fn storage_scope<'a>(path: &Path, args: &'a Args) -> Outcome<&'a str> {
+    let scope = args.text("storage_scope")?;
+    if SCOPES.iter().any(|known| scope.starts_with(known)) {
+        return Ok(scope);
+    }
+    Err(path.refuse(format!("cannot use `{scope}`, which is no storage scope such as `shared` or `local`")))
+}
+
+/// A buffer of the same kind in another scope, named as TVM names it.
+pub fn in_scope(old: &Buffer, scope: &str, shape: Vec<PrimExpr>) -> Buffer {
+    BufferData { scope: scope.into(), ..build::buffer_like(old, format!("{}_{scope}", old.name), shape) }.into()
+}
+
+/// The `consumer_blocks` argument.
+pub fn consumers(schedule: &Schedule, args: &Args, scope: &Scope, writer: Option<&Path>) -> Outcome<Vec<Path>> {
+    let named = schedule.blocks_at(args, "consumer_blocks")?;
+    for consumer in &named {
+        let mut candidates =
+            writer.map_or(scope.stages.iter().collect(), |writer| scope.after(writer).collect::<Vec<_>>()).into_iter();
+        if !candidates.any(|stage| stage.stmt.is(&consumer.stmt)) {
+            return Err(consumer.refuse("is not a block of the same scope that comes after the buffer is written"));
+        }
+    }
+    Ok(named)
+}
+
+/// The place of a copy: before the statement at `index` among those at `depth`.
+pub struct Place {
+    pub depth: usize,
+    siblings: Vec<Stmt>,
+    index: usize,
+}
+
+impl Place {
+    pub fn first(scope: &Scope) -> Place {
+        Place { depth: scope.depth(), siblings: scope.body().to_vec(), index: 0 }
+    }
+
+    /// As deep as it can be while it lies between a writer and the block that must see the copy, or else last.
+    pub fn between(scope: &Scope, writer: &Path, reader: Option<&Path>) -> Outcome<Place> {
+        let Some(reader) = reader else { return Ok(Place { index: scope.body().len(), ..Place::first(scope) }) };
+        let depth = writer.shared_depth(reader);
+        if matches!(&reader.at(depth - 1).kind, StmtKind::If(branch) if branch.otherwise.is_some()) {
+            return Err(reader.refuse(format!("and {} stand under an `if` with two branches", describe(&writer.stmt))));
+        }
+        Ok(Place { depth, siblings: vec![reader.at(depth).clone()], index: 0 })
+    }
+}
+
+/// What a block writes of a buffer in one iteration of the loops around this depth.
+pub fn written(writer: &Path, region: &Region, depth: usize) -> Region {
+    let (context, region) = (writer.context(depth), writer.bound(region));
+    let mut analyzer = context.clone();
+    let hull = cover::sweep_for(&region.buffer, writer, depth).hull(&context, &region.ranges);
+    let mut hull = or_whole(&region, hull);
+    hull.ranges.iter_mut().for_each(|range| range.extent = analyzer.shorten(&range.extent));
+    hull
+}
+
+/// Refuses unless a copy of `region` can stand in for the buffer: the block must store all of it in the loops from
+/// this depth down, and read nothing of it before.
+pub fn check_overwrites(writer: &Path, sweep: &Sweep, depth: usize, region: &Region) -> Outcome<()> {
+    let (buffer, listed) = (&region.buffer, accesses::of(std::slice::from_ref(&writer.stmt)).list);
+    let own: Vec<_> = listed.iter().filter(|access| access.buffer == *buffer).collect();
+    let context = writer.context(depth);
+    let is_complement = |one: &PrimExpr, other: &PrimExpr| equal::same(&!one.clone(), other);
+    let fills = |write: &&accesses::Access| {
+        let mut sweep = sweep.down_to(write);
+        // A store in both branches of an `if` is made either way.
+        let twins = own.iter().filter(|other| other.is_write && equal::same(&other.indices, &write.indices));
+        let covered: Vec<&PrimExpr> = twins
+            .filter(|other| other.context.conditions.len() == write.context.conditions.len())
+            .filter_map(|other| other.context.conditions.last())
+            .collect();
+        sweep.conditions.retain(|condition| !covered.iter().any(|other| is_complement(condition, other)));
+        write.is_write && sweep.fills(&context, &points(&write.indices), &region.ranges)
+    };
+    let declares = |declared: &Region| sweep.fills(&context, &writer.bound(declared).ranges, &region.ranges);
+    let is_hidden = exposes(&writer.stmt, buffer) || own.iter().all(|access| !access.is_write);
+    if !own.iter().any(fills) && !(is_hidden && writer.regions_of(Role::Write, buffer).any(declares)) {
+        return Err(writer.refuse(format!(
+            "may leave some elements of `{}` as they are, and copying back would overwrite them",
+            buffer.name
+        )));
+    }
+    if !is_filled_before_read(&writer.sweep(0), &own) || is_hidden && writer.uses(Role::Read, buffer) {
+        return Err(
+            writer.refuse(format!("reads what `{}` held before, which a new buffer would not hold", buffer.name))
+        );
+    }
+    Ok(())
+}
+
+pub struct Cache<'a> {
+    pub scope: &'a Scope,
+    pub place: Place,
+    /// The part of the buffer to copy.
+    pub region: Region,
+    pub storage: &'a str,
+    /// `Read` copies into the cache, and `Write` out of it.
+    pub role: Role,
+}
+
+impl Cache<'_> {
+    /// Adds the cache and its copy, and turns these blocks to it. Returns the copying block.
+    pub fn insert<'p>(self, schedule: &mut Schedule, users: impl IntoIterator<Item = &'p Path>) -> Outcome {
+        let Cache { scope, place, region: Region { buffer, ranges }, storage, role } = self;
+        // A cache that is copied all at once needs no more room than the region.
+        let is_compact = place.depth == scope.depth();
+        let extents = || ranges.iter().map(|range| range.extent.clone());
+        let cache = in_scope(&buffer, storage, if is_compact { extents().collect() } else { buffer.dims().to_vec() });
+        let (loops, mut axes) = build::grid("ax", extents().map(Range::up_to));
+        for ((axis, range), size) in axes.iter_mut().zip(&ranges).zip(buffer.dims()).filter(|_| !is_compact) {
+            *axis = build::axis(
+                axis.var.name.clone(),
+                axis.kind,
+                Range::up_to(size.clone()),
+                range.min.clone() + &axis.value,
+            );
+        }
+        let inner = build::vars_of(&axes);
+        let shifted =
+            |(index, range): (&PrimExpr, &Range)| if is_compact { range.min.clone() + index } else { index.clone() };
+        let outer: Vec<PrimExpr> = inner.iter().zip(&ranges).map(shifted).collect();
+        let copy = match role {
+            Role::Read => build::store(&cache, &inner, PrimExpr::load(&buffer, outer)),
+            Role::Write => build::store(&buffer, &outer, PrimExpr::load(&cache, inner)),
+        };
+        let copy = build::block(cache.name.clone(), axes, vec![copy]).at(Default::default());
+
+        let rebased = |(index, range): (&PrimExpr, &Range)| match is_compact {
+            true if range.min.is_zero() => build::shortened(&mut Analyzer::default(), index, |_| true),
+            true => arith::simplify(&(index.clone() - &range.min)),
+            false => index.clone(),
+        };
+        let mut patch = Patch::default();
+        for user in users {
+            if exposes(&user.stmt, &buffer) && !equal::same(cache.dims(), buffer.dims()) {
+                return Err(
+                    user.refuse(format!("takes the address of `{}`, whose cache has another shape", buffer.name))
+                );
+            }
+            let turned = build::redirected(user, &user.stmt, [&buffer, &cache], |indices| {
+                indices.iter().zip(&ranges).map(rebased).collect()
+            })?;
+            patch.replace(&user.stmt, [turned]);
+        }
+        patch
+            .insert(&place.siblings, place.index, build::nested(loops, copy.clone()))
+            .allocate(&scope.root.stmt, &cache);
+        schedule.commit(&scope.root, patch.apply(&scope.root.function))?;
+        Ok(schedule.handle_on(&scope.root, &copy))
+    }
+}
+
+/// On a block's header, the scopes that suit the role; on a buffer, the others too.
+pub fn offers(cursor: &Cursor, role: Role, usual: &[&str]) -> Vec<Offer> {
+    let offers = |(index, buffer): (usize, &Buffer)| {
+        let offer = |what: String, scope| {
+            Offer::new(
+                format!("{} {} through {what}", role.name(), buffer.name),
+                [place(&cursor.path), value(index as i64), scope],
+            )
+        };
+        let scopes = usual.iter().filter(|scope| buffer.scope != **scope).take(if cursor.buffer.is_some() {
+            usual.len()
+        } else {
+            1
+        });
+        let presets = scopes.map(|scope| offer(format!("{scope} memory"), value(*scope)));
+        Offer::alike(presets.chain(cursor.buffer.iter().map(|_| offer("a cache in…".into(), asked("\"<scope>\"")))))
+    };
+    cursor
+        .buffers(role)
+        .filter(|(_, buffer)| role == Role::Write || !cursor.path.uses(Role::Write, buffer))
+        .take(4)
+        .flat_map(offers)
+        .collect()
+}

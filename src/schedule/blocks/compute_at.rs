@@ -1,0 +1,67 @@
+//! Moves a producer under a loop of its consumers, to compute in each iteration just what they read in it.
+//!
+//! ```text
+//! for i in range(8): B[i] = A[i]     =>     for j in range(8):
+//! for j in range(8): C[j] = B[j]                B[j] = A[j]
+//! sch.compute_at(B, j)                          C[j] = B[j]
+//! ```
+
+use super::moving::move_block;
+use crate::ir::tir::AxisKind;
+use crate::lower::script::Datum;
+use crate::schedule::args::Args;
+use crate::schedule::cover;
+use crate::schedule::handles::Handle;
+use crate::schedule::menu::{Cursor, Offer, place};
+use crate::schedule::path::Role;
+use crate::schedule::scope::Scope;
+use crate::schedule::stage::{check_whole_domain, of_kind};
+use crate::schedule::{Outcome, Path, Primitive, Schedule};
+
+pub const PRIMITIVE: Primitive = Primitive {
+    name: "compute_at",
+    doc: "Moves a producer under a loop of its consumers.",
+    params: &["block", "loop", "preserve_unit_loops", "index"],
+    apply,
+    offers,
+};
+
+fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
+    let block = schedule.block_at(args, "block")?;
+    match args.get("loop").and_then(|target| schedule.handle(target)) {
+        Some(Handle::Root) => return Ok(Datum::NONE),
+        Some(Handle::Inline) => return super::compute_inline::apply(schedule, args),
+        _ => {}
+    }
+    let (target, scope) = (schedule.loop_at(args, "loop")?, Scope::around(&block)?);
+    scope.check_not_output(&block)?;
+    let moved = move_block(schedule, args, &scope, [&block, &target], Role::Write)?;
+    // Extra instances along a spatial axis only fill elements that nothing relied on.
+    let reduced = of_kind(&block, AxisKind::Reduce);
+    if !reduced.is_empty() {
+        check_whole_domain(&block, &reduced)?;
+    }
+    if scope.producers(&block).iter().any(|producer| producer.shared_depth(&target) > scope.depth()) {
+        cover::check(&Scope::around(&moved)?, &moved)?;
+    }
+    Ok(Datum::NONE)
+}
+
+/// On a loop, the blocks that feed it from outside. On a block, the loops of its first consumer.
+fn offers(cursor: &Cursor) -> Vec<Offer> {
+    let Some(scope) = cursor.scope.as_ref().filter(|_| cursor.buffer.is_none()) else { return Vec::new() };
+    let offer = |block: &Path, target: &Path| {
+        let consumers = scope.consumers(block);
+        let fits = !consumers.is_empty() && consumers.iter().all(|consumer| consumer.is_in(&target.stmt));
+        (fits && !block.is_in(&target.stmt) && scope.output(block).is_none()).then(|| {
+            Offer::new(format!("compute {} under {}", block.name(), target.name()), [place(block), place(target)])
+        })
+    };
+    match cursor.as_loop() {
+        Some(_) => scope.stages.iter().rev().filter_map(|block| offer(block, &cursor.path)).take(3).collect(),
+        None => {
+            let loops = scope.consumers(&cursor.path).first().map(|first| first.scope_loops()).unwrap_or_default();
+            loops.iter().filter_map(|target| offer(&cursor.path, target)).take(4).collect()
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What both directions of inlining share: the checks, and the removal of the buffer in between.
+
+use crate::analysis::accesses::exposes;
+use crate::analysis::regions;
+use crate::arith::Analyzer;
+use crate::ir::tir::{Block, Region, Stmt, StmtKind};
+use crate::ir::walk::{Node, Walker, any_prim};
+use crate::ir::{Buffer, PrimExpr, PrimKind};
+use crate::ops::intrinsics;
+use crate::schedule::scope::Scope;
+use crate::schedule::{Outcome, Path, build};
+
+/// The buffer, indices and value of the one store that a block consists of.
+pub fn only_store(path: &Path) -> Outcome<(&Buffer, &[PrimExpr], &PrimExpr)> {
+    let block = path.the_block()?;
+    if block.init.is_some() {
+        return Err(path.refuse("is a reduction, which no single expression computes"));
+    }
+    let has_effect = |part: &PrimExpr| match part.kind() {
+        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name),
+        kind => matches!(kind, Some(PrimKind::Call(..) | PrimKind::Opaque(_))),
+    };
+    match &block.body[..] {
+        [only]
+            if let StmtKind::Store { buffer, indices, value } = &only.kind
+                && block.allocs.is_empty()
+                && block.matches.is_empty()
+                && !any_prim(value, has_effect) =>
+        {
+            Ok((buffer, indices, value))
+        }
+        _ => Err(path.refuse("is not one store of an expression without effects")),
+    }
+}
+
+/// Refuses unless loads and stores are all that use the buffer.
+pub fn check_transparent(scope: &Scope, block: &Path, buffer: &Buffer) -> Outcome<()> {
+    let mut is_matched = |stmt: &Stmt| {
+        stmt.as_block().is_some_and(|block| block.matches.iter().any(|matched| matched.source.buffer == *buffer))
+    };
+    if exposes(&scope.root.stmt, buffer) || scope.root.stmt.any(&mut is_matched) {
+        return Err(block.refuse(format!(
+            "needs `{}` in memory, since its address is taken or a part of it is matched",
+            buffer.name
+        )));
+    }
+    Ok(())
+}
+
+/// A scope's block without a buffer that nothing uses any more. The blocks that did use it get their regions anew.
+pub fn without_buffer(root: &Stmt, buffer: &Buffer) -> Stmt {
+    struct Refresh<'a>(&'a Buffer);
+
+    impl Walker for Refresh<'_> {
+        fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
+            None
+        }
+
+        fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
+            let inner = stmt.descend(self);
+            let Some(block) = inner.as_ref().unwrap_or(stmt).as_block() else { return inner };
+            if block.allocs.contains(self.0) {
+                let allocs = block.allocs.iter().filter(|own| *own != self.0).cloned().collect();
+                return Some(Block { allocs, ..block.clone() }.at(stmt.origin));
+            }
+            if [&block.reads, &block.writes]
+                .into_iter()
+                .flatten()
+                .flat_map(|regions| &regions.value)
+                .all(|region| region.buffer != *self.0)
+            {
+                return inner;
+            }
+            let (mut reads, mut writes) = regions::infer(&Block { reads: None, writes: None, ..block.clone() });
+            // What is reached through a pointer is only known from the old regions.
+            for (found, old) in [(&mut reads, &block.reads), (&mut writes, &block.writes)] {
+                let is_hidden = |old: &&Region| {
+                    exposes(&block.body, &old.buffer) && found.iter().all(|new| new.buffer != old.buffer)
+                };
+                let hidden: Vec<Region> = old.iter().flat_map(|old| &old.value).filter(is_hidden).cloned().collect();
+                found.extend(hidden);
+            }
+            let [reads, writes] =
+                [reads, writes].map(|regions| build::shortened(&mut Analyzer::default(), &regions, |_| true));
+            Some(build::with_regions(block.clone(), reads, writes).at(stmt.origin))
+        }
+    }
+
+    root.rewritten(&mut Refresh(buffer))
+}
+
+/// Puts what `value` makes of the indices in place of each load of a buffer.
+pub fn loads_replaced<T: Node>(node: &T, buffer: &Buffer, value: impl FnMut(&[PrimExpr]) -> Option<PrimExpr>) -> T {
+    struct Loads<'a, F>(&'a Buffer, F);
+
+    impl<F: FnMut(&[PrimExpr]) -> Option<PrimExpr>> Walker for Loads<'_, F> {
+        fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+            let inner = expr.descend(self);
+            match inner.as_ref().unwrap_or(expr).kind() {
+                Some(PrimKind::Load(source, indices)) if source == self.0 => self.1(indices).or(inner),
+                _ => inner,
+            }
+        }
+    }
+
+    node.rewritten(&mut Loads(buffer, value))
+}

@@ -1,0 +1,207 @@
+//! Moves a block under a loop, to run the instances that its neighbours there need, or make possible.
+
+use crate::analysis::footprint::{Sweep, joined, or_whole, union};
+use crate::arith::{Analyzer, IterMap};
+use crate::ir::tir::{Axis, Block, Loop, LoopKind, Range, Region, Stmt};
+use crate::ir::walk::used_vars;
+use crate::ir::{BinOp, PrimExpr, Var};
+use crate::schedule::args::Args;
+use crate::schedule::patch::Patch;
+use crate::schedule::path::{Role, describe};
+use crate::schedule::scope::Scope;
+use crate::schedule::stage::{check_self_contained, domains};
+use crate::schedule::{Outcome, Path, Schedule, build, cover, hazards};
+
+/// `role` is that of the block's regions which its neighbours under the loop decide: its writes if they are its
+/// consumers, and its reads if they are its producers. Returns the block in its new place.
+pub fn move_block(
+    schedule: &mut Schedule,
+    args: &Args,
+    scope: &Scope,
+    [block, target]: [&Path; 2],
+    role: Role,
+) -> Outcome<Path> {
+    scope.check_pipeline(schedule)?;
+    scope.check_complete_or_reduction(block)?;
+    if block.is_in(&target.stmt) {
+        return Err(block.refuse(format!("is under {} already", describe(&target.stmt))));
+    }
+    if target.scope_depth() != scope.depth() || !target.is_in(&scope.root.stmt) {
+        return Err(block.refuse(format!("and {} are not directly in the same block", describe(&target.stmt))));
+    }
+    let (producers, consumers) = (scope.producers(block), scope.consumers(block));
+    let (neighbours, verb) =
+        if role == Role::Write { (&consumers, "uses the result of") } else { (&producers, "feeds") };
+    if let Some(stray) = neighbours.iter().find(|neighbour| !neighbour.is_in(&target.stmt)) {
+        return Err(stray.refuse(format!(
+            "{verb} {}, but is not under {}",
+            describe(&block.stmt),
+            describe(&target.stmt)
+        )));
+    }
+    scope.check_movable(block)?;
+    check_self_contained(block, block.shared_depth(target))?;
+    let index = position(args, scope, [block, target], &producers, &consumers)?;
+
+    let mut analyzer = target.context(target.depth() + 1);
+    let mut needs: Vec<Option<Range>> = vec![None; block.axes().len()];
+    for (own, theirs) in regions(block, target, neighbours, role, &mut analyzer) {
+        for (axis, range) in solve(block, &own, &theirs, &analyzer)? {
+            needs[axis] = Some(needs[axis].take().map_or(range.clone(), |known| union(&mut analyzer, &known, &range)));
+        }
+    }
+    let nest = rebound(block, needs, args.flag("preserve_unit_loops", false)?, &mut analyzer)?;
+    let new =
+        Patch::default().replace(&block.stmt, []).insert(&target.the_loop()?.body, index, nest).apply(&block.function);
+    schedule.commit(block, new)?;
+    for outer in target.scope_loops().iter().chain([target]) {
+        if matches!(outer.the_loop()?.kind, LoopKind::Parallel | LoopKind::Vectorized) {
+            hazards::check_still_concurrent(outer, &schedule.refind(outer)?)?;
+        }
+    }
+    schedule.refind(block)
+}
+
+/// Where the block goes in the loop's body: after its producers and before its consumers.
+fn position(
+    args: &Args,
+    scope: &Scope,
+    [block, target]: [&Path; 2],
+    producers: &[&Path],
+    consumers: &[&Path],
+) -> Outcome<usize> {
+    let body = &target.the_loop()?.body;
+    let holds = |stmt: &Stmt, blocks: &[&Path]| blocks.iter().any(|block| block.is_in(stmt));
+    let first = body.iter().rposition(|stmt| holds(stmt, producers)).map_or(0, |last| last + 1);
+    let last = body.iter().position(|stmt| holds(stmt, consumers)).unwrap_or(body.len());
+    let inside = || scope.stages.iter().filter(|stage| stage.is_in(&target.stmt));
+    let is_outside = |other: &&&Path| !other.is_in(&target.stmt);
+    let precedes = |one: &Path, other: &Path| scope.before(other).any(|earlier| earlier.stmt.is(&one.stmt));
+    if first > last
+        || producers.iter().filter(is_outside).any(|producer| inside().any(|stage| precedes(stage, producer)))
+        || consumers.iter().filter(is_outside).any(|consumer| inside().any(|stage| precedes(consumer, stage)))
+    {
+        return Err(target.refuse(format!(
+            "has no place that is after the producers of {} and before its consumers",
+            describe(&block.stmt)
+        )));
+    }
+    match args.int_or("index", -1)? {
+        -1 => Ok(last),
+        -2 => Ok(first),
+        index => usize::try_from(index).ok().filter(|index| (first..=last).contains(index)).ok_or_else(|| {
+            target.refuse(format!(
+                "can take the block at an `index` from {first} to {last}, or -1 or -2, but not at {index}"
+            ))
+        }),
+    }
+}
+
+/// For each buffer, what one instance of the block touches, and what the neighbours touch in one iteration.
+fn regions(
+    block: &Path,
+    target: &Path,
+    neighbours: &[&Path],
+    role: Role,
+    analyzer: &mut Analyzer,
+) -> Vec<(Region, Region)> {
+    let (depth, mut found) = (target.depth() + 1, Vec::<(Region, Region)>::new());
+    let context = analyzer.clone();
+    for buffer in block.regions(role).iter().map(|region| &region.buffer) {
+        let swept = |neighbour: &&Path| -> Vec<Region> {
+            let (sweep, role) = match role {
+                Role::Write => (cover::sweep_for(buffer, neighbour, depth), Role::Read),
+                Role::Read => (neighbour.sweep(depth), Role::Write),
+            };
+            let regions = neighbour.regions_of(role, buffer).map(|region| neighbour.bound(region));
+            regions.map(|region| or_whole(&region, sweep.span(&context, &region.ranges))).collect()
+        };
+        if found.iter().all(|(own, _)| own.buffer != *buffer) {
+            let theirs = joined(analyzer, neighbours.iter().flat_map(swept));
+            found.extend(joined(analyzer, block.regions_of(role, buffer).cloned()).zip(theirs));
+        }
+    }
+    found
+}
+
+/// Ranges for some axes, by their positions, that hold every instance whose region meets `theirs`.
+fn solve(block: &Path, own: &Region, theirs: &Region, context: &Analyzer) -> Outcome<Vec<(usize, Range)>> {
+    let starts: Vec<PrimExpr> = own.ranges.iter().map(|range| range.min.clone()).collect();
+    let map = IterMap::new(context, &starts, &domains(block.axes()).loops, &[]).ok();
+    let mut sweep = Sweep::default();
+    let mut element = |range: &Range| {
+        if range.extent.is_one() {
+            return range.min.clone();
+        }
+        sweep.loops.push((Var::generated("index", range.min.dtype().settled()), range.clone()));
+        sweep.loops.last().map_or(range.min.clone(), |(var, _)| var.into())
+    };
+    let element: Vec<PrimExpr> = theirs.ranges.iter().map(&mut element).collect();
+    let is_point = own.ranges.iter().all(|range| range.extent.is_one());
+    if let Some(inverse) = map.filter(|map| is_point && map.fills_box()).and_then(|map| map.inverse(&element)) {
+        let ranges = sweep.span(context, &inverse.into_iter().map(Range::point).collect::<Vec<_>>());
+        return Ok(ranges.into_iter().enumerate().filter_map(|(axis, range)| Some((axis, range?))).collect());
+    }
+    let mut analyzer = context.clone();
+    let mut found = Vec::new();
+    for (own_range, wanted) in own.ranges.iter().zip(&theirs.ranges) {
+        let index = analyzer.simplify(&own_range.min);
+        let used = used_vars(&index);
+        let mut axes = (0..block.axes().len()).filter(|axis| used.contains(&block.axes()[*axis].var));
+        let between = |first: PrimExpr, last: PrimExpr| Range { extent: last + 1 - &first, min: first };
+        let (is_point, last) = (own_range.extent.is_one(), wanted.end() - 1);
+        let is_axis = |expr: &PrimExpr, axis: usize| expr.as_var() == Some(&block.axes()[axis].var);
+        match (axes.next(), axes.next(), index.as_binary()) {
+            (None, ..) if is_point && wanted.extent.is_one() && analyzer.equal(&index, &wanted.min) == Some(true) => {}
+            (Some(axis), None, None) if is_point && is_axis(&index, axis) => found.push((axis, wanted.clone())),
+            (Some(axis), None, Some((BinOp::Mul, left, stride)))
+                if is_axis(left, axis) && analyzer.bounds(stride).min > 0 =>
+            {
+                found.push((axis, between(wanted.min.clone().floor_div(stride), last.floor_div(stride))));
+            }
+            (Some(axis), None, Some((BinOp::FloorDiv, left, size)))
+                if is_point && is_axis(left, axis) && analyzer.bounds(size).min > 0 =>
+            {
+                found.push((axis, Range { min: wanted.min.clone() * size, extent: wanted.extent.clone() * size }));
+            }
+            // The low digits of an axis say nothing of its range.
+            (Some(_), None, Some((BinOp::FloorMod | BinOp::FloorDiv, ..))) if is_point => {}
+            _ => {
+                let (buffer, index) = (&own.buffer.name, crate::print::prim(&index));
+                return Err(block.refuse(format!(
+                    "indexes `{buffer}` with `{index}`, from which the instances to run cannot be worked out"
+                )));
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// The block under new loops that run each axis over what is needed of it, within its domain.
+fn rebound(path: &Path, needs: Vec<Option<Range>>, keeps_unit_loops: bool, analyzer: &mut Analyzer) -> Outcome<Stmt> {
+    let block = path.the_block()?;
+    let (mut loops, mut axes, mut limits) = (Vec::<Loop>::new(), Vec::new(), Vec::new());
+    for (axis, need) in block.axes.iter().zip(needs) {
+        let domain = &axis.domain;
+        let mut range = need.unwrap_or_else(|| domain.clone());
+        let [min, end] =
+            [range.min.clone().max(&domain.min), range.end().min(domain.end())].map(|bound| analyzer.simplify(&bound));
+        let is_inside = analyzer.at_most(&domain.min, &range.min) && analyzer.at_most(&range.end(), &domain.end());
+        let is_around = analyzer.at_most(&range.min, &domain.min) && analyzer.at_most(&domain.end(), &range.end());
+        if !is_inside && (is_around || min.as_int().zip(end.as_int()).is_some_and(|(min, end)| min < end)) {
+            range = Range { extent: end - &min, min };
+        }
+        let [min, extent] = [range.min, range.extent].map(|part| analyzer.simplify(&part.coerce(axis.var.dtype())));
+        let mut value = min;
+        if keeps_unit_loops || !extent.is_one() {
+            let inner = build::serial(format!("ax{}", loops.len()), Range::up_to(extent));
+            analyzer.bind(&inner.var, &inner.range);
+            value = value + &inner.var;
+            loops.push(inner);
+        }
+        limits.extend([PrimExpr::binary(BinOp::Le, &domain.min, &value), value.clone().less(domain.end())]);
+        axes.push(Axis { value, ..axis.clone() });
+    }
+    let predicate = build::predicate(block.predicate.as_ref(), analyzer.needed(&limits));
+    Ok(build::nested(loops, Block { axes, predicate, ..block.clone() }.at(path.stmt.origin)))
+}

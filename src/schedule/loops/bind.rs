@@ -1,0 +1,57 @@
+//! Runs a loop's iterations on GPU threads. A reduction may be bound to `threadIdx`.
+//!
+//! ```text
+//! for i in range(64):     =>     for i in T.thread_binding(64, thread="threadIdx.x"):
+//! sch.bind(i, "threadIdx.x")
+//! ```
+
+use super::make_concurrent;
+use crate::ir::tir::LoopKind;
+use crate::schedule::args::Args;
+use crate::schedule::build::today;
+use crate::schedule::menu::{Cursor, Offer, asked, place, value};
+use crate::schedule::{Outcome, Primitive, Schedule};
+
+pub const PRIMITIVE: Primitive = Primitive {
+    name: "bind",
+    doc: "Runs a loop's iterations on GPU threads.",
+    params: &["loop", "thread_axis"],
+    apply,
+    offers,
+};
+
+/// The most threads that one group can have.
+const MOST_THREADS: i64 = 1024;
+
+fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
+    let (path, tag) = (schedule.loop_at(args, "loop")?, args.text("thread_axis")?);
+    let (family, dimension) = tag.split_once('.').unwrap_or((tag, ""));
+    let is_known = matches!(family, "blockIdx" | "threadIdx" | "clusterCtaIdx") && matches!(dimension, "x" | "y" | "z");
+    if !is_known && !family.starts_with("vthread") && tag != "cthread" {
+        return Err(path.refuse(format!("cannot be bound to `{tag}`, which is no thread axis such as `threadIdx.x`")));
+    }
+    make_concurrent(schedule, &path, LoopKind::Thread(tag.clone()))
+}
+
+/// The first free axis of each family.
+fn offers(cursor: &Cursor) -> Vec<Offer> {
+    let Some(old) = cursor.as_loop().filter(|old| old.kind == LoopKind::Serial) else { return Vec::new() };
+    let taken = |tag: &String| {
+        let kind = LoopKind::Thread(tag.into());
+        cursor.path.loops_from(0).any(|outer| outer.kind == kind)
+            || cursor.path.stmt.any(&mut |stmt| stmt.as_loop().is_some_and(|inner| inner.kind == kind))
+    };
+    let free =
+        |family: &str| ["x", "y", "z"].into_iter().map(|axis| format!("{family}.{axis}")).find(|tag| !taken(tag));
+    let offer =
+        |tag: String| Offer::new(format!("bind {} to {tag}", old.var.name), [place(&cursor.path), value(tag.as_str())]);
+    let is_in_thread = cursor
+        .path
+        .loops_from(0)
+        .any(|outer| matches!(&outer.kind, LoopKind::Thread(tag) if tag.starts_with("threadIdx")));
+    let fits = today(&old.range.extent).as_int().is_some_and(|extent| extent <= MOST_THREADS);
+    let other = Offer::new(format!("bind {} to…", old.var.name), [place(&cursor.path), asked("\"<thread axis>\"")]);
+    let mut offers: Vec<Offer> = free("blockIdx").filter(|_| !is_in_thread).map(offer).into_iter().collect();
+    offers.extend(Offer::alike(free("threadIdx").filter(|_| fits).map(offer).into_iter().chain([other])));
+    offers
+}
