@@ -4,7 +4,8 @@ use super::analyzer::Analyzer;
 use super::poly::Poly;
 use crate::ir::tir::Range;
 use crate::ir::walk::uses_var;
-use crate::ir::{BinOp, PrimExpr, PrimKind, Var};
+use crate::ir::substitute::Substitution;
+use crate::ir::{BinOp, DType, PrimExpr, PrimKind, Var};
 
 /// `source // unit % extent`
 #[derive(Clone)]
@@ -55,6 +56,8 @@ pub(super) struct Reader {
     pub analyzer: Analyzer,
     /// Those of more than one iteration.
     pub loops: Vec<(Var, Range)>,
+    /// The other loops, each with its one value. They stay in a sum's base, so that its spelling keeps them.
+    units: Substitution,
     /// The loops come first.
     pub sources: Vec<Source>,
     /// The parts of the predicate that do not depend on the loops.
@@ -91,17 +94,27 @@ impl Reader {
     /// `None` if the range of one loop depends on another.
     pub fn new(context: &Analyzer, loops: &[(Var, Range)]) -> Option<Reader> {
         let mut reader =
-            Reader { analyzer: context.clone(), loops: Vec::new(), sources: Vec::new(), conditions: Vec::new() };
+            Reader { analyzer: context.clone(), loops: Vec::new(), units: Substitution::default(), sources: Vec::new(), conditions: Vec::new() };
         for (var, range) in loops {
             reader.analyzer.bind(var, range);
             let extent = reader.analyzer.poly(&range.extent);
             if !is_one(&extent) {
                 reader.loops.push((var.clone(), range.clone()));
                 reader.sources.push(Source { extent, ..Source::default() });
-            }
+            } else {
+ let only = reader.units.apply(&range.min); reader.units.set(var, only); }
         }
         let depends = |(_, range): &(Var, Range)| reader.varies(&range.min) || reader.varies(&range.extent);
         (!loops.iter().any(depends)).then_some(reader)
+    }
+
+    /// Spells a value that does not vary, without the loops of one iteration.
+    pub fn spell(&self, poly: &Poly, dtype: DType) -> PrimExpr {
+        let spelled = self.analyzer.spell(poly, dtype);
+        match uses_var(&spelled, |var| self.units.get(var).is_some()) {
+            true => super::simplify(&self.units.clone().apply(&spelled)),
+            false => spelled,
+        }
     }
 
     fn varies(&self, expr: &PrimExpr) -> bool {

@@ -177,6 +177,13 @@ impl Analyzer {
 
     /// `slack >= 0` as a comparison with no negative term.
     fn spell_nonnegative(&self, slack: &Poly, dtype: DType) -> Option<PrimExpr> {
+        // A bound on a quotient is one on its dividend.
+        if let Some(atom) = slack.scale(-1)?.plus(slack.offset())?.as_atom()
+            && let Atom::Op(BinOp::FloorDiv, dividend, divisor) = &self.atoms[atom as usize]
+            && divisor.as_constant().is_some_and(|number| number > 0)
+        {
+            return self.spell_nonnegative(&divisor.scale(slack.offset().checked_add(1)?)?.sub(dividend)?.plus(-1)?, dtype);
+        }
         let stride = slack.stride().max(1);
         let (mut above, mut below) = (Poly::default(), Poly::default());
         for (monomial, weight) in slack.terms().iter().filter(|(monomial, _)| !monomial.is_empty()) {

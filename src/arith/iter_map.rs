@@ -121,7 +121,7 @@ impl IterMap {
         }
         let dtype =
             self.loops.iter().map(|(var, _)| var.dtype()).max_by_key(|dtype| dtype.bits).unwrap_or(DType::INT32);
-        let spell = |poly: &Poly| self.reader.analyzer.spell(poly, dtype);
+        let spell = |poly: &Poly| self.reader.spell(poly, dtype);
         let mut found: Vec<Vec<(&Poly, PrimExpr)>> = vec![Vec::new(); self.reader.sources.len()];
         for ((sum, _), value) in self.values.iter().zip(values) {
             for (digits, _) in &sum.terms {
@@ -149,7 +149,10 @@ impl IterMap {
         }
         let solved = |(var, range): &(Var, Range)| match self.reader.loops.iter().position(|(known, _)| known == var) {
             Some(index) => Some(total(std::mem::take(&mut found[index]))? + &range.min),
-            None => Some(range.min.clone()),
+            None => {
+                let is_bare = |(sum, dtype): &(Sum, DType)| sum.terms.is_empty() && self.reader.analyzer.spell(&sum.base, *dtype).as_var() == Some(var);
+                Some(self.values.iter().position(is_bare).map_or(range.min.clone(), |index| values[index].clone()))
+            }
         };
         self.loops.iter().map(solved).collect()
     }
@@ -161,7 +164,7 @@ impl Reader {
             Some((digits, scale)) => digits.extent.plus(-1)?.mul(scale)?.plus(1)?,
             None => Poly::constant(1),
         };
-        Some(Range { min: self.analyzer.spell(&sum.base, dtype), extent: self.analyzer.spell(&extent, dtype) })
+        Some(Range { min: self.spell(&sum.base, dtype), extent: self.spell(&extent, dtype) })
     }
 
     /// Which sources can be worked out from the values of these sums of one term.

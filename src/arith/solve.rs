@@ -91,6 +91,20 @@ impl Analyzer {
                     .all(|side| poly.replace(atom, side).is_some_and(|case| self.is_implied(&case)));
             }
         }
+        // Nor does it know of a division by a size.
+        for atom in poly.atoms() {
+            if let Atom::Op(BinOp::FloorDiv, dividend, divisor) = self.atoms[atom as usize].clone()
+                && divisor.as_constant().is_none() && self.is_nonnegative(&divisor)
+                && let (weight, rest) = poly.extract(&[atom], 1)
+                && let Some(cleared) = match weight.as_constant() {
+                    Some(1) => rest.mul(&divisor).and_then(|least| least.add(&dividend)),
+                    Some(-1) => rest.plus(1).and_then(|count| count.mul(&divisor)?.sub(&dividend)?.plus(-1)),
+                    _ => None,
+                }
+            {
+                return self.is_implied(&cleared);
+            }
+        }
         let denial = poly.scale(-1).and_then(|negated| negated.plus(-1));
         let system = denial.and_then(|denial| self.linearise(self.facts.iter().cloned().chain([denial]).collect()));
         system.is_some_and(|system| matches!(eliminate(system), Err(Solution::Impossible)))

@@ -7,7 +7,7 @@ use super::walk::{Node, Walker};
 use super::{Buffer, Opaque, PrimExpr, Symbol, Type, Var};
 
 /// Variables and buffers whose types mention a replaced variable are redefined, and their uses follow.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Substitution {
     scalars: FxHashMap<Var, PrimExpr>,
     values: FxHashMap<Var, Expr>,

@@ -134,7 +134,8 @@ pub fn run(text: &str, driver: &mut dyn Driver) -> Result<(), Diagnostic> {
     let mut lowerer = Lowerer::new(Context::new(host.at(host.now(0)), Dialect::default()), Mode::Host);
     lowerer.driver = Some(driver);
     lowerer.scopes.capture("sch".into(), Value::Handle(SCHEDULE));
-    lowerer.scopes.capture("T".into(), Value::Namespace(super::Namespace::TIR));
+    // As a name of the script itself, so that a `lambda` sees it.
+    lowerer.scopes.bind("T".into(), Value::Namespace(super::Namespace::TIR), TextRange::up_to(TextSize::of(text)));
     // Without a report, it was the driver that stopped.
     let _ = lowerer.script_suite(tree.top());
     lowerer.diagnostics.into_iter().next().map_or(Ok(()), Err)

@@ -67,7 +67,8 @@ impl Printer<'_> {
         let [only] = body else { return None };
         let root = only.as_block()?;
         if self.style.faithful {
-            return (!only.origin.is_written()).then_some(root);
+            let is_implied = !root.allocs.is_empty() || crate::ir::tir::needs_root(&root.body);
+            return (!only.origin.is_written() && is_implied && root.annotations.value.is_empty()).then_some(root);
         }
         let has_regions = [&root.reads, &root.writes].into_iter().flatten().any(|regions| !regions.value.is_empty());
         let is_bare = root.axes.is_empty()

@@ -22,7 +22,7 @@ pub fn apply(map: &Lambda, indices: &[PrimExpr], dtype: Option<DType>) -> Vec<Pr
         fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
             match (expr, expr.kind()) {
                 (PrimExpr::Var(var), _) => self.1.get(self.0.params.iter().position(|param| param == var)?).cloned(),
-                (PrimExpr::Int(..), _) => self.2.map(|dtype| expr.clone().cast(dtype)),
+                (PrimExpr::Int(..), _) => Some(expr.clone().cast(self.2.unwrap_or(expr.dtype().settled()))),
                 // The types of the operands are only known now.
                 (_, Some(PrimKind::Binary(op, left, right))) => {
                     Some(PrimExpr::binary(*op, left.rewritten(self), right.rewritten(self)))

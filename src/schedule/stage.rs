@@ -19,6 +19,11 @@ pub fn check_elementwise(stage: &Path) -> Outcome<()> {
     reread.map_or(Ok(()), |region| Err(stage.refuse(format!("reads `{}`, which it also writes", region.buffer.name))))
 }
 
+/// TVM does not look at the predicate of a block that a step has made, such as the first stage of `rfactor`.
+pub fn is_taken_as_affine(block: &Stmt) -> bool {
+    !block.origin.is_written()
+}
+
 pub fn check_reducing(stage: &Path) -> Outcome<()> {
     let block = stage.the_block()?;
     if block.init.is_none() {
@@ -26,8 +31,9 @@ pub fn check_reducing(stage: &Path) -> Outcome<()> {
     }
     check_kinds(stage, &[AxisKind::Spatial, AxisKind::Reduce])?;
     let (context, loops) = (stage.context(stage.scope_depth()), stage.sweep(stage.scope_depth()).loops);
+    let is_affine = |predicate: &[PrimExpr]| IterMap::new(&context, &values(&block.axes), &loops, predicate).is_ok();
     let predicate: Vec<PrimExpr> = block.predicate.iter().map(|predicate| predicate.value.clone()).collect();
-    if !loops.is_empty() && IterMap::new(&context, &values(&block.axes), &loops, &predicate).is_err() {
+    if !loops.is_empty() && !is_affine(&predicate) && !(is_taken_as_affine(&stage.stmt) && is_affine(&[])) {
         return Err(stage.refuse("has axes that are not bound to splits and fusions of its loops"));
     }
     let is_reduced = |var: &Var| block.axes.iter().any(|axis| axis.var == *var && axis.kind == AxisKind::Reduce);
@@ -77,11 +83,13 @@ pub fn stores_each_instance_apart(stage: &Path) -> bool {
 
 /// Refuses unless the loops from this depth down run each instance of the block at most once.
 pub fn check_runs_once(stage: &Path, depth: usize) -> Outcome<()> {
-    let map = stage.sweep(depth).map(&stage.context(depth), &points(&values(stage.axes())));
-    if map.is_some_and(|map| map.is_injective()) {
+    let (sweep, context) = (stage.sweep(depth), stage.context(depth));
+    let unconditional = Sweep { loops: sweep.loops.clone(), conditions: Vec::new() };
+    let is_injective = |sweep: &Sweep| sweep.map(&context, &points(&values(stage.axes()))).is_some_and(|map| map.is_injective());
+    if is_injective(&sweep) || is_injective(&unconditional) {
         return Ok(());
     }
-    Err(stage.refuse("may run a step of its reduction more than once, or under a step or a condition"))
+    Err(stage.refuse("may run a step of its reduction more than once"))
 }
 
 /// Refuses unless the block's loops and predicate run these axes over their whole domains and no further.
@@ -128,4 +136,14 @@ pub fn check_self_contained(stage: &Path, depth: usize) -> Outcome<()> {
     used.map_or(Ok(()), |symbol| {
         Err(stage.refuse(format!("uses `{}` directly, and not through an axis", symbol.name())))
     })
+}
+
+/// Whether a block's `T.init` uses a buffer that the block itself allocates or matches.
+pub fn init_uses_own_buffer(block: &Block) -> bool {
+    let mut is_used = false;
+    for_each_use(&block.init, |symbol| {
+        let mut own = block.allocs.iter().chain(block.matches.iter().map(|matched| &matched.buffer));
+        is_used |= matches!(symbol, Symbol::Buffer(used) if own.any(|own| *own == used));
+    });
+    is_used
 }

@@ -7,6 +7,13 @@ return {
   reuse_client = function(client, config)
     return client.name == config.name
   end,
+  -- The server offers actions that ask for an argument only to a client that has this command.
+  capabilities = { experimental = { commands = { 'tvmscript.applySchedule' } } },
+  commands = {
+    ['tvmscript.applySchedule'] = function(command)
+      require('tvmscript').fill_in_schedule(command.arguments[1])
+    end,
+  },
   -- Neovim shows no lens unless it is told to.
   on_attach = function(_, buffer)
     if vim.lsp.codelens.enable then

@@ -15,6 +15,10 @@ vim.api.nvim_create_user_command('TvmscriptSchedule', function(command)
   require('tvmscript').apply_schedule(command.fargs[1])
 end, { nargs = '?', complete = 'file', desc = 'Preview and apply a schedule' })
 
+vim.api.nvim_create_user_command('TvmscriptExport', function()
+  require('tvmscript').export_schedule()
+end, { desc = 'Show the schedule steps taken on the function, as Python' })
+
 vim.api.nvim_create_user_command('TvmscriptInferred', function()
   require('tvmscript').show_inferred()
 end, { desc = 'Show the definition with everything inferred' })

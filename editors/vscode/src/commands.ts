@@ -12,10 +12,16 @@ export async function applyPass(target: Target, views: Views, given?: string): P
 }
 
 export async function applySchedule(target: Target, views: Views, given?: string): Promise<void> {
-  const script = given ?? (await askForSchedule());
+  const script = given === undefined ? await askForSchedule() : await filledIn(given);
   if (script !== undefined) {
     await review(target, views, await target.preview("Schedule", script));
   }
+}
+
+export async function exportSchedule(target: Target): Promise<void> {
+  const content = await target.schedule();
+  const document = await vscode.workspace.openTextDocument({ language: "python", content });
+  await vscode.window.showTextDocument(document, { viewColumn: vscode.ViewColumn.Beside });
 }
 
 export async function showInferred(target: Target, views: Views): Promise<void> {
@@ -70,6 +76,19 @@ async function askForSchedule(): Promise<string | undefined> {
   }
   const [file] = (choice && (await vscode.window.showOpenDialog({ filters: { Python: ["py"] } }))) || [];
   return file && (await vscode.workspace.openTextDocument(file)).getText();
+}
+
+/** Asks for each `<placeholder>` that a code action has left in a script. */
+async function filledIn(script: string): Promise<string | undefined> {
+  let filled = script;
+  for (const [placeholder, name] of script.matchAll(/(?<=[[("]|, )<([a-z][a-z ]*)>/g)) {
+    const answer = await vscode.window.showInputBox({ title: name, prompt: filled, ignoreFocusOut: true });
+    if (!answer) {
+      return undefined;
+    }
+    filled = filled.replace(placeholder, () => answer);
+  }
+  return filled;
 }
 
 async function review(target: Target, views: Views, preview: Preview | null): Promise<void> {

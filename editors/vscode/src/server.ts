@@ -1,7 +1,13 @@
 // Runs the language server, and shows its state.
 
 import * as vscode from "vscode";
-import { LanguageClient, type LanguageClientOptions, ShowMessageNotification, State } from "vscode-languageclient/node";
+import {
+  LanguageClient,
+  type LanguageClientOptions,
+  ShowMessageNotification,
+  State,
+  type StaticFeature,
+} from "vscode-languageclient/node";
 import { showingRefusals, warn } from "./messages";
 import { withoutCrossCellErrors } from "./notebooks";
 
@@ -12,6 +18,16 @@ const SETTINGS_FILES = "**/{tvmscript.toml,pyproject.toml,requirements.txt}";
 function overrides(): Record<string, string | undefined> {
   return { "tvm-version": vscode.workspace.getConfiguration("tvmscript").get<string>("tvmVersion") || undefined };
 }
+
+/** Tells the server which of the extension's commands a code action may carry. */
+const announcingCommands: StaticFeature = {
+  fillClientCapabilities: (capabilities) => {
+    capabilities.experimental = { commands: ["tvmscript.applySchedule"] };
+  },
+  initialize: () => undefined,
+  getState: () => ({ kind: "static" }),
+  clear: () => undefined,
+};
 
 export class Server {
   readonly log = vscode.window.createOutputChannel("TVMScript", { log: true });
@@ -74,6 +90,7 @@ export class Server {
     };
     const program = { command, args: ["server"], options: { env } };
     const client = new LanguageClient("tvmscript", "TVMScript", program, options);
+    client.registerFeature(announcingCommands);
     client.onDidChangeState(({ newState }) => {
       this.showState(newState, command);
     });

@@ -43,6 +43,11 @@ export class Target {
     return this.execute(`tvmscript.preview${step}`, source);
   }
 
+  /** The steps taken on the function, as Python. */
+  schedule(): Promise<string> {
+    return this.execute("tvmscript.printSchedule");
+  }
+
   inferred(): Promise<string> {
     return this.execute("tvmscript.printInferred");
   }

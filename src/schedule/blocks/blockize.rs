@@ -19,7 +19,7 @@ use crate::schedule::handles::Handle;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
-use crate::schedule::stage::{check_runs_once, domains, overwriting_axes, values};
+use crate::schedule::stage::{check_runs_once, domains, init_uses_own_buffer, overwriting_axes, values};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -142,7 +142,7 @@ impl Tiling {
             inner: Vec::new(),
             offsets: Vec::new(),
             outer_conditions: outer.conditions.clone(),
-            inner_conditions: inner.conditions.clone(),
+            inner_conditions: build::shortened(&mut Analyzer::default(), &inner.conditions, |_| true),
         };
         for axis in path.axes() {
             let number = |value| PrimExpr::constant(value, axis.var.dtype());
@@ -159,7 +159,8 @@ impl Tiling {
                 (false, true) => (number(0), axis.value.clone()),
             };
             // Without an affine binding, a part that is the whole axis has the axis's domain.
-            let range = |part: &PrimExpr, sweep: &Sweep| match is_affine || !uses(part, sweep) {
+            let range = |part: &PrimExpr, sweep: &Sweep| match is_affine {
+ _ if !uses(part, sweep) => Some(Range::point(part.clone())),
                 true => sweep.map(&context, &points(std::slice::from_ref(part))).map(|map| map.ranges().swap_remove(0)),
                 false => Some(Range::up_to(axis.domain.end())).filter(|_| conditions.is_empty()),
             };
@@ -254,8 +255,7 @@ impl Tiling {
         if is_shifted
             || used.iter().any(is_needed)
             || !overwriting_axes(inner).is_empty()
-            || !block.allocs.is_empty()
-            || !block.matches.is_empty()
+            || init_uses_own_buffer(&Block { init: Some(Clause::unwritten(body.clone())), ..block.clone() })
         {
             return Err(inner.refuse("has a `T.init` that cannot run for a whole tile before its first step"));
         }
@@ -267,6 +267,9 @@ impl Tiling {
         };
         let axes: Vec<Axis> = spatial.iter().map(copy).collect();
         spatial.iter().zip(&axes).for_each(|(old, new)| renamed.set(&old.var, (&new.var).into()));
+        if self.inner_conditions.iter().any(|condition| uses_var(condition, is_needed) && uses_var(condition, |var| kept.iter().any(|outer| outer.var == *var))) {
+            return Err(inner.refuse("has a `T.where` that ties its reduction to its spatial loops"));
+        }
         let conditions = self.inner_conditions.iter().filter(|condition| !uses_var(*condition, is_needed)).cloned();
         let init = Block {
             predicate: build::predicate(None, conditions),

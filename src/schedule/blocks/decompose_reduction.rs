@@ -10,8 +10,8 @@
 use crate::analysis::footprint::{Sweep, points};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Block, Loop, Region};
-use crate::ir::walk::{used_vars, uses_var};
-use crate::ir::{Origin, PrimExpr, Var};
+use crate::ir::walk::{any_prim, used_vars, uses_var};
+use crate::ir::{Origin, PrimExpr, PrimKind, Var};
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::loops::drives;
@@ -19,7 +19,7 @@ use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_runs_once, check_self_contained, of_kind, overwriting_axes, values};
+use crate::schedule::stage::{check_runs_once, check_self_contained, init_uses_own_buffer, of_kind, overwriting_axes, values};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -87,7 +87,8 @@ fn conditions(scope: &Scope, path: &Path, dropped: &Sweep) -> Vec<PrimExpr> {
         }
         let first = dropped.at_start(condition);
         // It does no harm to initialise more of a scratch buffer.
-        let is_spare = scope.output(path).is_none() || !uses_var(&first, |var| all.varies(var));
+        let is_about_sizes = !uses_var(&first, |var| all.varies(var)) && !any_prim(&first, |part| matches!(part.kind(), Some(PrimKind::Load(..))));
+        let is_spare = (scope.output(path).is_none() || is_about_sizes) && analyzer.prove(&first) != Some(false);
         (!is_spare && !analyzer.entails(&first)).then_some(first)
     };
     all.conditions.iter().filter_map(needed).collect()
@@ -96,11 +97,14 @@ fn conditions(scope: &Scope, path: &Path, dropped: &Sweep) -> Vec<PrimExpr> {
 /// The `T.init` must run once for each element, and nothing in the loop may come between it and its first step.
 fn check_hoisting(scope: &Scope, path: &Path, target: &Path, reads: &[Region]) -> Outcome<()> {
     let (depth, block) = (target.depth(), path.the_block()?);
-    if !block.allocs.is_empty() || !block.matches.is_empty() {
-        return Err(path.refuse("has buffers of its own, which its `T.init` could not take along"));
+    if init_uses_own_buffer(block) {
+        return Err(path.refuse("uses a buffer of its own in its `T.init`, which could not take it along"));
     }
     check_self_contained(path, depth)?;
     check_runs_once(path, depth)?;
+    if let Some(branch) = (depth..path.depth()).find(|depth| path.at(*depth).as_loop().is_none()) {
+ return Err(path.up_to(branch).refuse(format!("stands between {} and its loops", describe(&path.stmt))));
+ }
     let (sweep, mut context, reduced) = (path.sweep(depth), path.context(depth), of_kind(path, AxisKind::Reduce));
     let ranges = sweep.hull(&context, &points(&values(&reduced)));
     if !ranges.iter().zip(&reduced).all(|(range, axis)| {

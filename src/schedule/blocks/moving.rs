@@ -2,6 +2,7 @@
 
 use crate::analysis::footprint::{Sweep, joined, or_whole, union};
 use crate::arith::{Analyzer, IterMap};
+use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, PrimExpr, Var};
@@ -50,7 +51,7 @@ pub fn move_block(
             needs[axis] = Some(needs[axis].take().map_or(range.clone(), |known| union(&mut analyzer, &known, &range)));
         }
     }
-    let nest = rebound(block, needs, args.flag("preserve_unit_loops", false)?, &mut analyzer)?;
+    let nest = rebound(block, needs, args.flag("preserve_unit_loops", false)?, &mut analyzer, target)?;
     let new =
         Patch::default().replace(&block.stmt, []).insert(&target.the_loop()?.body, index, nest).apply(&block.function);
     schedule.commit(block, new)?;
@@ -178,12 +179,14 @@ fn solve(block: &Path, own: &Region, theirs: &Region, context: &Analyzer) -> Out
 }
 
 /// The block under new loops that run each axis over what is needed of it, within its domain.
-fn rebound(path: &Path, needs: Vec<Option<Range>>, keeps_unit_loops: bool, analyzer: &mut Analyzer) -> Outcome<Stmt> {
+fn rebound(path: &Path, needs: Vec<Option<Range>>, keeps_unit_loops: bool, analyzer: &mut Analyzer, target: &Path) -> Outcome<Stmt> {
     let block = path.the_block()?;
+    let units = target.loops_from(target.scope_depth()).chain(target.stmt.as_loop()).filter(|outer| outer.range.extent.is_one());
+    let mut units = Substitution::of(units.map(|outer| (outer.var.clone(), outer.range.min.clone())));
     let (mut loops, mut axes, mut limits) = (Vec::<Loop>::new(), Vec::new(), Vec::new());
     for (axis, need) in block.axes.iter().zip(needs) {
         let domain = &axis.domain;
-        let mut range = need.unwrap_or_else(|| domain.clone());
+        let mut range = need.map_or_else(|| domain.clone(), |need| units.apply(&need));
         let [min, end] =
             [range.min.clone().max(&domain.min), range.end().min(domain.end())].map(|bound| analyzer.simplify(&bound));
         let is_inside = analyzer.at_most(&domain.min, &range.min) && analyzer.at_most(&range.end(), &domain.end());
@@ -197,11 +200,12 @@ fn rebound(path: &Path, needs: Vec<Option<Range>>, keeps_unit_loops: bool, analy
             let inner = build::serial(format!("ax{}", loops.len()), Range::up_to(extent));
             analyzer.bind(&inner.var, &inner.range);
             value = value + &inner.var;
+ if inner.range.extent.is_one() { units.set(&inner.var, inner.range.min.clone()); }
             loops.push(inner);
         }
         limits.extend([PrimExpr::binary(BinOp::Le, &domain.min, &value), value.clone().less(domain.end())]);
         axes.push(Axis { value, ..axis.clone() });
     }
-    let predicate = build::predicate(block.predicate.as_ref(), analyzer.needed(&limits));
+    let predicate = build::predicate(block.predicate.as_ref(), analyzer.needed(&units.apply(&limits)));
     Ok(build::nested(loops, Block { axes, predicate, ..block.clone() }.at(path.stmt.origin)))
 }

@@ -9,6 +9,7 @@
 //! ```
 
 use super::{drives, replaceable};
+use crate::analysis::regions;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, BlockId, Loop, Range, Stmt};
 use crate::ir::walk::{Node, Walker};
@@ -113,13 +114,15 @@ impl Walker for Copier<'_> {
             return Some(block.at(stmt.origin));
         };
         axis.domain = self.part.range.clone();
+ let (reads, writes) = regions::infer(&block);
         // TVM widens a region that is indexed by axes alone to their domains.
         for region in [&mut block.reads, &mut block.writes].into_iter().flatten().flat_map(|regions| &mut regions.value)
         {
             let domain = |range: &Range| {
                 block.axes.iter().find(|axis| range.min.as_var() == Some(&axis.var) && range.extent.is_one())
             };
-            if let Some(domains) = region.ranges.iter().map(|range| Some(domain(range)?.domain.clone())).collect() {
+            let used = writes.iter().chain(&reads).find(|used| used.buffer == region.buffer);
+            if let Some(domains) = used.and_then(|used| used.ranges.iter().map(|range| Some(domain(range)?.domain.clone())).collect()) {
                 region.ranges = domains;
             }
         }

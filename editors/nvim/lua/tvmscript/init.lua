@@ -65,6 +65,34 @@ function M.apply_schedule(path)
   review(table.concat(vim.fn.readfile(path), '\n'))
 end
 
+--- Asks for each `<placeholder>` that a code action has left in a script, and then previews the script.
+---@param script string
+function M.fill_in_schedule(script)
+  local target = Target.at_cursor()
+  if not target then
+    return
+  end
+  local function ask(done, rest)
+    local before, name, after = rest:match('^(.-)<(%l[%l ]*)>(.*)$')
+    if not name then
+      return reviewer(target, 'previewSchedule')(done .. rest)
+    end
+    vim.ui.input({ prompt = ('%s in %s: '):format(name, done .. rest) }, function(answer)
+      if answer and answer ~= '' then
+        ask(done .. before .. answer, after)
+      end
+    end)
+  end
+  ask('', script)
+end
+
+function M.export_schedule()
+  local target = Target.at_cursor()
+  if target then
+    target:execute('printSchedule', nil, views.show_beside)
+  end
+end
+
 function M.show_inferred()
   local target = Target.at_cursor()
   if target then
