@@ -14,6 +14,8 @@ impl Scalar {
     /// Converts as a C cast does.
     pub fn to(self, dtype: DType) -> Scalar {
         match self {
+            // Going through a double would round twice.
+            Scalar::Int(value) if dtype == DType::FLOAT32 => Scalar::Float((value as f32).into()),
             Scalar::Int(value) if dtype.is_float() => Scalar::Float(dtype.round(value as f64)),
             Scalar::Int(value) => Scalar::Int(dtype.wrap(value)),
             Scalar::Float(value) if dtype.is_float() => Scalar::Float(dtype.round(value)),
@@ -32,6 +34,45 @@ impl Scalar {
 
     pub fn from_word(word: u64, dtype: DType) -> Scalar {
         if dtype.is_float() { Scalar::Float(f64::from_bits(word)) } else { Scalar::Int(word as i64) }
+    }
+
+    /// The bits that memory holds for it, in the low end of a word.
+    pub fn to_bits(self, dtype: DType) -> u64 {
+        match (self, dtype.class, dtype.bits) {
+            (Scalar::Float(value), Class::Float, 32) => (value as f32).to_bits().into(),
+            (Scalar::Float(value), Class::Float, 16) => half::f16::from_f64(value).to_bits().into(),
+            (Scalar::Float(value), Class::BFloat, _) => half::bf16::from_f64(value).to_bits().into(),
+            _ => self.to_word(),
+        }
+    }
+
+    pub fn from_bits(bits: u64, dtype: DType) -> Scalar {
+        match (dtype.class, dtype.bits) {
+            (Class::Float, 64) => Scalar::Float(f64::from_bits(bits)),
+            (Class::Float, 32) => Scalar::Float(f32::from_bits(bits as u32).into()),
+            (Class::Float, _) => Scalar::Float(half::f16::from_bits(bits as u16).into()),
+            (Class::BFloat, _) => Scalar::Float(half::bf16::from_bits(bits as u16).into()),
+            _ => Scalar::Int(dtype.wrap(bits as i64)),
+        }
+    }
+
+    /// A float is truncated.
+    pub fn as_int(self) -> i64 {
+        match self {
+            Scalar::Int(value) => value,
+            Scalar::Float(value) => value as i64,
+        }
+    }
+
+    /// The shortest text that tells it from the other values of its type.
+    pub fn text(self, dtype: DType) -> String {
+        match self {
+            Scalar::Int(value) if dtype.is_bool() => if value == 0 { "False" } else { "True" }.into(),
+            Scalar::Int(value) if dtype.class == Class::UInt => (value as u64).to_string(),
+            Scalar::Int(value) => value.to_string(),
+            Scalar::Float(value) if dtype.bits < 64 => format!("{:?}", value as f32),
+            Scalar::Float(value) => format!("{value:?}"),
+        }
     }
 }
 
@@ -60,6 +101,20 @@ impl Tensor {
         Tensor { dtype, shape, words: elements.into_iter().map(|element| element.to(dtype).to_word()).collect() }
     }
 
+    /// A shape as a vector.
+    pub fn of_sizes(sizes: &[usize]) -> Tensor {
+        Tensor { dtype: DType::INT64, shape: vec![sizes.len()], words: sizes.iter().map(|size| *size as u64).collect() }
+    }
+
+    /// The indices of the element at a position in `words`.
+    pub fn indices(&self, mut position: usize) -> Vec<usize> {
+        let mut indices = self.shape.clone();
+        for index in indices.iter_mut().rev() {
+            (*index, position) = (position % *index, position / *index);
+        }
+        indices
+    }
+
     pub fn elements(&self) -> impl Iterator<Item = Scalar> {
         self.words.iter().map(|word| Scalar::from_word(*word, self.dtype))
     }
@@ -68,27 +123,15 @@ impl Tensor {
     pub fn from_constant(constant: &Constant) -> Option<Tensor> {
         let dtype = Some(constant.dtype).filter(|dtype| is_supported(*dtype))?;
         let read = |bytes: &[u8]| {
-            let bits = bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
-            match (dtype.class, dtype.bits) {
-                (Class::Float, 64) => Scalar::Float(f64::from_bits(bits)),
-                (Class::Float, 32) => Scalar::Float(f32::from_bits(bits as u32).into()),
-                (Class::Float, _) => Scalar::Float(half::f16::from_bits(bits as u16).into()),
-                (Class::BFloat, _) => Scalar::Float(half::bf16::from_bits(bits as u16).into()),
-                _ => Scalar::Int(bits as i64),
-            }
+            Scalar::from_bits(bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte)), dtype)
         };
         Some(Tensor::new(dtype, constant.shape.clone(), constant.bytes.chunks_exact(dtype.bytes()).map(read)))
     }
 
     pub fn to_constant(&self) -> Constant {
-        let bits = |element| match (element, self.dtype.class, self.dtype.bits) {
-            (Scalar::Float(value), Class::Float, 32) => (value as f32).to_bits().into(),
-            (Scalar::Float(value), Class::Float, 16) => half::f16::from_f64(value).to_bits().into(),
-            (Scalar::Float(value), Class::BFloat, _) => half::bf16::from_f64(value).to_bits().into(),
-            _ => element.to_word(),
-        };
-        let bytes =
-            self.elements().flat_map(|element| u64::to_le_bytes(bits(element)).into_iter().take(self.dtype.bytes()));
+        let bytes = self
+            .elements()
+            .flat_map(|element| element.to_bits(self.dtype).to_le_bytes().into_iter().take(self.dtype.bytes()));
         Constant { dtype: self.dtype, shape: self.shape.clone(), bytes: bytes.collect(), reference: None }
     }
 }

@@ -1,106 +1,82 @@
-//! Runs TensorIR. A function is first resolved to closures over numbered slots, so running it looks nothing up.
+//! Runs TensorIR.
 //!
-//! Scalars, loops, blocks and the arithmetic intrinsics are covered. Anything else, such as vectors or external
-//! calls, is refused as unsupported.
+//! Integers are exact and wrap as their type does; a float is rounded to its type after every operation. What
+//! compiled code would get wrong in silence, such as a read out of bounds, stops the run with a [`Fault`].
 
-mod expr;
-mod machine;
-mod stmt;
+mod budget;
+mod compare;
+mod fault;
+mod inputs;
+mod kernel;
+mod memory;
 
-pub use machine::{Fault, FaultKind};
-use machine::{Machine, Memory};
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+pub use budget::Budget;
+use budget::Meter;
+pub use compare::{Difference, first_difference};
+pub use fault::{Element, Fault, FaultKind, Report};
+pub use inputs::seeded_inputs;
+pub use kernel::Order;
+use kernel::{Argument, Program};
+use memory::Array;
 
 use crate::ir::tir::{Param, PrimFunc};
-use crate::ir::{Buffer, Origin, Var};
-use crate::tensor::Tensor;
+use crate::ir::{Definition, Module, Type};
+use crate::tensor::{Scalar, Tensor};
 
-/// What a run may use before it is stopped.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget {
-    pub iterations: u64,
-    /// Of any one buffer.
-    pub elements: usize,
+/// Runs a kernel on the inputs that [`seeded_inputs`] draws, and returns its buffers afterwards.
+pub fn run_seeded(kernel: &Arc<PrimFunc>, seed: u64, order: Order) -> Result<Vec<Tensor>, Fault> {
+    let inputs = seeded_inputs(&Definition::Prim(kernel.clone()), seed, &Budget::DEFAULT)?;
+    run_kernel(kernel, &Module::default(), inputs, order, &Budget::DEFAULT)
 }
 
-/// Gives each variable and buffer its slot.
-#[derive(Default)]
-struct Compiler {
-    vars: FxHashMap<Var, usize>,
-    buffers: FxHashMap<Buffer, usize>,
-    /// The statement being compiled.
-    origin: Origin,
-}
-
-/// A buffer argument: its contents, or only its shape if the function is to fill it.
-pub enum Argument {
-    Filled(Tensor),
-    Empty(Vec<usize>),
-}
-
-/// Runs a function whose parameters are all buffers, and returns their contents afterwards. Every element of an
-/// empty argument must have been written.
-pub fn run(function: &PrimFunc, arguments: Vec<Argument>, budget: Budget) -> Result<Vec<Tensor>, Fault> {
-    let mut compiler = Compiler { origin: function.origin, ..Compiler::default() };
-    let mut machine = Machine::new(budget);
-    let params: Vec<&Buffer> = function.buffers().collect();
-    if function.params.iter().any(|param| matches!(param, Param::Scalar(_))) || params.len() != arguments.len() {
-        return Err(compiler.fault(FaultKind::BadArguments));
-    }
-    let mut sizes = Vec::new();
-    for (buffer, argument) in params.iter().zip(arguments) {
-        let memory = match argument {
-            Argument::Filled(tensor) if tensor.dtype == buffer.dtype => Memory::filled(tensor),
-            Argument::Filled(_) => return Err(compiler.fault(FaultKind::BadArguments)),
-            Argument::Empty(shape) => Memory::empty(shape, budget).ok_or(compiler.fault(FaultKind::OverBudget))?,
-        };
-        if memory.shape.len() != buffer.dims().len() {
-            return Err(compiler.fault(FaultKind::BadArguments));
+/// Runs a kernel, which may call those of `module`. A number is passed as a tensor of no dimensions. Returns the
+/// buffers afterwards, and then the value that the kernel returns, if it is declared to.
+pub fn run_kernel(
+    kernel: &PrimFunc,
+    module: &Module,
+    inputs: Vec<Tensor>,
+    order: Order,
+    budget: &Budget,
+) -> Result<Vec<Tensor>, Fault> {
+    let (program, meter) = (Program::compile(kernel, module, order)?, Meter::new(budget));
+    let argument = |(position, input): (usize, Tensor)| match (kernel.params.get(position), &input.words[..]) {
+        (Some(Param::Scalar(var)), [_]) if input.dtype.is_float() && !var.dtype().is_float() => {
+            let (name, wanted) = (&var.name, var.dtype());
+            Err(Fault::mismatch(format!("`{name}` of `{}` is {wanted}, but is given {}", kernel.name, input.dtype)))
         }
-        sizes.extend(buffer.dims().iter().zip(memory.shape.clone()));
-        compiler.define_buffer(buffer)?;
-        machine.buffers.push(memory);
-    }
-    for (dim, size) in &sizes {
-        if let Some(var) = dim.as_var().filter(|var| !compiler.vars.contains_key(var)) {
-            compiler.define(var);
-            machine.vars.push(*size as u64);
-        }
-    }
-    for (dim, size) in sizes {
-        if compiler.expr(dim)?(&mut machine)? != size as u64 {
-            return Err(compiler.fault(FaultKind::BadArguments));
-        }
-    }
-    let body = compiler.body(&function.body)?;
-    machine.vars.resize(compiler.vars.len(), 0);
-    machine.buffers.resize_with(compiler.buffers.len(), Memory::default);
-    body(&mut machine)?;
-    let result = |(buffer, memory): (&&Buffer, Memory)| {
-        memory.into_tensor(buffer.dtype).ok_or(compiler.fault(FaultKind::Uninitialised))
+        (Some(Param::Scalar(_)), [word]) => Ok(Argument::Scalar(Scalar::from_word(*word, input.dtype))),
+        _ => Array::filled(input, &meter).map(Argument::Array),
     };
-    params.iter().zip(machine.buffers).map(result).collect()
+    let arguments = inputs.into_iter().enumerate().map(argument).collect::<Result<Vec<_>, _>>()?;
+    let returned = match (program.run(&arguments, &meter)?, &kernel.ret) {
+        (Some(word), Some(Type::Prim(dtype))) => {
+            Some(Ok(Tensor { dtype: *dtype, shape: Vec::new(), words: vec![word] }))
+        }
+        _ => None,
+    };
+    let buffer =
+        |argument: &Argument| if let Argument::Array(array) = argument { Some(array.to_tensor()) } else { None };
+    arguments.iter().filter_map(buffer).chain(returned).collect()
 }
 
-impl Compiler {
-    fn fault(&self, kind: FaultKind) -> Fault {
-        Fault::new(kind, self.origin)
-    }
-
-    fn define(&mut self, var: &Var) -> usize {
-        let next = self.vars.len();
-        *self.vars.entry(var.clone()).or_insert(next)
-    }
-
-    fn define_buffer(&mut self, buffer: &Buffer) -> Result<usize, Fault> {
-        let is_plain = buffer.shape.is_some()
-            && buffer.data.is_none()
-            && buffer.strides.is_empty()
-            && buffer.elem_offset.is_none();
-        if !is_plain || !crate::tensor::is_supported(buffer.dtype) {
-            return Err(self.fault(FaultKind::Unsupported));
-        }
-        let next = self.buffers.len();
-        Ok(*self.buffers.entry(buffer.clone()).or_insert(next))
-    }
+/// Runs a kernel whose last parameters are results, of these shapes, that it must write in full. Returns all buffers.
+pub fn fill(
+    kernel: &PrimFunc,
+    inputs: Vec<Tensor>,
+    results: &[Vec<usize>],
+    budget: &Budget,
+) -> Result<Vec<Tensor>, Fault> {
+    let meter = Meter::new(budget);
+    let empty = kernel
+        .buffers()
+        .skip(inputs.len())
+        .zip(results)
+        .map(|(buffer, shape)| Array::empty(buffer.dtype, shape, &meter));
+    let arrays =
+        inputs.into_iter().map(|input| Array::filled(input, &meter)).chain(empty).collect::<Result<Vec<_>, _>>()?;
+    let arguments: Vec<_> = arrays.iter().cloned().map(Argument::Array).collect();
+    Program::compile(kernel, &Module::default(), Order::Forwards)?.run(&arguments, &meter)?;
+    arrays.iter().map(Array::to_tensor).collect()
 }

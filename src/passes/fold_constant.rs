@@ -15,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Pass, listed, prune};
 use crate::analysis::{Refusal, effects};
-use crate::interp::{self, Argument, Budget};
+use crate::interp::{self, Budget};
 use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Form, Function, Seq};
 use crate::ir::tir::PrimFunc;
 use crate::ir::walk::{Node, Walker, each, used_vars};
@@ -35,7 +35,7 @@ pub const PASS: Pass = Pass {
 /// The most elements that are written out as a literal.
 const MAX_ELEMENTS: usize = 4096;
 
-const BUDGET: Budget = Budget { iterations: 1 << 26, elements: 1 << 22 };
+const BUDGET: Budget = Budget { steps: 1 << 26, elements: 1 << 22, cancelled: None };
 
 fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
@@ -48,7 +48,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
 fn offer(module: &Module, function: &Definition) -> Option<String> {
     let Definition::Relax(function) = function else { return None };
     // Only enough to find that something folds; the edit itself has the whole budget.
-    let mut folder = Folder::new(module, function, Budget { iterations: 1 << 16, ..BUDGET });
+    let mut folder = Folder::new(module, function, Budget { steps: 1 << 16, ..BUDGET });
     function.walk(&mut folder);
     let names: Vec<_> =
         folder.folded.iter().filter(|var| var.naming != Naming::Temporary).map(|var| &var.name).collect();
@@ -103,9 +103,8 @@ impl<'a> Folder<'a> {
         operands.iter().try_for_each(|operand| add_tensors(operand, &mut inputs))?;
         let result = (ops::lookup(call.op_name()?)?.infer)(ops::Site(call)).ok()?;
         let types = if let Type::Tuple(fields) = &result { &fields[..] } else { std::slice::from_ref(&result) };
-        let outputs = types.iter().map(|ty| writable_shape(ty).map(Argument::Empty)).collect::<Option<Vec<_>>>()?;
-        let arguments = inputs.iter().cloned().map(Argument::Filled).chain(outputs).collect();
-        let tensors = interp::run(&kernel, arguments, self.budget).ok()?;
+        let outputs = types.iter().map(writable_shape).collect::<Option<Vec<_>>>()?;
+        let tensors = interp::fill(&kernel, inputs.clone(), &outputs, &self.budget).ok()?;
         let (after, results) = tensors.split_at(inputs.len());
         let mut results = results.iter().map(|tensor| Expr::Const(tensor.to_constant().into()));
         // A kernel that writes to its inputs is more than its result.

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tvmscript_analyzer::ide::actions::actions;
-use tvmscript_analyzer::interp::{self, Argument, Budget};
+use tvmscript_analyzer::interp::{self, Budget, Order};
 use tvmscript_analyzer::ir::{DType, Definition};
 use tvmscript_analyzer::tensor::{Scalar, Tensor};
 use tvmscript_analyzer::text::{apply_edits, size};
@@ -50,14 +50,20 @@ fn results(text: &str) -> Vec<Tensor> {
     let module = analyse(text).definitions[0].module();
     let Definition::Prim(kernel) = &module.functions[0] else { panic!("no kernel in {text}") };
     let input = |seed: i64| {
-        Argument::Filled(Tensor::new(
+        Tensor::new(
             DType::INT32,
             vec![SIZE, SIZE],
             (0..(SIZE * SIZE) as i64).map(|at| Scalar::Int((at + 1) * seed % 1009)),
-        ))
+        )
     };
-    interp::run(kernel, vec![input(7919), input(104_729)], Budget { iterations: 1 << 20, elements: 1 << 10 })
-        .unwrap_or_else(|fault| panic!("{fault:?} in {text}"))
+    interp::run_kernel(
+        kernel,
+        &Default::default(),
+        vec![input(7919), input(104_729)],
+        Order::Forwards,
+        &Budget::DEFAULT,
+    )
+    .unwrap_or_else(|fault| panic!("{fault:?} in {text}"))
 }
 
 fn comments(text: &str) -> Vec<&str> {

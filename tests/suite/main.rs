@@ -11,6 +11,7 @@ mod edits;
 mod fixes;
 mod hover;
 mod incremental;
+mod kernels;
 mod language;
 mod layers;
 mod navigation;
