@@ -115,17 +115,43 @@ impl Tensor {
         indices
     }
 
+    /// Nested lists, in which the middle of a long axis is left out.
+    pub fn text(&self) -> String {
+        const ENDS: usize = 3;
+        fn nested(tensor: &Tensor, shape: &[usize], start: usize, ends: usize) -> String {
+            let Some((&count, inner)) = shape.split_first() else {
+                return Scalar::from_word(tensor.words[start], tensor.dtype).text(tensor.dtype);
+            };
+            let item = |index: usize| nested(tensor, inner, start * count + index, ends);
+            let items: Vec<String> = match count > ends.saturating_mul(2) {
+                true => (0..ends).map(item).chain(["...".into()]).chain((count - ends..count).map(item)).collect(),
+                false => (0..count).map(item).collect(),
+            };
+            format!("[{}]", items.join(", "))
+        }
+
+        let ends = match self.words.len() {
+            1..=64 => usize::MAX,
+            _ if self.shape.len() <= 2 => ENDS,
+            _ => 1,
+        };
+        nested(self, &self.shape, 0, ends)
+    }
+
     pub fn elements(&self) -> impl Iterator<Item = Scalar> {
         self.words.iter().map(|word| Scalar::from_word(*word, self.dtype))
     }
 
     /// `None` for an element type that is not supported.
     pub fn from_constant(constant: &Constant) -> Option<Tensor> {
-        let dtype = Some(constant.dtype).filter(|dtype| is_supported(*dtype))?;
-        let read = |bytes: &[u8]| {
-            Scalar::from_bits(bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte)), dtype)
-        };
-        Some(Tensor::new(dtype, constant.shape.clone(), constant.bytes.chunks_exact(dtype.bytes()).map(read)))
+        is_supported(constant.dtype)
+            .then(|| Tensor::from_bytes(constant.dtype, constant.shape.clone(), &constant.bytes))
+    }
+
+    /// The elements are little-endian, and of a supported type.
+    pub fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: &[u8]) -> Tensor {
+        let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
+        Tensor::new(dtype, shape, bytes.chunks_exact(dtype.bytes()).map(|bytes| Scalar::from_bits(bits(bytes), dtype)))
     }
 
     pub fn to_constant(&self) -> Constant {

@@ -1,6 +1,7 @@
 //! Facts about programs that take more than one node to see.
 
 pub mod accesses;
+pub mod bindings;
 pub mod cost;
 pub mod coverage;
 pub mod dependence;
@@ -8,6 +9,7 @@ pub mod effects;
 pub mod footprint;
 pub mod kernel;
 pub mod kernel_purity;
+pub mod overwrites;
 mod refusal;
 pub mod regions;
 pub mod scratch;

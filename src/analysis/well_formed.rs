@@ -14,7 +14,7 @@ use crate::ir::walk::{Node, used_vars};
 use crate::ir::{Attr, Origin, Type, Var};
 use crate::ops::relation::defined_sizes;
 
-const FORCE_PURE: &str = "relax.force_pure";
+pub const FORCE_PURE: &str = "relax.force_pure";
 
 pub struct Violation {
     pub rule: Rule,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::target::{self, Subject, Target};
 use super::{Failure, Outcome, files, output};
 use crate::lower::script;
+use crate::passes;
 use crate::rewrite::{self, Declined, Step};
 use crate::testing::Program;
 use crate::text::lines;
@@ -57,11 +58,25 @@ pub fn run(options: &Options) -> Outcome {
     if edits.is_empty() {
         eprintln!("nothing to change");
     }
+    note_long_constants(&file, site, &steps);
     match (options.write, options.diff) {
         (true, _) if edits.is_empty() => Ok(()),
         (true, _) => files::replace(&file.path, &new),
         (_, true) => output(&files::unified_diff(&file.path, &old, &new)),
         _ => output(&new),
+    }
+}
+
+/// Says which calls `FoldConstant` has left because their results are too long to write.
+fn note_long_constants(file: &files::File, site: usize, steps: &[Step]) {
+    let folds = |step: &Step| matches!(step, Step::Pass(call) if call.name.ends_with("FoldConstant"));
+    let lowered = &file.analysis.definitions[site];
+    if !steps.iter().any(folds) || passes::left_unfolded(&lowered.module()).is_empty() {
+        return;
+    }
+    for note in rewrite::run_on_module(lowered.module(), steps, None).iter().flat_map(passes::left_unfolded) {
+        let place = lowered.locate(note.origin).map_or(String::new(), |range| file.place(range.start()) + ": ");
+        eprintln!("note: {}", super::printable(&(place + &note.message)));
     }
 }
 

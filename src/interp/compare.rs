@@ -58,19 +58,25 @@ pub fn first_difference(left: &[Tensor], right: &[Tensor]) -> Option<Difference>
     })
 }
 
+impl Difference {
+    /// One sentence, which calls the two runs by these names.
+    pub fn describe(&self, first: &str, second: &str) -> String {
+        let (what, [left, right]) = match self {
+            Difference::Count(left, right) => ("the number of results".into(), [left, right].map(usize::to_string)),
+            Difference::Type { result, left, right } => (
+                format!("result {result}"),
+                [left, right].map(|(dtype, shape)| format!("{dtype} of shape {}", shape_text(shape))),
+            ),
+            Difference::Element { result, indices, dtype, left, right } => {
+                (format!("element {indices:?} of result {result}"), [left, right].map(|value| value.text(*dtype)))
+            }
+        };
+        format!("{what} is {left} in {first}, and {right} in {second}")
+    }
+}
+
 impl fmt::Display for Difference {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Difference::Count(left, right) => write!(out, "the first gives {left} results, and the second {right}"),
-            Difference::Type { result, left, right } => {
-                let [left, right] =
-                    [left, right].map(|(dtype, shape)| format!("{dtype} of shape {}", shape_text(shape)));
-                write!(out, "result {result} is {left} in the first, and {right} in the second")
-            }
-            Difference::Element { result, indices, dtype, left, right } => {
-                let (left, right) = (left.text(*dtype), right.text(*dtype));
-                write!(out, "element {indices:?} of result {result} is {left} in the first, and {right} in the second")
-            }
-        }
+        out.write_str(&self.describe("the first", "the second"))
     }
 }

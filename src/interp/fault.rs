@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use smol_str::SmolStr;
-
 use crate::ir::{Buffer, Origin, Var};
 
 /// One element of a buffer, as the program named it.
@@ -40,8 +38,6 @@ pub struct Report {
     pub kind: FaultKind,
     /// The innermost statement around it that has a place in the text.
     pub origin: Origin,
-    /// The function that holds `origin`.
-    pub function: Option<SmolStr>,
     /// The enclosing loops' variables and their values, outermost first.
     pub loops: Vec<(Var, i64)>,
 }
@@ -60,7 +56,7 @@ impl std::ops::Deref for Fault {
 impl From<FaultKind> for Fault {
     #[cold]
     fn from(kind: FaultKind) -> Fault {
-        Fault(Box::new(Report { kind, origin: Origin::none(), function: None, loops: Vec::new() }))
+        Fault(Box::new(Report { kind, origin: Origin::none(), loops: Vec::new() }))
     }
 }
 
@@ -86,15 +82,6 @@ impl Fault {
     pub(super) fn in_loop(mut self, var: &Var, value: i64) -> Fault {
         self.0.loops.insert(0, (var.clone(), value));
         self
-    }
-
-    /// Notes the function that it is leaving.
-    pub(super) fn in_function(self, name: &SmolStr, origin: Origin) -> Fault {
-        let mut fault = self.at(origin);
-        if fault.origin.is_written() {
-            fault.0.function.get_or_insert_with(|| name.clone());
-        }
-        fault
     }
 
     /// Whether the program is at fault, as opposed to its inputs, a budget or the interpreter.

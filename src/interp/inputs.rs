@@ -31,6 +31,22 @@ pub fn seeded_inputs(function: &Definition, seed: u64, budget: &Budget) -> Resul
     Ok(drawer.drawn)
 }
 
+/// The element type of each input, where it is declared.
+pub fn input_dtypes(function: &Definition) -> Vec<Option<DType>> {
+    fn of_type(ty: &Type) -> Vec<Option<DType>> {
+        match ty {
+            Type::Tuple(fields) => fields.iter().flat_map(of_type).collect(),
+            _ => vec![ty.as_tensor().and_then(|tensor| tensor.dtype)],
+        }
+    }
+
+    match function {
+        Definition::Prim(kernel) => kernel.params.iter().flat_map(|param| of_type(&param.relax_type())).collect(),
+        Definition::Relax(function) => function.params.iter().flat_map(|param| of_type(&param.ty)).collect(),
+        Definition::Opaque(..) => Vec::new(),
+    }
+}
+
 struct Drawer {
     random: fastrand::Rng,
     sizes: FxHashMap<Var, i64>,

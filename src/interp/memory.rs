@@ -33,6 +33,9 @@ pub struct Array {
 
 impl Array {
     pub fn empty(dtype: DType, shape: &[usize], meter: &Rc<Meter>) -> Result<Array, Fault> {
+        if !crate::tensor::is_supported(dtype) {
+            return Err(Fault::unsupported(format!("with {dtype} values")));
+        }
         Ok(Array { dtype, shape: shape.into(), memory: Rc::new(Memory::empty(shape, meter)?.into()) })
     }
 

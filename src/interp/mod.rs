@@ -1,4 +1,4 @@
-//! Runs TensorIR.
+//! Runs TensorIR and Relax.
 //!
 //! Integers are exact and wrap as their type does; a float is rounded to its type after every operation. What
 //! compiled code would get wrong in silence, such as a read out of bounds, stops the run with a [`Fault`].
@@ -6,9 +6,13 @@
 mod budget;
 mod compare;
 mod fault;
+mod frame;
+mod graph;
 mod inputs;
 mod kernel;
 mod memory;
+mod operator;
+mod value;
 
 use std::sync::Arc;
 
@@ -16,12 +20,16 @@ pub use budget::Budget;
 use budget::Meter;
 pub use compare::{Difference, first_difference};
 pub use fault::{Element, Fault, FaultKind, Report};
-pub use inputs::seeded_inputs;
+use graph::Graph;
+pub use inputs::{input_dtypes, seeded_inputs};
 pub use kernel::Order;
 use kernel::{Argument, Program};
 use memory::Array;
+use value::Value;
 
+use crate::ir::relax::Expr;
 use crate::ir::tir::{Param, PrimFunc};
+use crate::ir::walk::used_vars;
 use crate::ir::{Definition, Module, Type};
 use crate::tensor::{Scalar, Tensor};
 
@@ -61,22 +69,56 @@ pub fn run_kernel(
     arguments.iter().filter_map(buffer).chain(returned).collect()
 }
 
-/// Runs a kernel whose last parameters are results, of these shapes, that it must write in full. Returns all buffers.
-pub fn fill(
-    kernel: &PrimFunc,
-    inputs: Vec<Tensor>,
-    results: &[Vec<usize>],
-    budget: &Budget,
-) -> Result<Vec<Tensor>, Fault> {
-    let meter = Meter::new(budget);
-    let empty = kernel
-        .buffers()
-        .skip(inputs.len())
-        .zip(results)
-        .map(|(buffer, shape)| Array::empty(buffer.dtype, shape, &meter));
-    let arrays =
-        inputs.into_iter().map(|input| Array::filled(input, &meter)).chain(empty).collect::<Result<Vec<_>, _>>()?;
-    let arguments: Vec<_> = arrays.iter().cloned().map(Argument::Array).collect();
-    Program::compile(kernel, &Module::default(), Order::Forwards)?.run(&arguments, &meter)?;
-    arrays.iter().map(Array::to_tensor).collect()
+/// Runs a function of a module, on inputs in the form that [`seeded_inputs`] gives. A kernel returns what
+/// [`run_kernel`] says, and a Relax function its result with tuples and shapes flattened.
+pub fn run(module: &Module, function: &Definition, inputs: Vec<Tensor>, budget: &Budget) -> Result<Vec<Tensor>, Fault> {
+    let function = match function {
+        Definition::Prim(kernel) => return run_kernel(kernel, module, inputs, Order::Forwards, budget),
+        Definition::Relax(function) => function,
+        Definition::Opaque(name, _) => return Err(Fault::unsupported(format!("`{name}`, which is not TVMScript"))),
+    };
+    let wanted: usize = function.params.iter().map(|param| Value::width(&param.ty)).sum();
+    if inputs.len() != wanted {
+        let wanted = crate::text::counted(wanted, "input", "inputs");
+        return Err(Fault::mismatch(format!("`{}` takes {wanted}, but is given {}", function.name, inputs.len())));
+    }
+    let (mut graph, mut inputs) = (Graph::new(module, budget), inputs.into_iter());
+    let args = function.params.iter().map(|param| Value::of_type(&param.ty, &mut inputs, &graph.meter));
+    let (args, frame) = (args.collect::<Result<_, _>>()?, graph.frame());
+    let results = graph
+        .function(function, frame, args)
+        .and_then(|result| result.sizes_apart().tensors().map_err(|fault| fault.at(function.body.result.origin)));
+    results.map_err(|fault| fault.at(function.origin))
+}
+
+/// The tensors of an expression that reads no variable's elements and writes to no constant. It may use the shape
+/// of a variable, if that is static.
+pub fn evaluate(module: &Module, expr: &Expr, budget: &Budget) -> Result<Vec<Tensor>, Fault> {
+    let mut graph = Graph::new(module, budget);
+    let mut frame = graph.frame();
+    for var in used_vars(expr) {
+        if let Some((dims, dtype)) = var.ty.as_tensor().and_then(|tensor| tensor.dims().zip(tensor.dtype)) {
+            let unwritten = Array::empty(dtype, &frame.sizes(dims)?, &graph.meter)?;
+            frame.values.insert(var.clone(), Value::Array(unwritten));
+        }
+    }
+    let value = graph.expr(expr, &mut frame)?;
+    match graph.has_overwritten_a_constant() {
+        true => Err(Fault::unsupported("a kernel that writes to its inputs ahead of time")),
+        false => value.tensors(),
+    }
+}
+
+/// The function that is run unless another is named: `main`, or the only one, or the only public one.
+pub fn entry<'a>(module: &'a Module, name: Option<&str>) -> Result<&'a Definition, String> {
+    let public: Vec<&Definition> = module.functions.iter().filter(|function| function.is_public()).collect();
+    let found = match (name, &module.functions[..], &public[..]) {
+        (Some(name), ..) => module.get(name),
+        (None, [only], _) | (None, _, &[only]) => module.get("main").or(Some(only)),
+        _ => module.get("main"),
+    };
+    found.ok_or_else(|| {
+        let names = fault::joined(module.functions.iter().map(Definition::name));
+        format!("there is no function `{}`; the choices are: {names}", name.unwrap_or("main"))
+    })
 }

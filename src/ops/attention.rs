@@ -1,9 +1,13 @@
 //! Fused attention, on tensors laid out as (batch, sequence, heads, head size).
 
+use super::element::{Axes, Combiner, broadcast, compare, load, math, real};
+use super::intrinsics;
+use super::kernel::{UNCOVERED, require};
+use super::nn::softmax;
 use super::record::{AttrKind, Op, Param, attr, operand};
-use super::{Site, Typed};
+use super::{Kernel, Site, Typed};
 use crate::ir::relax::{Call, Callee};
-use crate::ir::{Attr, DType, PrimExpr, Shape, Type};
+use crate::ir::{Attr, BinOp, DType, PrimExpr, Shape, Type};
 
 const SCALE: Param = attr("scale", AttrKind::Any).optional();
 const MASK: Param = attr("causal_mask", AttrKind::Str).optional();
@@ -13,8 +17,10 @@ const PARAMS: &[Param] =
 
 pub const OPS: &[Op] = &[
     Op::new("nn.attention", "softmax(query @ key * scale) @ value, for each head.", PARAMS, biased)
+        .computed(compute_attention)
         .prepared(name_by_bias),
     Op::new("nn.attention_bias", "Attention with a bias added before the softmax.", PARAMS, biased)
+        .computed(compute_attention)
         .prepared(name_by_bias),
     Op::new(
         "nn.attention_var_len",
@@ -82,4 +88,49 @@ fn biased(site: Site) -> Typed<Type> {
         }
     }
     Ok(result)
+}
+
+fn compute_attention(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([query, key, value], out), bias) = (kernel.site, kernel.buffers()?, kernel.inputs.get(3).cloned());
+    let (dtype, [batch, queries, heads, size], [_, keys, ..]) =
+        (out.dtype, site.known_sizes(0)?, site.known_sizes::<4>(1)?);
+    require(dtype.is_float() && site.attr("window_size")?.is_none())?;
+    let lead = match site.attr("causal_mask")?.map(|_| site.text("causal_mask")).transpose()? {
+        None => None,
+        Some("TopLeft") => Some(PrimExpr::dim(0)),
+        Some("BottomRight") => Some(intrinsics::abs(queries.clone() - &keys)),
+        Some(_) => return Err(UNCOVERED),
+    };
+    // Several heads of the query may share one of the keys or values.
+    let shared = |head: &PrimExpr, of: &crate::ir::Buffer| match crate::arith::equal(&heads, &of.dims()[2]) {
+        Some(true) => head.clone(),
+        _ => head.clone().floor_div(heads.clone().floor_div(&of.dims()[2])),
+    };
+    let shape = [batch, heads.clone(), queries, keys.clone()];
+    let products = kernel.scratch("products", &shape, dtype);
+    kernel.reduce(&products, std::slice::from_ref(&size), Combiner::Sum, |at, inner| {
+        let [batch, head, row, column] = [0, 1, 2, 3].map(|axis| at[axis].clone());
+        let other = load(&key, [batch.clone(), column, shared(&head, &key), inner[0].clone()]);
+        load(&query, [batch, row, head, inner[0].clone()]) * other
+    });
+    let scale = site.optional_float("scale")?;
+    let scores = kernel.stage("scores", &shape, dtype, |at| {
+        let mut score = match scale {
+            Some(scale) => load(&products, at) * real(scale, dtype),
+            None => load(&products, at) / math("sqrt", size.cast(dtype)),
+        };
+        score = bias.iter().fold(score, |score, bias| (score + broadcast(bias, at)).cast(dtype));
+        lead.into_iter().fold(score, |score, lead| {
+            PrimExpr::select(compare(&at[3], BinOp::Le, at[2].clone() + lead), score, Combiner::Max.identity(dtype))
+        })
+    });
+    let axes = Axes::new(&shape, &[3]);
+    let weight = softmax(kernel, &scores, &axes);
+    let weights = kernel.stage("weights", &shape, dtype, weight);
+    kernel.reduce(&out, &[keys], Combiner::Sum, |at, inner| {
+        let [batch, row, head, column] = [0, 1, 2, 3].map(|axis| at[axis].clone());
+        let other = load(&value, [batch.clone(), inner[0].clone(), shared(&head, &value), column]);
+        load(&weights, [batch, head, row, inner[0].clone()]) * other
+    });
+    Ok(())
 }

@@ -1,10 +1,13 @@
 //! Convolutions and their transposes, over one to three spatial axes.
 
+use super::element::{Combiner, compare, is_within, load};
+use super::kernel::require;
 use super::record::{AttrKind, OUT_DTYPE, Op, attr, int, ints, operand, text};
-use super::window::{Layout, Window, complete_lists, data_layout};
-use super::{Site, Typed};
+use super::window::{Layout, Sliding, Window, complete_lists, data_layout};
+use super::{Kernel, Site, Typed};
+use crate::arith;
 use crate::diagnostic::Rule;
-use crate::ir::{PrimExpr, TensorType, Type};
+use crate::ir::{BinOp, PrimExpr, TensorType, Type};
 
 macro_rules! convolution {
     ($name:literal, $doc:literal, $spatial:literal, $kernel:literal, $sizes:ident $(, $extra:expr)?) => {
@@ -27,6 +30,7 @@ macro_rules! convolution {
             |site| convolve(site, $spatial, $kernel, $sizes),
         )
         .prepared(complete_lists::<$spatial>)
+        .computed(|kernel| compute(kernel, $spatial, $kernel))
     };
 }
 
@@ -95,4 +99,56 @@ fn transposed(site: Site, input: &[PrimExpr], kernel: &[PrimExpr], groups: &Prim
         output.push((input[axis].clone() - 1) * window.stride + window.overhang(&kernel[axis]) + extra);
     }
     Ok(output)
+}
+
+/// A transposed convolution is one whose weights have the input channels first.
+fn compute(kernel: &mut Kernel, spatial: usize, usual_weights: &str) -> Typed<()> {
+    let (site, ([data, weight], out), is_transposed) = (kernel.site, kernel.buffers()?, usual_weights.starts_with('I'));
+    let layout = Layout::of(site, "data_layout", data_layout(spatial))?;
+    let (filter, out_layout) =
+        (Layout::of(site, "kernel_layout", usual_weights)?, Layout::of(site, "out_layout", data_layout(spatial))?);
+    let (input, sizes, output) = (layout.sizes(data.dims()), filter.sizes(weight.dims()), out_layout.sizes(out.dims()));
+    let groups = site.positive("groups")?;
+    let divided = arith::simplify(&sizes[0].clone().floor_div(groups));
+    // The channels of one group.
+    let (reads, writes) = if is_transposed { (divided, sizes[1].clone()) } else { (sizes[1].clone(), divided) };
+    (2..spatial + 2).try_for_each(|axis| out_layout.position(axis).map(drop))?;
+    require(
+        arith::equal(&input[0], &output[0]) == Some(true)
+            && arith::equal(&(writes.clone() * groups), &output[1]) == Some(true),
+    )?;
+    let (taps, zero) = (&sizes[2..], PrimExpr::constant(0, data.dtype));
+    let extents = [std::slice::from_ref(&reads), taps].concat();
+    let first_read =
+        |channel: &PrimExpr| if groups == 1 { PrimExpr::dim(0) } else { channel.clone().floor_div(&writes) * &reads };
+    let product =
+        |element: PrimExpr, at: &[PrimExpr]| element.cast(out.dtype) * load(&weight, filter.stored(at)).cast(out.dtype);
+    if !is_transposed {
+        let sliding = Sliding::new(kernel, layout, taps, &output[2..], zero)?;
+        kernel.reduce(&out, &extents, Combiner::Sum, |at, inner| {
+            let mut at = out_layout.usual(at);
+            let weights = [&at[1..2], inner].concat();
+            at[1] = first_read(&at[1]) + &inner[0];
+            product(sliding.element(&at, &inner[1..]), &weights)
+        });
+        return Ok(());
+    }
+    let windows = Window::all(site, spatial)?;
+    kernel.reduce(&out, &extents, Combiner::Sum, |at, inner| {
+        let (mut at, mut is_hit) = (out_layout.usual(at), PrimExpr::bool(true));
+        let mut weights = vec![first_read(&at[1]) + &inner[0], at[1].clone().floor_mod(&writes)];
+        at[1] = weights[0].clone();
+        for (axis, window) in windows.iter().enumerate() {
+            // Backwards through the filter, which is forwards through the data.
+            let tap = taps[axis].clone() - 1 - &inner[axis + 1];
+            let distance = at[axis + 2].clone() + window.before - tap.clone() * window.dilation;
+            at[axis + 2] = distance.clone().floor_div(window.stride);
+            is_hit = is_hit
+                .and(compare(distance.floor_mod(window.stride), BinOp::Eq, 0))
+                .and(is_within(&at[axis + 2], &input[axis + 2]));
+            weights.push(tap);
+        }
+        product(PrimExpr::if_then_else(is_hit, load(&data, layout.stored(&at)), zero), &weights)
+    });
+    Ok(())
 }

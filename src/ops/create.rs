@@ -1,23 +1,27 @@
 //! Operators that make tensors and shapes from scratch.
 
+use super::element::{compare, load, math, real};
+use super::kernel::{UNCOVERED, require};
 use std::sync::Arc;
 
 use super::record::{DTYPE, Default, Op, Param, dtype, operand, scalar, shape};
 use super::site::spelt_out;
-use super::{Site, Typed, intrinsics};
+use super::{Kernel, Site, Typed, intrinsics};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::{Call, Expr};
-use crate::ir::{Attr, DType, PrimExpr, Shape, TensorType, Type};
+use crate::ir::{Attr, BinOp, DType, PrimExpr, Shape, TensorType, Type};
 
 const LIKE: &[Param] = &[operand("x"), DTYPE.optional()];
 const DIAGONAL: Param = scalar("k").or(Default::Int(0));
 
 pub const OPS: &[Op] = &[
-    Op::new("zeros", "A tensor of zeros.", &[shape("shape"), DTYPE], |site| of_shape(site, site.shape(0)?)),
-    Op::new("ones", "A tensor of ones.", &[shape("shape"), DTYPE], |site| of_shape(site, site.shape(0)?)),
-    Op::new("zeros_like", "Zeros in the shape of a tensor.", LIKE, like),
-    Op::new("ones_like", "Ones in the shape of a tensor.", LIKE, like),
+    Op::new("zeros", "A tensor of zeros.", &[shape("shape"), DTYPE], |site| of_shape(site, site.shape(0)?))
+        .computed(|kernel| kernel.finish(|_| 0.into())),
+    Op::new("ones", "A tensor of ones.", &[shape("shape"), DTYPE], |site| of_shape(site, site.shape(0)?))
+        .computed(|kernel| kernel.finish(|_| 1.into())),
+    Op::new("zeros_like", "Zeros in the shape of a tensor.", LIKE, like).computed(|kernel| kernel.finish(|_| 0.into())),
+    Op::new("ones_like", "Ones in the shape of a tensor.", LIKE, like).computed(|kernel| kernel.finish(|_| 1.into())),
     Op::new(
         "full",
         "A tensor that holds one value everywhere.",
@@ -26,19 +30,22 @@ pub const OPS: &[Op] = &[
             let (shape, value) = (site.shape(0)?, site.exactly_ranked(1, 0)?);
             Ok(value.with_shape(shape).with_dtype(site.dtype("dtype")?.or(value.dtype)).into())
         },
-    ),
+    )
+    .computed(compute_full),
     Op::new(
         "full_like",
         "One value in the shape of a tensor.",
         &[operand("x"), operand("fill_value"), DTYPE.optional()],
         |site| site.exactly_ranked(1, 0).and_then(|_| like(site)),
-    ),
+    )
+    .computed(compute_full),
     Op::new(
         "eye",
         "A matrix with ones on the k-th diagonal and zeros elsewhere.",
         &[scalar("n"), scalar("m").optional(), DIAGONAL, dtype("dtype", "float32")],
         |site| of_shape(site, Shape::from_iter([size(site, 0)?, size(site, 1)?])),
     )
+    .computed(|kernel| compute_eye(kernel, 2))
     .prepared(|call| {
         if let [rows, _] = &call.args[..] {
             call.args.insert(1, rows.clone());
@@ -47,6 +54,11 @@ pub const OPS: &[Op] = &[
     }),
     Op::new("eye_like", "`eye` in the shape of a matrix.", &[operand("x"), DIAGONAL, DTYPE.optional()], |site| {
         site.ranked(0, 2).and_then(|_| like(site))
+    })
+    .computed(|kernel| {
+        // TVM's compiled code ignores `dtype`, and so contradicts the call's type.
+        let ([data], out) = kernel.buffers()?;
+        require(data.dtype == out.dtype).and_then(|()| compute_eye(kernel, 1))
     }),
     Op::new(
         "arange",
@@ -54,20 +66,28 @@ pub const OPS: &[Op] = &[
         &[scalar("start"), scalar("end").optional(), scalar("step").or(Default::Int(1)), DTYPE.optional()],
         arange,
     )
+    .computed(compute_arange)
     .prepared(complete_range),
     Op::new(
         "hamming_window",
         "The window alpha - beta * cos(2 pi i / n).",
         &[scalar("window_size"), scalar("periodic"), scalar("alpha"), scalar("beta"), DTYPE],
         hamming_window,
-    ),
-    Op::new("tril", "Zeroes the elements above the k-th diagonal.", &[operand("x"), DIAGONAL], triangle),
-    Op::new("triu", "Zeroes the elements below the k-th diagonal.", &[operand("x"), DIAGONAL], triangle),
+    )
+    .computed(compute_hamming_window),
+    Op::new("tril", "Zeroes the elements above the k-th diagonal.", &[operand("x"), DIAGONAL], triangle)
+        .computed(|kernel| compute_triangle(kernel, BinOp::Le)),
+    Op::new("triu", "Zeroes the elements below the k-th diagonal.", &[operand("x"), DIAGONAL], triangle)
+        .computed(|kernel| compute_triangle(kernel, BinOp::Ge)),
     Op::new("shape_of", "The shape of a tensor.", &[operand("expr")], |site| {
         Ok(Type::Shape(Arc::new(spelt_out(&site.tensor(0)?.shape))))
     }),
     Op::new("size", "The number of elements in a tensor.", &[operand("expr")], |site| {
         site.tensor(0).map(|_| Type::tensor(Shape::from_iter([]), Some(DType::INT64)))
+    })
+    .computed(|kernel| {
+        let ([data], _) = kernel.buffers()?;
+        kernel.finish(|_| arith::product(data.dims()))
     }),
     Op::new("shape_to_tensor", "The sizes of a shape, as a vector.", &[operand("expr")], |site| match site.ty(0)? {
         Type::Shape(shape) => {
@@ -75,7 +95,8 @@ pub const OPS: &[Op] = &[
             Ok(Type::tensor(Shape::from_iter([length]), Some(DType::INT64)))
         }
         other => Err(site.expected(0, "a shape", &other)),
-    }),
+    })
+    .computed(compute_sizes),
     Op::new("tensor_to_shape", "The elements of a vector, as a shape.", &[operand("expr")], |site| {
         let rank = site.exactly_ranked(0, 1)?.dims().map(|dims| site.count(&dims[0])).transpose()?;
         Ok(Type::Shape(Arc::new(Shape::ranked(rank.flatten()))))
@@ -147,4 +168,53 @@ fn hamming_window(site: Site) -> Typed<Type> {
 fn triangle(site: Site) -> Typed<Type> {
     let data = site.at_least_ranked(0, 2)?;
     site.scalar_dtype(1).map(|_| Type::Tensor(data))
+}
+
+fn compute_full(kernel: &mut Kernel) -> Typed<()> {
+    let value = kernel.inputs.last().ok_or(UNCOVERED)?.clone();
+    kernel.finish(|_| load(&value, []))
+}
+
+/// How the column of an element relates to that of the `k`-th diagonal in its row.
+fn against_diagonal(at: &[PrimExpr], op: BinOp, k: PrimExpr) -> PrimExpr {
+    compare(&at[at.len() - 1], op, at[at.len() - 2].clone() + k)
+}
+
+fn compute_eye(kernel: &mut Kernel, diagonal: usize) -> Typed<()> {
+    let k = kernel.site.scalar(diagonal)?;
+    kernel.finish(|at| against_diagonal(at, BinOp::Eq, k))
+}
+
+fn compute_triangle(kernel: &mut Kernel, keeps: BinOp) -> Typed<()> {
+    let (([data], _), k) = (kernel.buffers()?, kernel.site.scalar(1)?);
+    kernel.finish(|at| {
+        PrimExpr::select(against_diagonal(at, keeps, k), load(&data, at), PrimExpr::constant(0, data.dtype))
+    })
+}
+
+fn compute_arange(kernel: &mut Kernel) -> Typed<()> {
+    let (start, step) = (kernel.site.scalar(0)?, kernel.site.scalar(2)?);
+    kernel.finish(|at| start + step * &at[0])
+}
+
+fn compute_hamming_window(kernel: &mut Kernel) -> Typed<()> {
+    let (site, dtype) = (kernel.site, kernel.outputs[0].dtype);
+    let (size, is_periodic) = (site.scalar(0)?, site.scalar(1)?.cast(DType::BOOL));
+    let (alpha, beta) = (site.scalar(2)?.cast(dtype), site.scalar(3)?.cast(dtype));
+    if size.is_one() {
+        return kernel.finish(|_| 1.into());
+    }
+    require(size.as_int().is_some())?;
+    let period = (size - 1 + is_periodic.cast(DType::INT64)).cast(dtype);
+    kernel.finish(|at| alpha - beta * math("cos", real(std::f64::consts::TAU, dtype) * &at[0] / period))
+}
+
+fn compute_sizes(kernel: &mut Kernel) -> Typed<()> {
+    let sizes = kernel.site.shape(0)?.known_dims().ok_or(UNCOVERED)?.clone();
+    kernel.finish(|at| {
+        let pick = |later, (axis, size): (usize, &PrimExpr)| {
+            PrimExpr::if_then_else(compare(&at[0], BinOp::Eq, axis as i64), size.clone().cast(DType::INT64), later)
+        };
+        sizes.iter().enumerate().rev().fold(PrimExpr::dim(0), pick)
+    })
 }

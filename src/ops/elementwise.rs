@@ -1,5 +1,6 @@
 //! Operators that work element by element, broadcasting their operands.
 
+use super::element::{math, widened};
 use std::sync::Arc;
 
 use super::checks::shared_device;
@@ -55,7 +56,7 @@ pub const OPS: &[Op] = &[
     unary!("trunc", "Rounds towards zero.", same_type, |x| rounded("trunc", x)),
     unary!("logical_not", "Negates a truth value.", same_type, |x| !truth(x)),
     unary!("bitwise_not", "Flips every bit.", same_type, |x| intrinsics::call("bitwise_not", [x])),
-    unary!("isnan", "Whether the value is not a number.", test, |x| PrimExpr::binary(BinOp::Ne, &x, &x)),
+    unary!("isnan", "Whether the value is not a number.", test, |x| is_nan(x)),
     unary!("isinf", "Whether the value is infinite.", test, |x| against_infinity(BinOp::Eq, x)),
     unary!("isfinite", "Whether the value is a finite number.", test, |x| against_infinity(BinOp::Lt, x)),
     math!("acos", "The arc cosine."),
@@ -80,9 +81,9 @@ pub const OPS: &[Op] = &[
     binary!("subtract", "The difference.", Sub),
     binary!("multiply", "The product.", Mul),
     binary!("divide", "The quotient; for integers, rounded towards zero.", Div),
-    binary!("floor_divide", "The quotient, rounded down.", FloorDiv),
+    binary!("floor_divide", "The quotient, rounded down.", arithmetic, |x, y| floor_quotient(x, y)),
     binary!("mod", "The remainder, with the sign of the dividend.", Mod),
-    binary!("floor_mod", "The remainder, with the sign of the divisor.", FloorMod),
+    binary!("floor_mod", "The remainder, with the sign of the divisor.", arithmetic, |x, y| floor_remainder(x, y)),
     binary!("minimum", "The smaller value.", Min),
     binary!("maximum", "The larger value.", Max),
     binary!("equal", "Whether x1 == x2.", Eq),
@@ -99,11 +100,7 @@ pub const OPS: &[Op] = &[
         truth(x),
         truth(y)
     )),
-    binary!("logical_xor", "Whether exactly one is true.", arithmetic, |x, y| PrimExpr::binary(
-        BinOp::Ne,
-        truth(x),
-        truth(y)
-    )),
+    binary!("logical_xor", "Whether exactly one is true.", arithmetic, |x, y| exactly_one(truth(x), truth(y))),
     binary!("bitwise_and", "The bits set in both.", arithmetic, |x, y| intrinsics::call("bitwise_and", [x, y])),
     binary!("bitwise_or", "The bits set in either.", arithmetic, |x, y| intrinsics::call("bitwise_or", [x, y])),
     binary!("bitwise_xor", "The bits set in exactly one.", arithmetic, |x, y| intrinsics::call("bitwise_xor", [x, y])),
@@ -115,25 +112,41 @@ pub const OPS: &[Op] = &[
         "Marks a parameter whose dtype is converted when the model is built.",
         const { &[operand("data"), dtype("dtype", "float32")] },
         astype,
+    )
+    .computed(copy),
+    Op::new("log_add_exp", "log(exp(x1) + exp(x2)).", const { &[operand("x1"), operand("x2")] }, arithmetic).computed(
+        |kernel| {
+            kernel.elementwise(|x| {
+                let exp = |x: &PrimExpr| intrinsics::call("exp", [x.clone()]);
+                intrinsics::call("log", [exp(&x[0])? + exp(&x[1])?])
+            })
+        },
     ),
-    Op::new("log_add_exp", "log(exp(x1) + exp(x2)).", const { &[operand("x1"), operand("x2")] }, arithmetic),
     Op::new("clip", "Limits values to a range.", const { &[operand("x"), scalar("min"), scalar("max")] }, |site| {
         site.scalar(1)?;
         site.scalar(2)?;
         site.ty(0)
+    })
+    .computed(|kernel| {
+        kernel.elementwise(|x| {
+            let limit = |index: usize| x[index].clone().cast(x[0].dtype());
+            Some(x[0].clone().min(limit(2)).max(limit(1)))
+        })
     }),
     Op::new(
         "ewise_fma",
         "x1 * x2 + x3, without broadcasting.",
         const { &[operand("x1"), operand("x2"), operand("x3")] },
         fma,
-    ),
+    )
+    .computed(|kernel| kernel.elementwise(|x| Some(x[0].clone() * &x[1] + &x[2]))),
     Op::new(
         "where",
         "x1 where the condition holds, else x2.",
         const { &[operand("condition"), operand("x1"), operand("x2")] },
         select,
-    ),
+    )
+    .computed(|kernel| kernel.elementwise(|x| Some(PrimExpr::select(x[0].clone(), x[1].clone(), x[2].clone())))),
 ];
 
 pub fn same_type(site: Site) -> Typed<Type> {
@@ -221,7 +234,7 @@ fn select(site: Site) -> Typed<Type> {
     Ok(TensorType { shape: shape.unwrap_or(rank), dtype, vdevice: shared_device(&tensors) }.into())
 }
 
-fn copy(kernel: &mut Kernel) -> Option<()> {
+fn copy(kernel: &mut Kernel) -> Typed<()> {
     kernel.elementwise(|operands| operands.first().cloned())
 }
 
@@ -234,8 +247,21 @@ fn truth(x: PrimExpr) -> PrimExpr {
     x.cast(DType::BOOL)
 }
 
+/// TVM cannot compile `!=` on truth values.
+fn exactly_one(x: PrimExpr, y: PrimExpr) -> PrimExpr {
+    PrimExpr::binary(BinOp::Or, &x, &y).and(!x.and(y))
+}
+
 fn rounded(intrinsic: &str, x: PrimExpr) -> Option<PrimExpr> {
     if x.dtype().is_float() { intrinsics::call(intrinsic, [x]) } else { Some(x) }
+}
+
+fn floor_quotient(x: PrimExpr, y: PrimExpr) -> PrimExpr {
+    if x.dtype().is_float() { math("floor", x / y) } else { x.floor_div(y) }
+}
+
+fn floor_remainder(x: PrimExpr, y: PrimExpr) -> PrimExpr {
+    if x.dtype().is_float() { x.clone() - floor_quotient(x, y.clone()) * y } else { x.floor_mod(y) }
 }
 
 fn sign(x: PrimExpr) -> PrimExpr {
@@ -246,4 +272,11 @@ fn sign(x: PrimExpr) -> PrimExpr {
 fn against_infinity(op: BinOp, x: PrimExpr) -> Option<PrimExpr> {
     let dtype = Some(x.dtype()).filter(|dtype| dtype.is_float())?;
     Some(PrimExpr::binary(op, intrinsics::abs(x), PrimExpr::Float(f64::INFINITY, dtype)))
+}
+
+fn is_nan(x: PrimExpr) -> PrimExpr {
+    match x.dtype() {
+        dtype if dtype.is_float() => PrimExpr::intrinsic("isnan", [x.cast(widened(dtype))], DType::BOOL),
+        _ => PrimExpr::bool(false),
+    }
 }

@@ -1,10 +1,12 @@
 //! Operators that pick elements by index.
 
 use super::checks::is_signed;
+use super::element::{broadcast, clamped, compare, is_within, load, load_index, with};
+use super::kernel::{UNCOVERED, require};
 use super::record::{AttrKind, Op, attr, int, operand, scalar, tensors, text};
-use super::{Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed};
 use crate::diagnostic::Rule;
-use crate::ir::{DType, PrimExpr, Shape, Type, Why};
+use crate::ir::{BinOp, DType, PrimExpr, Shape, Type, Why};
 
 pub const OPS: &[Op] = &[
     Op::new(
@@ -12,31 +14,36 @@ pub const OPS: &[Op] = &[
         "The slices along an axis that the indices name.",
         &[operand("x"), scalar("indices"), attr("axis", AttrKind::Int).optional(), text("mode", "fast")],
         take,
-    ),
+    )
+    .computed(compute_take),
     Op::new(
         "gather_elements",
         "For each index, the element at its own position with one coordinate replaced by it.",
         &[operand("data"), operand("indices"), int("axis", 0)],
         gather_elements,
-    ),
+    )
+    .computed(compute_gather_elements),
     Op::new(
         "gather_nd",
         "The slices at the coordinates that the last axis of the indices holds.",
         &[operand("data"), operand("indices"), int("batch_dims", 0)],
         gather_nd,
-    ),
+    )
+    .computed(compute_gather_nd),
     Op::new(
         "index_tensor",
         "Indexes the first axes with one tensor each, as NumPy's `data[i, j]` does.",
         &[operand("data"), tensors("indices")],
         index_tensor,
-    ),
+    )
+    .computed(compute_index_tensor),
     Op::new(
         "one_hot",
         "Adds an axis that holds one value at each index and another value elsewhere.",
         &[operand("indices"), scalar("on_value"), scalar("off_value"), attr("depth", AttrKind::Int), int("axis", -1)],
         one_hot,
-    ),
+    )
+    .computed(compute_one_hot),
 ];
 
 fn take(site: Site) -> Typed<Type> {
@@ -123,4 +130,61 @@ fn one_hot(site: Site) -> Typed<Type> {
         None => Shape::ranked(indices.rank().map(|rank| rank + 1)),
     };
     Ok(indices.with_shape(shape).with_dtype(dtype).into())
+}
+
+fn compute_take(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([data], _), indices) = (kernel.site, kernel.buffers()?, kernel.inputs.get(1).cloned());
+    let axis = site.axis(site.optional_int("axis")?.unwrap_or(0), data.dims().len())?;
+    let (mode, size) = (site.choice("mode", &["fast", "clip", "wrap", "nan"])?, &data.dims()[axis]);
+    require(mode != "nan" || data.dtype.is_float())?;
+    let only = if indices.is_none() { site.scalar(1)?.cast(DType::INT64) } else { PrimExpr::dim(0) };
+    kernel.finish(|at| {
+        let (picked, after) = at[axis..].split_at(indices.as_ref().map_or(0, |indices| indices.dims().len()));
+        let index = indices.as_ref().map_or(only, |indices| load_index(indices, picked));
+        let element = |index| load(&data, [&at[..axis], &[index], after].concat());
+        match mode {
+            "clip" => element(clamped(index, size)),
+            "wrap" => element(index.floor_mod(size)),
+            "nan" => {
+                PrimExpr::if_then_else(is_within(&index, size), element(index), PrimExpr::Float(f64::NAN, data.dtype))
+            }
+            _ => element(index),
+        }
+    })
+}
+
+fn compute_gather_elements(kernel: &mut Kernel) -> Typed<()> {
+    let (([_, indices], _), axis) = (kernel.buffers()?, kernel.axis("axis")?);
+    kernel.gather(|_, at| with(at, axis, load_index(&indices, at)))
+}
+
+/// The coordinates that the last axis of `indices` holds at `outer`.
+pub fn coordinates(indices: &crate::ir::Buffer, outer: &[PrimExpr]) -> Vec<PrimExpr> {
+    let count = indices.dims().last().and_then(PrimExpr::as_int).unwrap_or(0);
+    (0..count).map(|axis| load_index(indices, [outer, &[PrimExpr::dim(axis)]].concat())).collect()
+}
+
+fn compute_gather_nd(kernel: &mut Kernel) -> Typed<()> {
+    let (([_, indices], _), batch) = (kernel.buffers()?, kernel.site.int("batch_dims")? as usize);
+    kernel.gather(|_, at| {
+        let (outer, slice) = at.split_at(indices.dims().len() - 1);
+        [&outer[..batch], &coordinates(&indices, outer), slice].concat()
+    })
+}
+
+fn compute_index_tensor(kernel: &mut Kernel) -> Typed<()> {
+    let indices = kernel.inputs.get(1..).ok_or(UNCOVERED)?.to_vec();
+    kernel.gather(|dims, at| {
+        let (picked, slice) = at.split_at(at.len() + indices.len() - dims.len());
+        indices.iter().map(|index| broadcast(index, picked).cast(DType::INT64)).chain(slice.iter().cloned()).collect()
+    })
+}
+
+fn compute_one_hot(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([indices], out)) = (kernel.site, kernel.buffers()?);
+    let (axis, on, off) = (site.axis(site.int("axis")?, out.dims().len())?, site.scalar(1)?, site.scalar(2)?);
+    kernel.finish(|at| {
+        let index = load_index(&indices, [&at[..axis], &at[axis + 1..]].concat());
+        PrimExpr::select(compare(index, BinOp::Eq, &at[axis]), on, off)
+    })
 }

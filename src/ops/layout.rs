@@ -1,12 +1,15 @@
 //! Changes of layout by an index map.
 
+use super::element::load;
+use super::kernel::{UNCOVERED, require};
 use super::record::{AttrKind, Op, attr, operand};
-use super::{Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
+use crate::ir::substitute::Substitution;
 use crate::ir::walk::uses_var;
-use crate::ir::{Attr, BinOp, PrimExpr, Shape, Type, Var, Why};
+use crate::ir::{Attr, BinOp, DType, PrimExpr, Shape, Type, Var, Why};
 
 pub const OPS: &[Op] = &[Op::new(
     "layout_transform",
@@ -20,6 +23,7 @@ pub const OPS: &[Op] = &[Op::new(
     ],
     layout_transform,
 )
+.computed(compute_layout)
 .prepared(type_padding)];
 
 /// A Python number takes the tensor's dtype.
@@ -61,4 +65,18 @@ fn last(index: &PrimExpr, params: &[Var], dims: &[PrimExpr]) -> Option<PrimExpr>
         Some((BinOp::FloorMod, _, factor)) if is_fixed(factor) => Some(PrimExpr::dim(-1) + factor),
         _ => Some(dims.get(params.iter().position(|param| Some(param) == index.as_var())?)?.clone() - 1),
     }
+}
+
+fn compute_layout(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([data], out)) = (kernel.site, kernel.buffers()?);
+    let Some(Attr::Lambda(map)) = site.attr("index_map")? else { return Err(UNCOVERED) };
+    require(map.params.iter().all(|param| param.dtype() == DType::INT64))?;
+    if arith::equal(&arith::product(data.dims()), &arith::product(out.dims())) != Some(true) {
+        let padding = if let Some(Attr::Prim(padding)) = site.attr("pad_value")? { padding.clone() } else { 0.into() };
+        kernel.fill(&out, |_| padding);
+    }
+    kernel.place(&out, data.dims(), |at| {
+        (Substitution::of(map.params.iter().cloned().zip(at.iter().cloned())).apply(&map.results), load(&data, at))
+    });
+    Ok(())
 }

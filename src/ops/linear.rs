@@ -1,9 +1,10 @@
 //! Linear algebra.
 
 use super::checks::shared_device;
+use super::element::{Combiner, broadcast_indices, load};
 use super::record::{OUT_DTYPE, Op, operand};
 use super::site::build;
-use super::{Site, Typed};
+use super::{Kernel, Site, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
@@ -15,7 +16,8 @@ pub const OPS: &[Op] = &[
         "The matrix product over the last two axes; the axes before them broadcast.",
         &[operand("x1"), operand("x2"), OUT_DTYPE],
         matmul,
-    ),
+    )
+    .computed(compute_matmul),
     Op::shorthand(
         "linear",
         "Multiplies by the transposed weight and adds the bias.",
@@ -27,7 +29,11 @@ pub const OPS: &[Op] = &[
         "The product of every element of one vector with every element of another.",
         &[operand("x1"), operand("x2")],
         outer,
-    ),
+    )
+    .computed(|kernel| {
+        let ([rows, columns], _) = kernel.buffers()?;
+        kernel.finish(|at| load(&rows, &at[..1]) * load(&columns, &at[1..]))
+    }),
 ];
 
 fn linear(call: &mut Call) -> Typed<()> {
@@ -78,4 +84,19 @@ fn matmul(site: Site) -> Typed<Type> {
     dims.extend(ranks[0].checked_sub(2).map(|axis| rows[axis].clone()));
     dims.extend((ranks[1] > 1).then(|| columns[ranks[1] - 1].clone()));
     result(Shape::from_iter(dims))
+}
+
+fn compute_matmul(kernel: &mut Kernel) -> Typed<()> {
+    let ([left, right], out) = kernel.buffers()?;
+    let [has_rows, has_columns] = [&left, &right].map(|operand| usize::from(operand.dims().len() > 1));
+    kernel.reduce(&out, &left.dims()[left.dims().len() - 1..], Combiner::Sum, |at, inner| {
+        let (batch, matrix) = at.split_at(at.len() - has_rows - has_columns);
+        let (row, column) = matrix.split_at(has_rows);
+        let element = |operand: &crate::ir::Buffer, first: &[PrimExpr], second: &[PrimExpr]| {
+            let batch = broadcast_indices(&operand.dims()[..operand.dims().len().saturating_sub(2)], batch);
+            load(operand, [&batch, first, second].concat()).cast(out.dtype)
+        };
+        element(&left, row, inner) * element(&right, inner, column)
+    });
+    Ok(())
 }

@@ -1,9 +1,11 @@
 //! Loss functions.
 
+use super::element::{Axes, Combiner, compare, load, load_index};
+use super::kernel::{require, require_averageable};
 use super::record::{Op, Param, int, operand, text};
-use super::{Site, Typed};
+use super::{Kernel, Site, Typed};
 use crate::diagnostic::Rule;
-use crate::ir::{DType, Shape, TensorType, Type};
+use crate::ir::{BinOp, DType, PrimExpr, Shape, TensorType, Type};
 
 const WEIGHTS: Param = operand("weights").optional();
 const REDUCTION: Param = text("reduction", "mean");
@@ -15,13 +17,15 @@ pub const OPS: &[Op] = &[
         "The negated sum of labels times log-probabilities, averaged over the batch.",
         &[operand("predictions"), operand("labels")],
         cross_entropy,
-    ),
+    )
+    .computed(compute_cross_entropy),
     Op::new(
         "nn.nll_loss",
         "The negated log-probability of each target class, weighted and reduced.",
         &[operand("predictions"), operand("targets"), WEIGHTS, REDUCTION, IGNORE_INDEX],
         nll_loss,
-    ),
+    )
+    .computed(compute_nll_loss),
     Op::new(
         "grad.nll_loss_backward",
         "The gradient of `nll_loss` with respect to its predictions.",
@@ -74,4 +78,44 @@ fn nll_loss(site: Site) -> Typed<Type> {
     }
     let each = samples.filter(|_| predictions.dims().is_some()).map_or(Shape::ranked(rank), Shape::from_iter);
     Ok(if reduction == "none" { loss.with_shape(each) } else { loss }.into())
+}
+
+fn all_axes(dims: &[PrimExpr]) -> Axes {
+    Axes::new(dims, &(0..dims.len()).collect::<Vec<_>>())
+}
+
+fn compute_cross_entropy(kernel: &mut Kernel) -> Typed<()> {
+    let ([predictions, labels], out) = kernel.buffers()?;
+    require_averageable(out.dtype)?;
+    let axes = all_axes(predictions.dims());
+    let total = kernel.fold("total", &axes, out.dtype, Combiner::Sum, |at| load(&predictions, at) * load(&labels, at));
+    let batch = if let [batch, _, ..] = predictions.dims() { batch.clone() } else { PrimExpr::dim(1) };
+    kernel.finish(|_| load(&total, []) * PrimExpr::constant(-1, out.dtype) / batch)
+}
+
+fn compute_nll_loss(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([predictions, targets], out), weights) =
+        (kernel.site, kernel.buffers()?, kernel.inputs.get(2).cloned());
+    require(targets.dims().len() + 1 == predictions.dims().len())?;
+    let (ignored, number) = (site.int("ignore_index")?, |value| PrimExpr::constant(value, out.dtype));
+    let weighted = |at: &[PrimExpr], value: PrimExpr| {
+        let class = load_index(&targets, at);
+        let weight = weights.as_ref().map_or(number(1), |weights| load(weights, std::slice::from_ref(&class)));
+        PrimExpr::if_then_else(compare(class, BinOp::Ne, PrimExpr::dim(ignored)), value * weight, number(0))
+    };
+    let loss = |at: &[PrimExpr]| {
+        let (batch, rest) = at.split_at(at.len().min(1));
+        weighted(at, load(&predictions, [batch, &[load_index(&targets, at)], rest].concat()) * number(-1))
+    };
+    match site.text("reduction")? {
+        "none" => kernel.fill(&out, loss),
+        "sum" => kernel.reduce(&out, targets.dims(), Combiner::Sum, |_, at| loss(at)),
+        _ => {
+            let axes = all_axes(targets.dims());
+            let total = kernel.fold("total", &axes, out.dtype, Combiner::Sum, loss);
+            let weight = kernel.fold("weight", &axes, out.dtype, Combiner::Sum, |at| weighted(at, number(1)));
+            kernel.fill(&out, |_| load(&total, []) / load(&weight, []));
+        }
+    }
+    Ok(())
 }

@@ -1,154 +1,76 @@
 //! Operators that rearrange elements.
 
-use std::sync::Arc;
-
-use super::checks::{is_signed, shared_device};
-use super::record::{AttrKind, Op, attr, int, operand, shape, tensors, text};
-use super::site::{size_analyzer, tuple, undecided, with_size};
-use super::{Kernel, Site, TypeError, Typed};
+use super::checks::is_signed;
+use super::element::{broadcast_indices, load_index, ravel, unravel, with};
+use super::record::{AttrKind, Op, attr, int, operand, shape};
+use super::site::{undecided, with_size};
+use super::{Kernel, Site, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::{Call, Expr};
-use crate::ir::{Attr, Dims, PrimExpr, Shape, TensorType, Type, Why};
-
-/// More parts than any model splits into; a type this long would only cost time.
-const MAX_PARTS: i64 = 1 << 16;
+use crate::ir::{PrimExpr, Shape, Type};
 
 pub const OPS: &[Op] = &[
-    Op::new("concat", "Joins tensors along an axis.", &[tensors("tensors"), int("axis", 0)], concat)
-        .computed(compute_concat),
     Op::new(
         "permute_dims",
         "Reorders the axes; by default, reverses them.",
         &[operand("x"), attr("axes", AttrKind::Ints(1)).optional()],
         permute_dims,
-    ),
+    )
+    .computed(compute_permute_dims),
     Op::new(
         "repeat",
         "Repeats each element along an axis, or of the flattened tensor.",
         &[operand("data"), attr("repeats", AttrKind::Int), attr("axis", AttrKind::Int).optional()],
         repeat,
-    ),
+    )
+    .computed(compute_repeat),
     Op::new(
         "reshape",
         "The same elements in another shape. One size may be -1, and 0 keeps a size.",
         &[operand("x"), shape("shape")],
         reshape,
     )
+    .computed(compute_reshape)
     .prepared(complete_shape),
-    Op::new(
-        "split",
-        "Cuts along an axis, into equal sections or at the given indices.",
-        &[operand("x"), attr("indices_or_sections", AttrKind::Any), int("axis", 0)],
-        split,
-    ),
-    Op::new("stack", "Joins tensors of one shape along a new axis.", &[tensors("tensors"), int("axis", 0)], stack),
     Op::new(
         "broadcast_to",
         "Repeats a tensor to fill a shape, as broadcasting does.",
         &[operand("x"), shape("shape")],
         broadcast_to,
-    ),
-    Op::new("expand_dims", "Inserts axes of size 1.", &[operand("x"), attr("axis", AttrKind::Ints(1))], expand_dims),
+    )
+    .computed(|kernel| kernel.gather(broadcast_indices)),
+    Op::new("expand_dims", "Inserts axes of size 1.", &[operand("x"), attr("axis", AttrKind::Ints(1))], expand_dims)
+        .computed(compute_same_axes),
     Op::new(
         "squeeze",
         "Removes axes of size 1; by default, all of them.",
         &[operand("x"), attr("axis", AttrKind::Ints(1)).optional()],
         squeeze,
-    ),
-    Op::new("flatten", "All elements along one axis.", &[operand("x")], flatten),
+    )
+    .computed(compute_same_axes),
+    Op::new("flatten", "All elements along one axis.", &[operand("x")], flatten).computed(compute_reshape),
     Op::new(
         "tile",
         "Repeats the whole tensor along each axis.",
         &[operand("data"), attr("repeats", AttrKind::Ints(1))],
         tile,
-    ),
+    )
+    .computed(compute_tile),
     Op::new("flip", "Reverses one axis.", &[operand("data"), attr("axis", AttrKind::Int)], |site| {
         let data = site.tensor(0)?;
         site.axis_of("axis", &data)?;
         Ok(Type::Tensor(data))
-    }),
+    })
+    .computed(compute_flip),
     Op::new(
         "reverse_sequence",
         "Reverses the start of each sequence in a batch, up to its own length.",
         &[operand("data"), operand("seq_lengths"), int("seq_axis", 1), int("batch_axis", 0)],
         reverse_sequence,
-    ),
-    Op::new(
-        "meshgrid",
-        "One coordinate grid for each of some vectors.",
-        &[tensors("tensors"), text("indexing", "ij")],
-        meshgrid,
-    ),
+    )
+    .computed(compute_reverse_sequence),
 ];
-
-/// The sizes of tensors that are joined, if all are spelt out and agree at every axis but `free`.
-fn joined<'t>(site: Site, tensors: &'t [Arc<TensorType>], free: Option<usize>) -> Typed<Option<Vec<&'t Dims>>> {
-    let shapes: Vec<_> = tensors.iter().filter_map(|tensor| tensor.shape.known_dims()).collect();
-    let mut is_exact = tensors.iter().all(|tensor| tensor.dims().is_some());
-    for dims in shapes.iter().skip(1) {
-        for (axis, (one, other)) in shapes[0].iter().zip(dims.iter()).enumerate() {
-            if Some(axis) != free && !site.agree(format_args!("the sizes at axis {axis}"), one, other)? {
-                undecided(&[one, other])?;
-                is_exact = false;
-            }
-        }
-    }
-    Ok(is_exact.then_some(shapes))
-}
-
-fn concat(site: Site) -> Typed<Type> {
-    let tensors = site.tensors(0)?;
-    let (dtype, rank) = (site.shared_dtype(&tensors)?, site.common_rank(&tensors)?);
-    let axis = site.optional_int("axis")?;
-    if axis.is_none() && rank.is_some_and(|rank| rank != 1) {
-        return Err(site.error(Rule::InvalidArgument, "needs an `axis` unless the tensors have rank 1"));
-    }
-    let rank = rank.or(axis.is_none().then_some(1));
-    let axis = rank.map(|rank| site.axis(axis.unwrap_or(0), rank)).transpose()?;
-    let shape = match (&tensors[..], joined(site, &tensors, axis)?, axis) {
-        ([only], ..) => return Ok(only.into()),
-        (_, Some(shapes), Some(axis)) => {
-            with_size(shapes[0], axis, &shapes.iter().fold(PrimExpr::dim(0), |sum, dims| sum + &dims[axis]))
-        }
-        _ => Shape::ranked(rank),
-    };
-    Ok(TensorType { shape, dtype, vdevice: shared_device(&tensors) }.into())
-}
-
-fn stack(site: Site) -> Typed<Type> {
-    let tensors = site.tensors(0)?;
-    let dtype = site.shared_dtype(&tensors)?;
-    // TVM takes the rank from the first tensor, and miscounts if that has none.
-    let rank = site.common_rank(&tensors)?.filter(|_| tensors[0].rank().is_some());
-    let rank = rank.ok_or(TypeError::Unknown(Why::Unmodelled))? + 1;
-    let axis = site.axis(site.optional_int("axis")?.unwrap_or(0), rank)?;
-    let shape = joined(site, &tensors, None)?.map_or(Shape::Rank(rank), |shapes| {
-        let (before, after) = shapes[0].split_at(axis);
-        [before, &[PrimExpr::dim(tensors.len() as i64)], after].concat().into_iter().collect()
-    });
-    Ok(TensorType { shape, dtype, vdevice: shared_device(&tensors) }.into())
-}
-
-fn compute_concat(kernel: &mut Kernel) -> Option<()> {
-    let (inputs, output) = (kernel.inputs.clone(), kernel.outputs.first()?.clone());
-    let axis = kernel.site.axis(kernel.site.optional_int("axis").ok()??, output.dims().len()).ok()?;
-    kernel.fill(&output, |indices| {
-        let mut start = PrimExpr::dim(0);
-        let mut element = None;
-        for input in &inputs {
-            let mut at = indices.to_vec();
-            at[axis] = indices[axis].clone() - &start;
-            let own = PrimExpr::load(input, at);
-            element = Some(match element {
-                None => own,
-                Some(earlier) => PrimExpr::if_then_else(indices[axis].clone().less(&start), earlier, own),
-            });
-            start = start + &input.dims()[axis];
-        }
-        element
-    })
-}
 
 fn permute_dims(site: Site) -> Typed<Type> {
     let (data, axes) = (site.tensor(0)?, site.optional_ints("axes")?);
@@ -234,38 +156,6 @@ fn reshape(site: Site) -> Typed<Type> {
         }
     }
     Ok(data.with_shape(shape.known_dims().cloned().map_or(shape, Shape::Dims)).into())
-}
-
-fn split(site: Site) -> Typed<Type> {
-    let data = site.tensor(0)?;
-    let axis = data.rank().map(|rank| site.axis(site.int("axis")?, rank)).transpose()?;
-    let along = data.dims().zip(axis);
-    let total = along.map_or(PrimExpr::dim(0), |(dims, axis)| dims[axis].clone());
-    let sizes: Vec<PrimExpr> = match site.attr("indices_or_sections")? {
-        Some(Attr::List(_)) => {
-            let cuts = site.optional_ints("indices_or_sections")?.unwrap_or_default();
-            let cuts = cuts.into_iter().map(|cut| PrimExpr::dim(cut.max(0)).min(&total));
-            let edges: Vec<_> = [PrimExpr::dim(0)].into_iter().chain(cuts).chain([total.clone()]).collect();
-            let mut analyzer = size_analyzer(&total);
-            edges.windows(2).map(|pair| analyzer.simplify(&(pair[1].clone() - &pair[0]).max(0))).collect()
-        }
-        _ => match site.int("indices_or_sections")? {
-            ..=0 => return Err(site.error(Rule::InvalidArgument, "needs a positive number of sections")),
-            MAX_PARTS.. => return Err(TypeError::Unknown(Why::Budget)),
-            sections => {
-                let each = total.clone().ceil_div(sections);
-                let last = total - each.clone() * (sections - 1);
-                std::iter::repeat_n(each, sections as usize - 1).chain([last]).collect()
-            }
-        },
-    };
-    if sizes.len() == 1 {
-        return Ok(Type::Tensor(data));
-    }
-    let part = |size: &PrimExpr| -> TensorType {
-        data.with_shape(along.map_or(Shape::ranked(data.rank()), |(dims, axis)| with_size(dims, axis, size)))
-    };
-    Ok(Type::Tuple(sizes.iter().map(|size| part(size).into()).collect::<Arc<_>>()))
 }
 
 fn broadcast_to(site: Site) -> Typed<Type> {
@@ -363,17 +253,60 @@ fn reverse_sequence(site: Site) -> Typed<Type> {
     Ok(Type::Tensor(data))
 }
 
-fn meshgrid(site: Site) -> Typed<Type> {
-    let vectors = site.tensors(0)?;
-    if let Some(other) = vectors.iter().find(|vector| vector.rank() != Some(1)) {
-        return Err(site.error(Rule::ShapeMismatch, "needs tensors of rank 1, but one is {}").ty(other).at(0));
+/// Copies the elements in row-major order.
+pub fn compute_reshape(kernel: &mut Kernel) -> Typed<()> {
+    let shape = kernel.outputs[0].dims().to_vec();
+    kernel.gather(|dims, at| unravel(ravel(at, &shape), dims))
+}
+
+/// Copies between shapes that differ only in axes of size 1.
+fn compute_same_axes(kernel: &mut Kernel) -> Typed<()> {
+    let ([data], out) = kernel.buffers()?;
+    let longer = |dims: &[PrimExpr]| dims.iter().filter(|size| !size.is_one()).count();
+    if longer(data.dims()) != longer(out.dims()) {
+        return compute_reshape(kernel);
     }
-    site.shared_dtype(&vectors)?;
-    let length = |vector: &Arc<TensorType>| vector.dtype.and(vector.dims()?.first().cloned());
-    let grid = TensorType {
-        shape: vectors.iter().map(length).collect::<Option<Shape>>().unwrap_or(Shape::Rank(vectors.len())),
-        dtype: vectors.iter().find_map(|vector| vector.dtype),
-        vdevice: shared_device(&vectors),
-    };
-    Ok(tuple(vec![grid; vectors.len()]))
+    kernel.gather(|dims, at| {
+        let mut moving = at.iter().zip(out.dims()).filter(|(_, size)| !size.is_one()).map(|(index, _)| index.clone());
+        dims.iter().filter_map(|size| if size.is_one() { Some(PrimExpr::dim(0)) } else { moving.next() }).collect()
+    })
+}
+
+fn compute_permute_dims(kernel: &mut Kernel) -> Typed<()> {
+    let (site, rank) = (kernel.site, kernel.outputs[0].dims().len());
+    let order = site.optional_ints("axes")?.map_or(Ok((0..rank).rev().collect()), |axes| site.axes(&axes, rank))?;
+    kernel.gather(|_, at| {
+        let mut source = at.to_vec();
+        order.iter().zip(at).for_each(|(axis, index)| source[*axis] = index.clone());
+        source
+    })
+}
+
+fn compute_repeat(kernel: &mut Kernel) -> Typed<()> {
+    let (site, rank) = (kernel.site, kernel.outputs[0].dims().len());
+    let (repeats, axis) =
+        (site.positive("repeats")?, site.optional_int("axis")?.map(|axis| site.axis(axis, rank)).transpose()?);
+    kernel.gather(|dims, at| match axis {
+        Some(axis) => with(at, axis, at[axis].clone().floor_div(repeats)),
+        None => unravel(at[0].clone().floor_div(repeats), dims),
+    })
+}
+
+fn compute_tile(kernel: &mut Kernel) -> Typed<()> {
+    kernel.gather(|dims, at| {
+        at[at.len() - dims.len()..].iter().zip(dims).map(|(index, size)| index.clone().floor_mod(size)).collect()
+    })
+}
+
+fn compute_flip(kernel: &mut Kernel) -> Typed<()> {
+    let axis = kernel.axis("axis")?;
+    kernel.gather(|dims, at| with(at, axis, dims[axis].clone() - 1 - &at[axis]))
+}
+
+fn compute_reverse_sequence(kernel: &mut Kernel) -> Typed<()> {
+    let (([_, lengths], _), axis, batch) = (kernel.buffers()?, kernel.axis("seq_axis")?, kernel.axis("batch_axis")?);
+    kernel.gather(|dims, at| {
+        let (index, length) = (&at[axis], load_index(&lengths, &at[batch..=batch]).min(&dims[axis]));
+        with(at, axis, PrimExpr::select(index.clone().less(&length), length - 1 - index, index.clone()))
+    })
 }

@@ -64,7 +64,8 @@ pub const OPS: &[Op] = &[
         "The tensor, copied if it starts inside its storage.",
         &[operand("data")],
         |site| site.ty(0),
-    ),
+    )
+    .identity(),
     Op::new(
         "to_vdevice",
         "Copies a tensor to one of the module's virtual devices.",
@@ -74,6 +75,7 @@ pub const OPS: &[Op] = &[
             Ok(TensorType { vdevice, ..TensorType::clone(&*site.tensor(0)?) }.into())
         },
     )
+    .identity()
     .prepared(|call| {
         let device = device_name(Site(call).text("dst_vdevice")?);
         call.attrs.set("dst_vdevice", Attr::Str(device));
@@ -84,7 +86,8 @@ pub const OPS: &[Op] = &[
         "Says which device a tensor should be on, for `RealizeVDevice` to act upon.",
         &[operand("data"), attr("dst_vdevice", AttrKind::Device), text("memory_scope", "global")],
         same_type,
-    ),
+    )
+    .identity(),
 ];
 
 /// A virtual device as `kind:index:scope`, of which the text may leave out the last two.

@@ -9,11 +9,13 @@ mod collective;
 mod convolution;
 mod create;
 mod einsum;
+mod element;
 mod elementwise;
 mod gradient;
 mod image;
 mod index;
 pub mod intrinsics;
+mod join;
 mod kernel;
 mod layout;
 mod linear;
@@ -31,6 +33,7 @@ mod scatter;
 mod search;
 mod site;
 mod slice;
+mod sort;
 mod vision;
 mod window;
 
@@ -38,10 +41,10 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub use kernel::{Kernel, loop_program};
+pub use kernel::{Kernel, LoopProgram, loop_program};
 pub use memory::device_name;
-pub use record::{AttrKind, Default, Op, Param, ParamKind};
-pub use site::{MAX_RANK, Message, Part, Site, TypeError, Typed};
+pub use record::{AttrKind, Compute, Default, Op, Param, ParamKind};
+pub use site::{MAX_RANK, Message, Part, Site, TypeError, Typed, build};
 
 const FAMILIES: &[&[Op]] = &[
     attention::OPS,
@@ -54,6 +57,7 @@ const FAMILIES: &[&[Op]] = &[
     gradient::OPS,
     image::OPS,
     index::OPS,
+    join::OPS,
     layout::OPS,
     linear::OPS,
     loss::OPS,

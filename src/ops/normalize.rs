@@ -1,10 +1,13 @@
 //! Normalisation layers.
 
+use super::element::{Axes, load, math, real, widened};
+use super::kernel::require;
 use super::record::{AttrKind, Op, Param, attr, flag, float, ints, operand};
+use super::reduce::{mean, moments};
 use super::site::{tuple, undecided};
-use super::{Site, Typed};
+use super::{Kernel, Site, Typed};
 use crate::diagnostic::Rule;
-use crate::ir::{PrimExpr, Shape, Type};
+use crate::ir::{Buffer, PrimExpr, Shape, Type};
 
 const DATA: Param = operand("data");
 const GAMMA: Param = operand("gamma");
@@ -33,31 +36,36 @@ pub const OPS: &[Op] = &[
             flag("training", true),
         ],
         batch_norm,
-    ),
+    )
+    .computed(compute_batch_norm),
     Op::new(
         "nn.layer_norm",
         "Normalises to mean 0 and variance 1 over some axes, then scales by gamma and shifts by beta.",
         &[DATA, GAMMA, BETA, AXES, EPSILON, CENTER, SCALE],
         over_axes,
-    ),
+    )
+    .computed(compute_layer_norm),
     Op::new(
         "nn.rms_norm",
         "Divides by the root mean square over some axes, then scales by a weight.",
         &[DATA, operand("weight"), ints("axes", 1, -1), EPSILON],
         over_axes,
-    ),
+    )
+    .computed(compute_rms_norm),
     Op::new(
         "nn.group_norm",
         "Normalises each group of channels over some axes.",
         &[DATA, GAMMA, BETA, attr("num_groups", AttrKind::Int), CHANNEL_AXIS, AXES, EPSILON, CENTER, SCALE],
         group_norm,
-    ),
+    )
+    .computed(compute_group_norm),
     Op::new(
         "nn.instance_norm",
         "Normalises each channel of each sample over some axes.",
         &[DATA, GAMMA, BETA, CHANNEL_AXIS, AXES, EPSILON, CENTER, SCALE],
         per_channel,
-    ),
+    )
+    .computed(compute_instance_norm),
 ];
 
 /// Checks that each operand after the data has the data's sizes at `axes`; if it has none, `otherwise`, or failing
@@ -120,4 +128,92 @@ fn group_norm(site: Site) -> Typed<Type> {
         site.divisible("the channels", &dims[channel], &PrimExpr::dim(site.int("num_groups")?))?;
     }
     per_channel(site)
+}
+
+type IndexMap<'a> = &'a dyn Fn(&[PrimExpr]) -> Vec<PrimExpr>;
+
+/// Normalises over `axes` of a view of the data, and then scales and shifts. TVM's compiled code does both whatever
+/// `scale` and `center` say. `to_view` and `from_view` convert indices, and `weights` gives those of gamma and beta.
+fn normalise(kernel: &mut Kernel, axes: &Axes, [to_view, from_view, weights]: [IndexMap; 3]) -> Typed<()> {
+    let ([data, gamma, beta], _) = kernel.buffers()?;
+    require(data.dtype.is_float())?;
+    let dtype = widened(data.dtype);
+    let epsilon = real(kernel.site.float("epsilon")?, dtype);
+    let [mean, variance] = moments(kernel, axes, dtype, |at| load(&data, from_view(at)).cast(dtype));
+    kernel.finish(|at| {
+        let outer = axes.outer(&to_view(at));
+        let normal =
+            (load(&data, at).cast(dtype) - load(&mean, &outer)) * math("rsqrt", load(&variance, &outer) + epsilon);
+        normal.cast(data.dtype) * load(&gamma, weights(at)) + load(&beta, weights(at))
+    })
+}
+
+/// The axes that the weights run along. TVM sorts them when it compiles, but not when it checks the call.
+fn weighted_axes(kernel: &Kernel) -> Typed<Axes> {
+    let (([data], _), axes) = (kernel.buffers()?, kernel.axes("axes")?);
+    require(axes.is_sorted()).map(|()| Axes::new(data.dims(), &axes))
+}
+
+fn compute_layer_norm(kernel: &mut Kernel) -> Typed<()> {
+    let axes = weighted_axes(kernel)?;
+    normalise(kernel, &axes, [&<[_]>::to_vec, &<[_]>::to_vec, &|at| axes.inner(at)])
+}
+
+fn compute_instance_norm(kernel: &mut Kernel) -> Typed<()> {
+    let (([data], _), channel) = (kernel.buffers()?, kernel.axis("channel_axis")?);
+    let axes = Axes::new(data.dims(), &kernel.axes("axes")?);
+    normalise(kernel, &axes, [&<[_]>::to_vec, &<[_]>::to_vec, &|at| vec![at[channel].clone()]])
+}
+
+/// The view splits the channels into groups and the members of a group.
+fn compute_group_norm(kernel: &mut Kernel) -> Typed<()> {
+    let (([data], _), channel) = (kernel.buffers()?, kernel.axis("channel_axis")?);
+    let groups = PrimExpr::dim(kernel.site.positive("num_groups")?);
+    let members = crate::arith::simplify(&data.dims()[channel].clone().floor_div(&groups));
+    let split = |at: &[PrimExpr], parts: [PrimExpr; 2]| [&at[..channel], &parts, &at[channel + 1..]].concat();
+    let shifted = kernel.axes("axes")?.into_iter().map(|axis| axis + usize::from(axis > channel));
+    let axes =
+        Axes::new(&split(data.dims(), [groups, members.clone()]), &shifted.chain([channel + 1]).collect::<Vec<_>>());
+    let to_view =
+        |at: &[PrimExpr]| split(at, [at[channel].clone().floor_div(&members), at[channel].clone().floor_mod(&members)]);
+    let from_view = |at: &[PrimExpr]| {
+        [&at[..channel], &[at[channel].clone() * &members + &at[channel + 1]], &at[channel + 2..]].concat()
+    };
+    normalise(kernel, &axes, [&to_view, &from_view, &|at| vec![at[channel].clone()]])
+}
+
+fn compute_rms_norm(kernel: &mut Kernel) -> Typed<()> {
+    let (([data, weight], _), axes) = (kernel.buffers()?, weighted_axes(kernel)?);
+    let dtype = widened(data.dtype);
+    let (epsilon, element) =
+        (real(kernel.site.float("epsilon")?, dtype), |at: &[PrimExpr]| load(&data, at).cast(dtype));
+    let square = mean(kernel, "squares", &axes, dtype, |at| element(at) * element(at));
+    let scale = kernel.stage("scale", &axes.outer(data.dims()), dtype, |outer| math("rsqrt", square(outer) + epsilon));
+    kernel.finish(|at| load(&scale, axes.outer(at)) * element(at) * load(&weight, axes.inner(at)).cast(dtype))
+}
+
+fn compute_batch_norm(kernel: &mut Kernel) -> Typed<()> {
+    let (site, channel) = (kernel.site, kernel.axis("axis")?);
+    let ([data, gamma, beta, moving @ ..], _) = kernel.buffers::<5>()?;
+    let others: Vec<usize> = (0..data.dims().len()).filter(|axis| *axis != channel).collect();
+    let (is_training, float) = (site.flag("training")?, |value| real(value, data.dtype));
+    let used: [Buffer; 2] = match is_training {
+        true => moments(kernel, &Axes::new(data.dims(), &others), data.dtype, |at| load(&data, at)),
+        false => moving.clone(),
+    };
+    let (epsilon, momentum, scales, centres) =
+        (site.float("epsilon")?, site.float("momentum")?, site.flag("scale")?, site.flag("center")?);
+    kernel.finish(|at| {
+        let of = |vector: &Buffer| load(vector, &at[channel..=channel]);
+        let normal = (load(&data, at) - of(&used[0])) / math("sqrt", of(&used[1]) + float(epsilon));
+        let scaled = if scales { normal * of(&gamma) } else { normal };
+        if centres { scaled + of(&beta) } else { scaled }
+    })?;
+    for ((old, new), out) in moving.iter().zip(&used).zip(kernel.outputs.clone().iter().skip(1)) {
+        kernel.fill(out, |at| match is_training {
+            true => float(1.0 - momentum) * load(old, at) + float(momentum) * load(new, at),
+            false => load(old, at),
+        });
+    }
+    Ok(())
 }

@@ -1,8 +1,10 @@
 //! Conversion between floats and scaled integers.
 
+use super::element::{limits, load, math};
+use super::kernel::require;
 use super::record::{Op, Param, dtype, int, operand};
 use super::site::swap_attrs;
-use super::{Site, Typed};
+use super::{Kernel, Site, Typed};
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
 use crate::ir::{DType, PrimExpr, TensorType, Type};
@@ -15,9 +17,22 @@ pub const OPS: &[Op] = &[
     Op::new("quantize", "round(data / scale) + zero_point, limited to the output's range.", &params("int8"), |site| {
         convert(site, is_real, is_quantized)
     })
+    .computed(|kernel| {
+        compute(kernel, |x, scale, zero, dtype| {
+            let scaled = x / scale;
+            saturated(if dtype.is_float() { scaled } else { math("round", scaled) } + zero, dtype)
+        })
+    })
     .prepared(in_printed_order),
     Op::new("dequantize", "(data - zero_point) * scale.", &params("float32"), |site| {
         convert(site, |dtype| is_quantized(dtype) || is_real(dtype) || dtype == DType::INT32, is_real)
+    })
+    .computed(|kernel| {
+        compute(kernel, |x, scale, zero, dtype| {
+            let wide = if x.dtype().is_float() { DType::FLOAT32 } else { DType::INT32 };
+            let value = (x.cast(wide) - zero) * scale.cast(DType::FLOAT32);
+            if dtype == DType::FLOAT32 { value } else { saturated(value, dtype) }
+        })
     })
     .prepared(in_printed_order),
 ];
@@ -63,4 +78,25 @@ fn convert(site: Site, takes: fn(DType) -> bool, gives: fn(DType) -> bool) -> Ty
         }
     }
     result(dtype)
+}
+
+fn saturated(value: PrimExpr, dtype: DType) -> PrimExpr {
+    let [lowest, highest] = limits(dtype);
+    // A 16-bit limit is not exact in float16.
+    let value = if dtype.is_integer() && dtype.bits > 8 { value.cast(DType::FLOAT32) } else { value };
+    value.min(highest).max(lowest)
+}
+
+/// `element` is given the data, its scale, its zero point and the result's dtype.
+fn compute(kernel: &mut Kernel, element: fn(PrimExpr, PrimExpr, PrimExpr, DType) -> PrimExpr) -> Typed<()> {
+    let ([data, scale, zero], out) = kernel.buffers()?;
+    require(crate::tensor::is_supported(out.dtype))?;
+    let axis = if data.dims().is_empty() { 0 } else { kernel.axis("axis")? };
+    kernel.finish(|at| {
+        let [scale, zero] = [scale, zero].map(|parameter| match parameter.dims().iter().all(PrimExpr::is_one) {
+            true => load(&parameter, vec![PrimExpr::dim(0); parameter.dims().len()]),
+            false => load(&parameter, &at[axis..=axis]),
+        });
+        element(load(&data, at), scale, zero, out.dtype)
+    })
 }

@@ -3,6 +3,7 @@
 use super::{Kernel, Site, Typed};
 use crate::ir::Type;
 use crate::ir::relax::{Call, Expr};
+use crate::tensor::Tensor;
 
 pub struct Op {
     /// Its name under `R`.
@@ -16,8 +17,20 @@ pub struct Op {
     pub infer: fn(Site) -> Typed<Type>,
     /// What TVM checks only in its well-formedness pass.
     pub validate: Option<fn(Site) -> Typed<()>>,
-    /// The loop program that computes it. Answers `None` for a call that it does not cover.
-    pub compute: Option<fn(&mut Kernel) -> Option<()>>,
+    pub compute: Compute,
+}
+
+/// What an operator's value is.
+#[derive(Clone, Copy)]
+pub enum Compute {
+    /// It has none, or only the interpreter can give it, as for a call.
+    Absent,
+    /// Its first operand, unchanged.
+    Identity,
+    /// The result of a loop program.
+    Loops(fn(&mut Kernel) -> Typed<()>),
+    /// For an operator that sorts, or whose shape depends on data. It takes and gives tensors, tuples flattened.
+    Native(fn(Site, &[Tensor]) -> Typed<Vec<Tensor>>),
 }
 
 impl Op {
@@ -27,7 +40,7 @@ impl Op {
         params: &'static [Param],
         infer: fn(Site) -> Typed<Type>,
     ) -> Op {
-        Op { name, doc, params, pure: true, prepare: None, infer, validate: None, compute: None }
+        Op { name, doc, params, pure: true, prepare: None, infer, validate: None, compute: Compute::Absent }
     }
 
     /// A function that stands for other operators. `expand` replaces the call, type included.
@@ -52,8 +65,16 @@ impl Op {
         Op { prepare: Some(prepare), ..self }
     }
 
-    pub const fn computed(self, compute: fn(&mut Kernel) -> Option<()>) -> Op {
-        Op { compute: Some(compute), ..self }
+    pub const fn computed(self, compute: fn(&mut Kernel) -> Typed<()>) -> Op {
+        Op { compute: Compute::Loops(compute), ..self }
+    }
+
+    pub const fn native(self, compute: fn(Site, &[Tensor]) -> Typed<Vec<Tensor>>) -> Op {
+        Op { compute: Compute::Native(compute), ..self }
+    }
+
+    pub const fn identity(self) -> Op {
+        Op { compute: Compute::Identity, ..self }
     }
 }
 

@@ -190,6 +190,28 @@ pub fn defined_sizes(ty: &Type, found: &mut impl FnMut(&Var)) {
     dims.iter().flat_map(|dims| dims.iter()).filter_map(PrimExpr::as_var).for_each(found);
 }
 
+/// The sizes that `pattern` defines, each with its value in a type that spells that out.
+pub fn matched_sizes(pattern: &Type, actual: &Type) -> Vec<(Var, PrimExpr)> {
+    let (wanted, actual) = match (pattern, actual) {
+        (Type::Tensor(wanted), Type::Tensor(actual)) => (&wanted.shape, &actual.shape),
+        (Type::Shape(wanted), Type::Shape(actual)) => (&**wanted, &**actual),
+        (Type::Tuple(wanted), Type::Tuple(actual)) => {
+            return wanted
+                .iter()
+                .zip(actual.iter())
+                .flat_map(|(wanted, actual)| matched_sizes(wanted, actual))
+                .collect();
+        }
+        _ => return Vec::new(),
+    };
+    let pairs = wanted
+        .dims()
+        .zip(actual.known_dims())
+        .into_iter()
+        .flat_map(|(wanted, actual)| wanted.iter().zip(actual.iter()));
+    pairs.filter_map(|(wanted, actual)| Some((wanted.as_var()?.clone(), actual.clone()))).collect()
+}
+
 /// What a function returns, given its parameters, body and annotation.
 pub fn return_type(function: &Function) -> Type {
     let actual = function.body.result.value.ty();

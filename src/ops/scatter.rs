@@ -1,10 +1,14 @@
 //! Operators that give a copy of a tensor with some elements replaced.
 
+use super::element::{broadcast, compare, from_front, load, load_index, ravel, unravel, with};
+use super::index::coordinates;
+use super::kernel::{UNCOVERED, require, store};
 use super::record::{Op, Param, flag, int, operand, scalar, tensors, text};
 use super::site::spelt_out;
-use super::{Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed};
+use crate::arith;
 use crate::diagnostic::Rule;
-use crate::ir::{DType, PrimExpr, Type, Why};
+use crate::ir::{BinOp, DType, PrimExpr, Type, Why};
 
 const REDUCTION: Param = text("reduction", "update");
 
@@ -14,25 +18,29 @@ pub const OPS: &[Op] = &[
         "Writes each update at its own position with one coordinate replaced by its index.",
         &[operand("data"), operand("indices"), operand("updates"), int("axis", 0), REDUCTION],
         scatter_elements,
-    ),
+    )
+    .computed(compute_scatter_elements),
     Op::new(
         "scatter_nd",
         "Writes slices at the coordinates that the last axis of the indices holds.",
         &[operand("data"), operand("indices"), operand("updates"), REDUCTION],
         scatter_nd,
-    ),
+    )
+    .computed(compute_scatter_nd),
     Op::new(
         "index_put",
         "Writes or adds values at the places that one index tensor for each axis names.",
         &[operand("data"), tensors("indices"), operand("values"), flag("accumulate", false)],
         index_put,
-    ),
+    )
+    .computed(compute_index_put),
     Op::new(
         "slice_scatter",
         "Writes a tensor over a slice along one axis.",
         &[operand("input_tensor"), operand("src"), scalar("start"), scalar("end"), scalar("step"), int("axis", 0)],
         slice_scatter,
-    ),
+    )
+    .computed(compute_slice_scatter),
 ];
 
 fn copy(site: Site) -> Typed<Type> {
@@ -105,4 +113,71 @@ fn slice_scatter(site: Site) -> Typed<Type> {
         site.all_agree("the sizes of the slice and of the source", &slice, written)?;
     }
     Ok(data.into())
+}
+
+/// Copies the data, and then for each point of `extents` in order merges an update into the element at some indices.
+fn scatter(
+    kernel: &mut Kernel,
+    reduction: &str,
+    extents: &[PrimExpr],
+    update: impl FnOnce(&[PrimExpr]) -> (Vec<PrimExpr>, PrimExpr),
+) -> Typed<()> {
+    let merge: fn(PrimExpr, PrimExpr) -> PrimExpr = match reduction {
+        "update" => |_, new| new,
+        "add" => |old, new| old + new,
+        "mul" => |old, new| old * new,
+        "mean" => |old, new| (old + new) / 2,
+        "min" => |old, new| old.min(new),
+        "max" => |old, new| old.max(new),
+        _ => return Err(UNCOVERED),
+    };
+    let out = kernel.outputs[0].clone();
+    kernel.gather(|_, at| at.to_vec())?;
+    kernel.in_order(&out, extents, |point| {
+        let (at, value) = update(point);
+        store(&out, &at, merge(load(&out, &at), value))
+    });
+    Ok(())
+}
+
+fn compute_scatter_elements(kernel: &mut Kernel) -> Typed<()> {
+    let (([data, indices, updates], _), axis) = (kernel.buffers()?, kernel.axis("axis")?);
+    scatter(kernel, kernel.site.text("reduction")?, indices.dims(), |at| {
+        (with(at, axis, from_front(load_index(&indices, at), &data.dims()[axis])), load(&updates, at))
+    })
+}
+
+fn compute_scatter_nd(kernel: &mut Kernel) -> Typed<()> {
+    let ([_, indices, updates], _) = kernel.buffers()?;
+    scatter(kernel, kernel.site.text("reduction")?, updates.dims(), |at| {
+        let (outer, slice) = at.split_at(indices.dims().len() - 1);
+        ([&coordinates(&indices, outer), slice].concat(), load(&updates, at))
+    })
+}
+
+fn compute_index_put(kernel: &mut Kernel) -> Typed<()> {
+    let (site, inputs) = (kernel.site, kernel.inputs.clone());
+    let [data, indices @ .., values] = &inputs[..] else { return Err(UNCOVERED) };
+    let widen =
+        |extents: Vec<PrimExpr>, index: &crate::ir::Buffer| site.broadcast(&extents, index.dims())?.ok_or(UNCOVERED);
+    let extents = indices.iter().try_fold(Vec::new(), widen)?;
+    require(arith::equal(&arith::product(&extents), &arith::product(values.dims())) == Some(true))?;
+    scatter(kernel, if site.flag("accumulate")? { "add" } else { "update" }, &extents, |at| {
+        let place = indices
+            .iter()
+            .zip(data.dims())
+            .map(|(index, size)| from_front(broadcast(index, at).cast(DType::INT64), size));
+        (place.collect(), load(values, unravel(ravel(at, &extents), values.dims())))
+    })
+}
+
+fn compute_slice_scatter(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([data, source], _), axis) = (kernel.site, kernel.buffers()?, kernel.axis("axis")?);
+    let (start, end, step) = (site.scalar(2)?, site.scalar(3)?, site.scalar(4)?);
+    kernel.finish(|at| {
+        let offset = at[axis].clone() - &start;
+        let is_inside = compare(start, BinOp::Le, &at[axis]).and(at[axis].clone().less(end));
+        let is_written = is_inside.and(compare(offset.clone().floor_mod(&step), BinOp::Eq, 0));
+        PrimExpr::if_then_else(is_written, load(&source, with(at, axis, offset.floor_div(step))), load(&data, at))
+    })
 }

@@ -1,18 +1,19 @@
 //! Sorting, searching and sampling.
 
 use super::checks::is_signed;
+use super::element::{Combiner, compare, load};
 use super::elementwise::same_type;
 use super::record::{Default, Op, Param, dtype, flag, int, operand, scalar, text};
 use super::site::{spelt_out, tuple, undecided, with_size};
-use super::{Site, TypeError, Typed};
-use crate::ir::{DType, PrimExpr, Shape, Type, Why};
+use super::{Kernel, Site, TypeError, Typed, sort};
+use crate::ir::{BinOp, DType, PrimExpr, Shape, Type, Why};
 
 const LAST_AXIS: Param = int("axis", -1);
 const DESCENDING: Param = flag("descending", false);
 const INDEX_DTYPE: Param = dtype("dtype", "int32");
 
 pub const OPS: &[Op] = &[
-    Op::new("sort", "Sorts along an axis.", &[operand("x"), LAST_AXIS, DESCENDING], same_type),
+    Op::new("sort", "Sorts along an axis.", &[operand("x"), LAST_AXIS, DESCENDING], same_type).native(sort::sort),
     Op::new(
         "argsort",
         "The indices that would sort along an axis.",
@@ -21,13 +22,15 @@ pub const OPS: &[Op] = &[
             let data = site.tensor(0)?;
             Ok(data.with_shape(data.shape.clone()).with_dtype(site.dtype("dtype")?.or(data.dtype)).into())
         },
-    ),
+    )
+    .native(sort::argsort),
     Op::new(
         "topk",
         "The k largest or smallest elements along an axis, their indices, or both.",
         &[operand("data"), int("k", 1), LAST_AXIS, text("ret_type", "both"), flag("largest", true), INDEX_DTYPE],
         topk,
-    ),
+    )
+    .native(sort::topk),
     Op::new(
         "unique",
         "The distinct elements, and if asked, their first indices, each element's place among them, and their counts.",
@@ -40,13 +43,15 @@ pub const OPS: &[Op] = &[
             scalar("axis").optional(),
         ],
         unique,
-    ),
+    )
+    .native(sort::unique),
     Op::new(
         "nonzero",
         "The coordinates of the elements that are not zero, one row for each axis.",
         &[operand("x")],
         |site| Ok(site.tensor(0)?.with_shape(Shape::Rank(2)).with_dtype(Some(DType::INT64)).into()),
-    ),
+    )
+    .native(sort::nonzero),
     Op::new(
         "bucketize",
         "For each element, its place among sorted boundaries.",
@@ -56,7 +61,8 @@ pub const OPS: &[Op] = &[
             let dtype = if site.flag("out_int32")? { DType::INT32 } else { DType::INT64 };
             Ok(data.with_shape(spelt_out(&data.shape)).with_dtype(Some(dtype)).into())
         },
-    ),
+    )
+    .computed(compute_bucketize),
     Op::new(
         "multinomial_from_uniform",
         "Draws an index from each chosen row of probabilities, using uniform samples.",
@@ -114,4 +120,13 @@ fn multinomial(site: Site) -> Typed<Type> {
         }
     }
     Ok(tensors[0].with_shape(shape).with_dtype(site.dtype("dtype")?).into())
+}
+
+fn compute_bucketize(kernel: &mut Kernel) -> Typed<()> {
+    let ([data, boundaries], out) = kernel.buffers()?;
+    let is_passed = if kernel.site.flag("right")? { BinOp::Le } else { BinOp::Lt };
+    kernel.reduce(&out, boundaries.dims(), Combiner::Sum, |at, inner| {
+        compare(load(&boundaries, inner), is_passed, load(&data, at))
+    });
+    Ok(())
 }

@@ -183,6 +183,14 @@ impl<'a> Site<'a> {
             .ok_or_else(|| self.error(Rule::InvalidArgument, format!("needs integers for `{name}`")))
     }
 
+    pub fn optional_float(self, name: &str) -> Typed<Option<f64>> {
+        self.attr(name)?.map(|value| float_of(value).ok_or(TypeError::Unknown(Why::Host))).transpose()
+    }
+
+    pub fn float(self, name: &str) -> Typed<f64> {
+        self.optional_float(name)?.ok_or(TypeError::Unknown(Why::Host))
+    }
+
     pub fn positive(self, name: &str) -> Typed<i64> {
         match self.int(name)? {
             value @ 1.. => Ok(value),
@@ -300,4 +308,11 @@ pub fn size_analyzer(size: &PrimExpr) -> Analyzer {
     let mut analyzer = Analyzer::default();
     used_vars(size).iter().for_each(|var| analyzer.assume(&PrimExpr::binary(BinOp::Ge, var, 0)));
     analyzer
+}
+
+pub fn float_of(value: &Attr) -> Option<f64> {
+    match value {
+        Attr::Float(value) | Attr::Prim(PrimExpr::Float(value, _)) => Some(*value),
+        other => other.as_int().map(|value| value as f64),
+    }
 }

@@ -1,11 +1,13 @@
 //! Slices with strides.
 
+use super::kernel::{UNCOVERED, require};
 use super::record::{Op, flag, operand, scalar};
 use super::site::{size_analyzer, undecided};
-use super::{Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed};
 use crate::diagnostic::Rule;
 use crate::ir::relax::Expr;
 use crate::ir::{DType, PrimExpr, Shape, Type, Why, equal};
+use crate::tensor::Tensor;
 
 pub const OPS: &[Op] = &[
     Op::new(
@@ -20,13 +22,15 @@ pub const OPS: &[Op] = &[
             flag("assume_inbound", false),
         ],
         strided_slice,
-    ),
+    )
+    .computed(compute_slice),
     Op::new(
         "dynamic_strided_slice",
         "A slice whose bounds and strides are vectors, with one element for each axis.",
         &[operand("x"), operand("begin"), operand("end"), operand("strides")],
         dynamic_strided_slice,
-    ),
+    )
+    .native(compute_dynamic_slice),
 ];
 
 /// A tuple of integers, if the call spells it out.
@@ -61,13 +65,13 @@ fn strided_slice(site: Site) -> Typed<Type> {
             return Err(site.error(Rule::InvalidArgument, "cannot take a stride of 0").at(4));
         }
         undecided(&[&begins[index], &ends[index], &stride])?;
-        sizes[axis] = length(&dims[axis], [&begins[index], &ends[index]], stride, is_inbound);
+        sizes[axis] = span(&dims[axis], [&begins[index], &ends[index]], stride, is_inbound).1;
     }
     Ok(data.with_shape(Shape::from_iter(sizes)).into())
 }
 
-/// How many elements a slice takes from an axis of this size.
-fn length(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound: bool) -> PrimExpr {
+/// Where a slice starts on an axis of this size, and how many elements it takes.
+fn span(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound: bool) -> (PrimExpr, PrimExpr) {
     let mut analyzer = size_analyzer(size);
     let mut is_negative = |value: &PrimExpr| {
         let condition = value.clone().less(0);
@@ -84,14 +88,14 @@ fn length(size: &PrimExpr, bounds: [&PrimExpr; 2], stride: PrimExpr, is_inbound:
             .max(by_direction(PrimExpr::dim(-1), PrimExpr::dim(0)))
             .min(by_direction(size.clone() - 1, size.clone()))
     };
-    let count = if is_inbound {
-        (bounds[1].clone() - bounds[0]).ceil_div(stride)
+    let (start, count) = if is_inbound {
+        (bounds[0].clone(), (bounds[1].clone() - bounds[0]).ceil_div(stride))
     } else {
         let [begin, end] = bounds.map(clamped);
         let backwards = (begin.clone() - &end).ceil_div(PrimExpr::dim(0) - &stride);
-        by_direction(backwards, (end - begin).ceil_div(&stride))
+        (begin.clone(), by_direction(backwards, (end - begin).ceil_div(&stride)))
     };
-    analyzer.simplify(&count.cast(DType::INT64))
+    (start, analyzer.simplify(&count.cast(DType::INT64)))
 }
 
 fn dynamic_strided_slice(site: Site) -> Typed<Type> {
@@ -108,4 +112,37 @@ fn dynamic_strided_slice(site: Site) -> Typed<Type> {
         }
     }
     Ok(data.with_shape(Shape::ranked(data.rank())).into())
+}
+
+fn compute_slice(kernel: &mut Kernel) -> Typed<()> {
+    let (site, ([data], _)) = (kernel.site, kernel.buffers()?);
+    let lists = (1..site.0.args.len()).map(|index| bounds(site, index)?.ok_or(UNCOVERED)).collect::<Typed<Vec<_>>>()?;
+    let [axes, begins, ends, strides @ ..] = &lists[..] else { return Err(UNCOVERED) };
+    let mut steps = vec![(PrimExpr::dim(0), PrimExpr::dim(1)); data.dims().len()];
+    for (index, axis) in axes.iter().enumerate() {
+        let axis = site.axis(axis.as_int().ok_or(UNCOVERED)?, steps.len())?;
+        let stride = strides.first().map_or(PrimExpr::dim(1), |strides| strides[index].clone());
+        let limits = [&begins[index], &ends[index]];
+        steps[axis] = (span(&data.dims()[axis], limits, stride.clone(), site.flag("assume_inbound")?).0, stride);
+    }
+    kernel.gather(|_, at| at.iter().zip(steps).map(|(index, (start, stride))| index.clone() * stride + start).collect())
+}
+
+fn compute_dynamic_slice(_: Site, operands: &[Tensor]) -> Typed<Vec<Tensor>> {
+    let [data, begins, ends, strides] = operands else { return Err(UNCOVERED) };
+    let (mut positions, mut shape) = (vec![0], Vec::new());
+    for (axis, size) in data.shape.iter().map(|size| *size as i64).enumerate() {
+        let [begin, end, stride] = [begins, ends, strides].map(|vector| vector.words[axis] as i64);
+        require(stride != 0)?;
+        let stride = stride.clamp(-size - 1, size + 1);
+        let (start, count) =
+            span(&PrimExpr::dim(size), [begin, end].map(PrimExpr::dim).each_ref(), PrimExpr::dim(stride), false);
+        let (start, count) = start.as_int().zip(count.as_int()).ok_or(UNCOVERED)?;
+        positions = positions
+            .iter()
+            .flat_map(|outer| (0..count).map(move |step| outer * size + start + step * stride))
+            .collect();
+        shape.push(count.max(0) as usize);
+    }
+    Ok(vec![Tensor { dtype: data.dtype, shape, words: positions.iter().map(|at| data.words[*at as usize]).collect() }])
 }

@@ -9,9 +9,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
-use super::{Pass, listed, prune};
+use super::{Pass, function_name, listed, prune};
 use crate::analysis::{Refusal, uses};
-use crate::ir::{Attr, Definition, Module, Naming, Origin};
+use crate::ir::{Definition, Module, Naming};
 use crate::lower::script::{Datum, Invocation};
 
 pub const PASS: Pass = Pass {
@@ -24,21 +24,20 @@ pub const PASS: Pass = Pass {
 
 fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     let [entries] = call.bind(["entry_functions"]).map_err(Refusal::misuse)?;
-    let name = |entry: &Datum| match entry {
-        Datum::Attr(Attr::Str(name)) if module.get(name).is_some() => Ok(name.clone()),
-        Datum::Attr(Attr::Str(name)) => {
-            Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`")))
-        }
-        _ => Err(Refusal::misuse("`entry_functions` is a list of names")),
-    };
-    let entries = entries.map_or(&[][..], Datum::items).iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    let names =
+        entries.map_or(&[][..], Datum::items).iter().filter_map(|entry| function_name(module, Some(entry)).transpose());
+    Ok(eliminate(module, names.map(|name| name.map(SmolStr::from)).collect::<Result<_, _>>()?))
+}
+
+/// `entries` are kept as if they were public.
+pub fn eliminate(module: &Module, entries: Vec<SmolStr>) -> Module {
     let pruned = module.map_relax(|function| Some(prune::unused_bindings(function)?.0));
-    if module.name.is_none() {
-        return Ok(pruned);
+    if module.name.is_none() || module.functions.iter().all(Definition::is_public) {
+        return pruned;
     }
     let called = reachable(&pruned, entries, None);
-    Ok(module
-        .with_functions(pruned.functions.iter().filter(|function| called.contains(function.name())).cloned().collect()))
+    module
+        .with_functions(pruned.functions.iter().filter(|function| called.contains(function.name())).cloned().collect())
 }
 
 /// The functions that the public ones and `entries` lead to. The search ends early once it meets `goal`.

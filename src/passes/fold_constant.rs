@@ -9,170 +9,339 @@
 //! As in TVM, an operator folds only in a dataflow block, and `R.call_tir` anywhere. A call stays if its result is
 //! undefined or too long to read, or if something may later overwrite that result in place.
 
-use std::sync::Arc;
+use std::cell::OnceCell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Pass, listed, prune};
-use crate::analysis::{Refusal, effects};
+use super::blocks::expand;
+use super::legalize::is_legalized_by_tvm;
+use super::rebind::{Rebinder, infer};
+use super::{Local, Pass, Selection, each_function, prune};
+use crate::analysis::overwrites::Overwrites;
+use crate::analysis::{Refusal, bindings};
 use crate::interp::{self, Budget};
-use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Form, Function, Seq};
-use crate::ir::tir::PrimFunc;
-use crate::ir::walk::{Node, Walker, each, used_vars};
-use crate::ir::{Definition, Module, Naming, Type, Var};
-use crate::lower::script::Invocation;
-use crate::ops;
+use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
+use crate::ir::walk::{Node, Walker, each};
+use crate::ir::{Definition, Module, PrimExpr, Type, Var};
+use crate::ops::{self, Compute};
 use crate::tensor::Tensor;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "FoldConstant",
     doc: "Computes calls whose operands are all constants.",
-    transform,
+    transform: |module, call| {
+        call.bind([]).map_err(Refusal::misuse)?;
+        let overwrites = Overwrites::new(module);
+        each_function(module, |function| {
+            let folded = function.walk(&mut Folder::new(module, &overwrites, function, BUDGET));
+            Ok(prune::unused_bindings(folded.as_ref().unwrap_or(function)).map(|(pruned, _)| pruned).or(folded))
+        })
+    },
     offer,
+};
+
+pub const ONE: Local = Local {
+    name: PASS.name,
+    offer: |module, selection| {
+        let binding = selection.only().filter(|binding| !binding.value.is_leaf())?;
+        folded_alone(module, selection, GLANCE).map(|_| format!("write out the value of {}", name_of(&binding.var)))
+    },
+    transform: |module, selection| {
+        let (only, value) = selection
+            .only()
+            .zip(folded_alone(module, selection, BUDGET))
+            .ok_or_else(|| Refusal::misuse("this is no constant"))?;
+        // What was nested in it goes with it.
+        let replaced = |binding: &Binding| {
+            selection.holds(binding).then(|| {
+                (binding.var == only.var)
+                    .then(|| Binding { value: value.clone(), ..binding.clone() })
+                    .into_iter()
+                    .collect()
+            })
+        };
+        Ok(selection.with(module, expand(selection.function, replaced)))
+    },
 };
 
 /// The most elements that are written out as a literal.
 const MAX_ELEMENTS: usize = 4096;
+/// The most that TVM makes out of no tensor at all, as with `R.zeros`.
+const MAX_CREATED: usize = 1024;
 
-const BUDGET: Budget = Budget { steps: 1 << 26, elements: 1 << 22, cancelled: None };
+/// For each call.
+const BUDGET: Budget = Budget { steps: 1 << 26, elements: 1 << 24, cancelled: None };
+/// Only enough to answer at once.
+const GLANCE: Budget = Budget { steps: 1 << 14, elements: 1 << 16, cancelled: None };
 
-fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
-    call.bind([]).map_err(Refusal::misuse)?;
-    Ok(module.map_relax(|function| {
-        let folded = function.walk(&mut Folder::new(module, function, BUDGET));
-        prune::unused_bindings(folded.as_ref().unwrap_or(function)).map(|(pruned, _)| pruned).or(folded)
-    }))
+fn name_of(var: &Var) -> &str {
+    if var.naming == crate::ir::Naming::Temporary { "a nested call" } else { &var.name }
 }
 
 fn offer(module: &Module, function: &Definition) -> Option<String> {
     let Definition::Relax(function) = function else { return None };
-    // Only enough to find that something folds; the edit itself has the whole budget.
-    let mut folder = Folder::new(module, function, Budget { steps: 1 << 16, ..BUDGET });
+    let overwrites = Overwrites::new(module);
+    let mut folder = Folder { stops_early: true, ..Folder::new(module, &overwrites, function, GLANCE) };
     function.walk(&mut folder);
-    let names: Vec<_> =
-        folder.folded.iter().filter(|var| var.naming != Naming::Temporary).map(|var| &var.name).collect();
-    (!folder.folded.is_empty()).then(|| {
-        if names.is_empty() { "compute the nested constants".into() } else { format!("compute {}", listed(&names)) }
-    })
+    folder.first.map(|var| format!("compute {}, and any other constant", name_of(&var)))
+}
+
+/// The calls that stay although their operands are constants, because their results are too long to write.
+pub fn left_unfolded(module: &Module) -> Vec<Refusal> {
+    let overwrites = Overwrites::new(module);
+    let notes = |function: &Function| {
+        let mut folder = Folder::new(module, &overwrites, function, BUDGET);
+        function.walk(&mut folder);
+        folder.notes
+    };
+    super::calls::relax_functions(module).flat_map(notes).collect()
+}
+
+/// The value of a variable, if it follows from constants alone and is quick to compute.
+pub fn constant_value(module: &Module, function: &Function, var: &Var) -> Option<Vec<Tensor>> {
+    interp::evaluate(module, &value_of(module, function, var, GLANCE)?, &BUDGET).ok()
+}
+
+fn folded_alone(module: &Module, selection: &Selection, budget: Budget) -> Option<Expr> {
+    value_of(module, selection.function, &selection.only()?.var, budget).filter(is_readable)
+}
+
+/// Computes only the bindings that one depends on, wherever they stand.
+fn value_of(module: &Module, function: &Function, var: &Var, budget: Budget) -> Option<Expr> {
+    let mut earlier = Vec::new();
+    bindings::any(&function.body, |binding| {
+        earlier.push(binding);
+        binding.var == *var
+    });
+    let (mut needed, mut chain) = (FxHashSet::from_iter([var.clone()]), Vec::new());
+    for binding in earlier.into_iter().rev() {
+        if needed.remove(&binding.var) {
+            let mut reads_parameter = false;
+            read_operands(&binding.value).iter().for_each(|operand| {
+                bindings::each_operand(*operand, |var| {
+                    reads_parameter |= function.params.contains(var);
+                    needed.insert(var.clone());
+                });
+            });
+            if reads_parameter {
+                return None;
+            }
+            chain.push(binding);
+        }
+    }
+    let overwrites = Overwrites::new(module);
+    let mut folder =
+        Folder { follows_tvm: false, in_dataflow: true, ..Folder::new(module, &overwrites, function, budget) };
+    for binding in chain.into_iter().rev() {
+        folder.binding(binding);
+        folder.known.get(&binding.var)?;
+    }
+    folder.known.remove(var)
+}
+
+/// The operands whose values matter, and not only their shapes.
+fn read_operands(value: &Expr) -> smallvec::SmallVec<[&Expr; 4]> {
+    let Expr::Call(call) = value else { return [value].into_iter().collect() };
+    let unread = match call.op_name() {
+        Some("zeros_like" | "ones_like" | "full_like" | "eye_like") => Some(0),
+        Some("collapse_sum_like") => Some(1),
+        _ => None,
+    };
+    call.args.iter().enumerate().filter(|(index, _)| Some(*index) != unread).map(|(_, arg)| arg).collect()
+}
+
+/// The sign of a computed NaN depends on the hardware, and text cannot spell it.
+fn with_plain_nans(mut tensor: Tensor) -> Tensor {
+    let is_float = tensor.dtype.is_float();
+    tensor
+        .words
+        .iter_mut()
+        .filter(|word| is_float && f64::from_bits(**word).is_nan())
+        .for_each(|word| *word = f64::NAN.to_bits());
+    tensor
+}
+
+/// Whether nested lists can spell it, in a length that can be read.
+fn is_readable(value: &Expr) -> bool {
+    match value {
+        Expr::Const(constant) => (1..=MAX_ELEMENTS).contains(&constant.shape.iter().product()),
+        Expr::Tuple(fields) => fields.iter().all(is_readable),
+        _ => true,
+    }
 }
 
 struct Folder<'a> {
     module: &'a Module,
+    overwrites: &'a Overwrites<'a>,
     function: &'a Function,
     budget: Budget,
-    /// The variables whose tensors may be overwritten, worked out when first needed.
-    overwritten: Option<FxHashSet<Var>>,
-    constants: FxHashMap<Var, Expr>,
-    /// The variables whose calls were computed.
-    folded: Vec<Var>,
+    overwritten: OnceCell<FxHashSet<Var>>,
+    /// The variables whose values are known.
+    known: FxHashMap<Var, Expr>,
+    /// The variables that are bound to a shape which is spelt out.
+    shapes: FxHashMap<Var, Expr>,
+    /// Puts constants in the place of their variables.
+    rebinder: Rebinder,
+    /// The first variable whose call was computed.
+    first: Option<Var>,
+    notes: Vec<Refusal>,
     in_dataflow: bool,
+    /// Leave what TVM leaves, though it could be computed.
+    follows_tvm: bool,
+    stops_early: bool,
 }
 
 impl<'a> Folder<'a> {
-    fn new(module: &'a Module, function: &'a Function, budget: Budget) -> Folder<'a> {
+    fn new(module: &'a Module, overwrites: &'a Overwrites<'a>, function: &'a Function, budget: Budget) -> Folder<'a> {
         Folder {
             module,
+            overwrites,
             function,
             budget,
-            overwritten: None,
-            constants: FxHashMap::default(),
-            folded: Vec::new(),
+            overwritten: OnceCell::new(),
+            known: FxHashMap::default(),
+            shapes: FxHashMap::default(),
+            rebinder: Rebinder::default(),
+            first: None,
+            notes: Vec::new(),
             in_dataflow: false,
+            follows_tvm: true,
+            stops_early: false,
         }
     }
 
-    fn is_overwritten(&mut self, var: &Var) -> bool {
-        self.overwritten.get_or_insert_with(|| overwritten(self.module, self.function)).contains(var)
+    /// An operand with no variables in it, if it is constant.
+    fn closed(&self, operand: &Expr) -> Option<Expr> {
+        let is_number = |value: &PrimExpr| matches!(value, PrimExpr::Int(..) | PrimExpr::Float(..));
+        match operand {
+            Expr::Var(var) => self.known.get(var).cloned(),
+            Expr::Tuple(fields) => {
+                fields.iter().map(|field| self.closed(field)).collect::<Option<_>>().map(Expr::Tuple)
+            }
+            Expr::Field(tuple, index)
+                if !self.follows_tvm
+                    && let Expr::Tuple(fields) = self.closed(tuple)? =>
+            {
+                fields.get(*index).cloned()
+            }
+            Expr::Prim(value) => is_number(value).then(|| operand.clone()),
+            Expr::Shape(dims) => dims.iter().all(is_number).then(|| operand.clone()),
+            Expr::Const(_) | Expr::Global(_) => Some(operand.clone()),
+            _ => None,
+        }
     }
 
-    fn evaluate(&self, call: &Call) -> Option<Expr> {
-        let (kernel, operands): (Arc<PrimFunc>, &[Expr]) = match (call.op_name()?, &call.args[..]) {
-            ("call_tir", [Expr::Global(global), Expr::Tuple(operands)]) if operands.iter().all(is_constant) => {
-                match self.module.get(&global.name)? {
-                    Definition::Prim(kernel) => (kernel.clone(), operands),
-                    _ => return None,
-                }
-            }
-            (_, operands) if self.in_dataflow && operands.iter().all(is_constant) => {
-                (ops::loop_program(call)?.into(), operands)
-            }
-            _ => return None,
+    /// Whether TVM folds it, given constant operands.
+    fn is_folded_by_tvm(&self, call: &Call, name: &str) -> bool {
+        let count = |ty: &Type| {
+            ty.as_tensor()?.dims()?.iter().try_fold(1i64, |count, dim| Some(count.saturating_mul(dim.as_int()?)))
         };
-        let mut inputs = Vec::new();
-        operands.iter().try_for_each(|operand| add_tensors(operand, &mut inputs))?;
-        let result = (ops::lookup(call.op_name()?)?.infer)(ops::Site(call)).ok()?;
-        let types = if let Type::Tuple(fields) = &result { &fields[..] } else { std::slice::from_ref(&result) };
-        let outputs = types.iter().map(writable_shape).collect::<Option<Vec<_>>>()?;
-        let tensors = interp::fill(&kernel, inputs.clone(), &outputs, &self.budget).ok()?;
-        let (after, results) = tensors.split_at(inputs.len());
-        let mut results = results.iter().map(|tensor| Expr::Const(tensor.to_constant().into()));
-        // A kernel that writes to its inputs is more than its result.
-        (after == inputs)
-            .then(|| if matches!(result, Type::Tuple(_)) { Some(Expr::tuple(results)) } else { results.next() })?
+        let has_tensor = |arg: &Expr| match arg.ty() {
+            Type::Tuple(fields) => fields.iter().any(|field| field.as_tensor().is_some()),
+            ty => ty.as_tensor().is_some(),
+        };
+        let is_covered = match (name, &call.args[..]) {
+            ("call_tir", [_, Expr::Tuple(inputs), ..]) => inputs.iter().all(|input| input.ty().as_tensor().is_some()),
+            ("tensor_to_shape", _) => self.in_dataflow,
+            ("arange", _) => false,
+            ("astype", [data]) if data.ty().as_tensor().is_some_and(|data| data.rank() == Some(0)) => false,
+            _ => {
+                self.in_dataflow
+                    && is_legalized_by_tvm(call)
+                    && ops::lookup(name).is_some_and(|op| matches!(op.compute, Compute::Loops(_)))
+            }
+        };
+        is_covered
+            && (call.args.iter().any(has_tensor) || count(&call.ty).is_none_or(|count| count <= MAX_CREATED as i64))
     }
-}
 
-fn is_constant(expr: &Expr) -> bool {
-    match expr {
-        Expr::Tuple(fields) => fields.iter().all(is_constant),
-        _ => matches!(expr, Expr::Const(_)),
+    fn evaluate(&self, value: &Expr) -> Option<Expr> {
+        let call = value.as_call()?;
+        let (name, read) = (call.op_name()?, read_operands(value));
+        read.iter().try_for_each(|operand| self.closed(operand).map(drop))?;
+        let is_allowed = match self.follows_tvm {
+            true => self.is_folded_by_tvm(call, name),
+            false => crate::analysis::effects::is_pure(value) && !self.overwrites.writes(value),
+        };
+        let args = call.args.iter().map(|arg| self.closed(arg).unwrap_or_else(|| arg.clone())).collect();
+        let closed = is_allowed.then(|| Call { args, ..call.clone() })?;
+        let ty = infer(&closed).ok()?;
+        let mut tensors = interp::evaluate(self.module, &closed.into(), &self.budget).ok()?.into_iter();
+        let mut constant = |ty: &Type| match (ty, tensors.next()?) {
+            (Type::Tensor(_), tensor) => Some(Expr::Const(with_plain_nans(tensor).to_constant().into())),
+            (Type::Shape(_), sizes) => {
+                Some(Expr::Shape(sizes.elements().map(|size| PrimExpr::dim(size.as_int())).collect()))
+            }
+            _ => None,
+        };
+        if let Type::Tuple(fields) = &ty {
+            fields.iter().map(constant).collect::<Option<_>>().map(Expr::Tuple)
+        } else {
+            constant(&ty)
+        }
     }
-}
 
-fn add_tensors(operand: &Expr, tensors: &mut Vec<Tensor>) -> Option<()> {
-    match operand {
-        Expr::Const(constant) => tensors.push(Tensor::from_constant(constant)?),
-        Expr::Tuple(fields) => fields.iter().try_for_each(|field| add_tensors(field, tensors))?,
-        _ => return None,
+    /// A call with the sizes of its shape operands spelt out.
+    fn with_shapes(&self, value: &Expr) -> Option<Expr> {
+        let call = value
+            .as_call()
+            .filter(|call| !self.shapes.is_empty() && call.op_name().is_some_and(|name| name != "call_tir"))?;
+        let args = each(&call.args, |arg| self.shapes.get(arg.as_var()?).cloned())?;
+        Some(Call { args, ..call.clone() }.into())
     }
-    Some(())
-}
 
-/// The shape of a tensor that nested lists can spell.
-fn writable_shape(ty: &Type) -> Option<Vec<usize>> {
-    let shape: Vec<usize> =
-        ty.as_tensor()?.dims()?.iter().map(|dim| dim.as_int()?.try_into().ok()).collect::<Option<_>>()?;
-    shape
-        .iter()
-        .try_fold(1usize, |count, size| count.checked_mul(*size))
-        .filter(|count| (1..=MAX_ELEMENTS).contains(count))
-        .map(|_| shape)
+    fn is_overwritten(&self, var: &Var) -> bool {
+        self.overwritten.get_or_init(|| self.overwrites.of(self.function)).contains(var)
+    }
 }
 
 impl Walker for Folder<'_> {
     fn expr(&mut self, expr: &Expr) -> Option<Expr> {
-        expr.as_var().and_then(|var| self.constants.get(var).cloned()).or_else(|| expr.descend(self))
+        match expr {
+            Expr::If(_) | Expr::Func(_) => expr.descend(self),
+            _ if self.rebinder.is_idle() => None,
+            _ => self.rebinder.expr(expr),
+        }
     }
 
     fn binding(&mut self, binding: &Binding) -> Option<Binding> {
-        let mut changed = binding.value.walk(self);
-        if binding.form != Form::MatchCast {
-            let value = changed.as_ref().unwrap_or(&binding.value);
-            if let Some(result) =
-                value.as_call().and_then(|call| self.evaluate(call)).filter(|_| !self.is_overwritten(&binding.var))
-            {
-                self.folded.push(binding.var.clone());
-                changed = Some(result);
-            }
-            if let constant @ Expr::Const(_) = changed.as_ref().unwrap_or(&binding.value)
-                && !self.is_overwritten(&binding.var)
-            {
-                self.constants.insert(binding.var.clone(), constant.clone());
-            }
+        if self.stops_early && self.first.is_some() {
+            return None;
         }
-        changed.map(|value| Binding { value, ..binding.clone() })
+        let mut changed = self.expr(&binding.value);
+        changed = self.with_shapes(changed.as_ref().unwrap_or(&binding.value)).or(changed);
+        let value = changed.as_ref().unwrap_or(&binding.value);
+        let is_call = value.as_call().is_some();
+        let known =
+            (binding.form != Form::MatchCast).then(|| if is_call { self.evaluate(value) } else { self.closed(value) });
+        if let Some(known) = known.flatten().filter(|_| !self.is_overwritten(&binding.var)) {
+            let is_written = matches!(value, Expr::Const(_)) || is_call && is_readable(&known);
+            if is_written && matches!(known, Expr::Const(_)) {
+                self.rebinder.replace(&binding.var, known.clone());
+            }
+            if is_call && is_written {
+                self.first.get_or_insert_with(|| binding.var.clone());
+                changed = Some(known.clone());
+            } else if is_call {
+                let message =
+                    format!("this constant is left as a call, since only 1 to {MAX_ELEMENTS} elements are written out");
+                self.notes.push(Refusal::illegal(binding.origin, message));
+            }
+            self.known.insert(binding.var.clone(), known);
+        }
+        if let shape @ Expr::Shape(_) = changed.as_ref().unwrap_or(&binding.value) {
+            self.shapes.insert(binding.var.clone(), shape.clone());
+        }
+        self.rebinder.with_value(binding, None, changed)
     }
 
     fn seq(&mut self, seq: &Seq) -> Option<Seq> {
         let outer = self.in_dataflow;
         let blocks = each(&seq.blocks, |block| {
             self.in_dataflow = block.is_dataflow();
-            block.bindings.walk(self).map(|bindings| Block {
-                bindings,
-                outputs: block.outputs.clone(),
-                origin: block.origin,
-            })
+            let bindings = block.bindings.walk(self)?;
+            Some(Block { bindings, outputs: block.outputs.rewritten(&mut self.rebinder), origin: block.origin })
         });
         self.in_dataflow = outer;
         let result = seq.result.walk(self);
@@ -181,50 +350,4 @@ impl Walker for Folder<'_> {
             result: result.unwrap_or_else(|| seq.result.clone()),
         })
     }
-}
-
-/// Every binding of a function, those of its branches and nested functions included.
-fn all_bindings(function: &Function) -> Vec<Binding> {
-    struct Bindings(Vec<Binding>);
-
-    impl Walker for Bindings {
-        fn binding(&mut self, binding: &Binding) -> Option<Binding> {
-            binding.descend(self);
-            self.0.push(binding.clone());
-            None
-        }
-    }
-
-    let mut found = Bindings(Vec::new());
-    function.walk(&mut found);
-    found.0
-}
-
-/// The variables that may share memory with an operand which some call overwrites.
-fn overwritten(module: &Module, function: &Function) -> FxHashSet<Var> {
-    let overwrites =
-        |call: &Call| effects::may_overwrite_operand(call) && !matches!(call.op_name(), Some("print" | "assert_op"));
-    let any_overwrites = |definition: &Definition| match definition {
-        Definition::Relax(function) => {
-            all_bindings(function).iter().filter_map(|binding| binding.value.as_call()).any(overwrites)
-        }
-        _ => false,
-    };
-    let functions_may = std::cell::LazyCell::new(|| module.functions.iter().any(any_overwrites));
-    let mut found = FxHashSet::default();
-    for binding in all_bindings(function).iter().rev() {
-        let passes_on = match &binding.value {
-            Expr::Call(call) if overwrites(call) || matches!(call.callee, Callee::Value(_)) && *functions_may => true,
-            // Compiled code makes a reshaped tensor a view of its operand.
-            Expr::Call(call) => {
-                found.contains(&binding.var)
-                    && call.op_name().is_none_or(|name| ops::lookup(name).is_none_or(|op| op.compute.is_none()))
-            }
-            other => found.contains(&binding.var) || effects::is_opaque(other),
-        };
-        if passes_on {
-            found.extend(used_vars(&binding.value));
-        }
-    }
-    found
 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
+use super::blocks::operand;
 use super::{Pass, listed};
 use crate::analysis::{Refusal, uses};
 use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Function, Seq};
@@ -238,10 +239,6 @@ impl Lifter {
         }
         Some(call)
     }
-}
-
-fn operand(var: &Var) -> Expr {
-    if matches!(var.ty, Type::Prim(_)) { Expr::Prim(var.into()) } else { Expr::Var(var.clone()) }
 }
 
 impl Walker for Lifter {

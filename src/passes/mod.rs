@@ -1,15 +1,38 @@
 //! Whole-module transformations, under TVM's names. To add one, write its file and list it in [`ALL`].
 
+mod bind_sizes;
+mod blocks;
+mod calls;
+mod canonicalize;
+mod common_subexpr;
 mod dead_code;
+mod decompose;
+mod expand_tuples;
+mod extract;
 mod fold_constant;
+mod inline;
 mod lambda_lift;
+mod legalize;
+mod normalize;
 mod prune;
+mod rebind;
+mod remove_purity;
+mod selection;
+mod settle;
+mod to_dataflow;
+mod to_non_dataflow;
+mod topological_sort;
+mod unused_outputs;
+mod unused_parameters;
+
+pub use fold_constant::{constant_value, left_unfolded};
+use rustc_hash::FxHashMap;
+pub use selection::{LOCAL, Local, Selection};
 
 use crate::analysis::Refusal;
 use crate::ir::relax::Function;
-use crate::ir::{Definition, Module};
-use crate::lower::script::Invocation;
-use crate::ops::relation::{self, Fit, fit};
+use crate::ir::{Attr, Definition, Module, Origin};
+use crate::lower::script::{Datum, Invocation};
 use crate::text::nearest;
 
 pub struct Pass {
@@ -22,23 +45,77 @@ pub struct Pass {
     pub offer: fn(&Module, &Definition) -> Option<String>,
 }
 
-pub const ALL: &[Pass] = &[fold_constant::PASS, lambda_lift::PASS, dead_code::PASS];
+pub const ALL: &[Pass] = &[
+    fold_constant::PASS,
+    lambda_lift::PASS,
+    dead_code::PASS,
+    canonicalize::PASS,
+    common_subexpr::PASS,
+    normalize::PASS,
+    inline::PASS,
+    unused_parameters::PASS,
+    unused_outputs::PASS,
+    expand_tuples::PASS,
+    decompose::PASS,
+    legalize::PASS,
+    to_dataflow::PASS,
+    to_non_dataflow::PASS,
+    topological_sort::PASS,
+    remove_purity::PASS,
+    bind_sizes::PASS,
+];
 
 impl Pass {
     /// Functions that it leaves alone are returned as the same nodes.
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
-        Ok((self.transform)(module, call)?.map_relax(corrected_return))
+        let changed = (self.transform)(module, call)?;
+        // TVM's versions of these two do not look at what a function returns.
+        let keeps_returns = [bind_sizes::PASS.name, remove_purity::PASS.name].contains(&self.name);
+        finish(module, &if keeps_returns { changed } else { changed.map_relax(settle::corrected_return) })
     }
 }
 
-/// Like TVM's passes, ours replace a return annotation that does not describe the value.
-fn corrected_return(function: &Function) -> Option<Function> {
-    let (annotated, actual) = (function.annotated_ret.as_ref()?, function.body.result.value.ty());
-    if function.body.blocks.is_empty() || fit(annotated, &actual).max(fit(&actual, annotated)) >= Fit::Unknown {
-        return None;
+/// Settles the Relax functions that a transformation has changed.
+fn finish(old: &Module, new: &Module) -> Result<Module, Refusal> {
+    let before: FxHashMap<_, &Function> =
+        calls::relax_functions(old).map(|function| (&function.name, function)).collect();
+    each_function(new, |function| match before.get(&function.name) {
+        Some(old) if std::ptr::eq(*old, function) => Ok(None),
+        old => settle::settle(function, old.copied()),
+    })
+}
+
+/// Replaces the Relax functions for which `change` has a result, or stops at the first refusal.
+fn each_function(
+    module: &Module,
+    mut change: impl FnMut(&Function) -> Result<Option<Function>, Refusal>,
+) -> Result<Module, Refusal> {
+    let mut refusal = None;
+    let changed = module.map_relax(|function| {
+        refusal.is_none().then(|| change(function))?.map_err(|refused| refusal = Some(refused)).ok()?
+    });
+    refusal.map_or(Ok(changed), Err)
+}
+
+/// An argument that is `True` or `False`, and by default the latter.
+fn flag(given: Option<&Datum>, name: &str) -> Result<bool, Refusal> {
+    match given {
+        None => Ok(false),
+        Some(Datum::Attr(value)) if let Some(value) = value.as_int() => Ok(value != 0),
+        _ => Err(Refusal::misuse(format!("`{name}` is `True` or `False`"))),
     }
-    let ret = relation::return_type(&Function { annotated_ret: None, ..function.clone() });
-    Some(Function { annotated_ret: Some(ret.clone()), ret, ..function.clone() })
+}
+
+/// An argument that names a function of the module.
+fn function_name<'a>(module: &Module, given: Option<&'a Datum>) -> Result<Option<&'a str>, Refusal> {
+    match given {
+        None => Ok(None),
+        Some(Datum::Attr(Attr::Str(name))) if module.get(name).is_some() => Ok(Some(name)),
+        Some(Datum::Attr(Attr::Str(name))) => {
+            Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`")))
+        }
+        _ => Err(Refusal::misuse("a function is named by a string")),
+    }
 }
 
 /// The pass that a call such as `relax.transform.LambdaLift()` names.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rustc_hash::FxHashSet;
 
-use crate::analysis::effects;
+use crate::analysis::{bindings, effects};
 use crate::ir::relax::{Binding, Block, Expr, Form, Function, If, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::walk::{Node, Walker, uses_var};
@@ -74,6 +74,8 @@ impl Pruner {
             || binding.form == Form::MatchCast
             || if in_dataflow { effects::is_opaque(&binding.value) } else { !effects::is_pure(&binding.value) }
             || binding.value.as_call().is_some_and(overwrites_live)
+            // As in TVM, a function that holds an effect stays even if nothing calls it.
+            || matches!(&binding.value, Expr::Func(inner) if bindings::any(&inner.body, |held| !effects::is_pure(&held.value)))
     }
 
     fn keep<'b>(&mut self, binding: &'b Binding, in_dataflow: bool) -> Option<Cow<'b, Binding>> {

@@ -49,6 +49,8 @@ pub struct Printer<'a> {
     names: &'a mut Names,
     /// What the functions of the module are attributes of: `cls`, or the class.
     pub module: SmolStr,
+    /// Quote even the sizes that are `TypeVar`s, which may not be in scope where a function has moved to.
+    pub quotes_type_vars: bool,
     /// Set while printing Relax, where integers are bare whatever their width.
     in_relax: bool,
     /// Set while printing a signature: the sizes that must be quoted in it.
@@ -77,6 +79,7 @@ impl<'a> Printer<'a> {
             style,
             names,
             module: "Module".into(),
+            quotes_type_vars: false,
             in_relax: false,
             quoted: None,
             prelude: Vec::new(),

@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 
 use super::{Doc, Form, Printer};
-use crate::ir::{Attr, Attrs, BinOp, Buffer, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
+use crate::ir::{Attr, Attrs, BinOp, Buffer, Class, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
 use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
 
@@ -78,6 +78,13 @@ impl Printer<'_> {
             PrimExpr::Int(value, DType::BOOL) if self.in_relax => return Doc::bool(*value != 0),
             PrimExpr::Int(value, DType::BOOL) => return typed(self, Doc::bool(*value != 0)),
             PrimExpr::Int(value, dtype) if self.in_relax || dtype.settled() == DType::INT32 => return Doc::int(*value),
+            // Python's own literal for these two cannot be read back.
+            PrimExpr::Int(i64::MIN, DType::INT64) if self.style.faithful => {
+                return self.t("min_value").call([dtype(DType::INT64)]);
+            }
+            PrimExpr::Int(-1, unsigned) if self.style.faithful && unsigned.class == Class::UInt => {
+                return self.t("max_value").call([dtype(*unsigned)]);
+            }
             PrimExpr::Int(value, _) => return typed(self, Doc::int(*value)),
             PrimExpr::Float(value, _) => return typed(self, self.float(*value)),
             PrimExpr::Var(var) => return self.var(var),

@@ -147,7 +147,13 @@ impl Printer<'_> {
                 };
                 return rows.extend(own.iter().map(|name| declare(name).row(Origin::none())).chain(definition));
             }
-            _ if *form == relax::Form::MatchCast => self.r("match_cast").call([self.expr(value), self.ty(&var.ty)]),
+            _ if *form == relax::Form::MatchCast => {
+                let mut new = used_vars(&var.ty);
+                new.retain(|size| self.style.faithful && size.naming == Naming::Generated && !self.names.knows(size));
+                let declarations = self.declarations(new);
+                self.prelude.extend(declarations);
+                self.r("match_cast").call([self.expr(value), self.ty(&var.ty)])
+            }
             _ => self.expr(value),
         };
         let is_statement = match self.style.faithful || var.ty.unknown().is_some() {
@@ -198,7 +204,14 @@ impl Printer<'_> {
         let otherwise = &branch.otherwise;
         match otherwise.value.bindings().next_back() {
             Some(Binding { value: Expr::If(next), origin, .. })
-                if self.style.faithful && origin.shares_line(otherwise.origin) =>
+                if self.style.faithful
+                    && origin.shares_line(otherwise.origin)
+                    && otherwise
+                        .value
+                        .bindings()
+                        .rev()
+                        .skip(1)
+                        .all(|nested| nested.var.naming == Naming::Temporary) =>
             {
                 // Whatever comes before it is the nested part of its condition.
                 let before = otherwise.value.bindings().count() - 1;

@@ -2,10 +2,10 @@
 
 use super::{Doc, Form, Printer, Row};
 use crate::ir::tir::{
-    Axis, AxisKind, Block, Branch, Clause, Loop, LoopKind, PERSISTENT, PrimFunc, Range, Region, Stmt, StmtKind,
+    Axis, AxisKind, Block, Branch, Clause, Loop, LoopKind, PERSISTENT, Param, PrimFunc, Range, Region, Stmt, StmtKind,
 };
-use crate::ir::walk::{any_prim, uses_var};
-use crate::ir::{Attr, Attrs, Origin, PrimKind, Type, Var, equal};
+use crate::ir::walk::{any_prim, used_vars, uses_var};
+use crate::ir::{Attr, Attrs, Naming, Origin, PrimKind, Type, Var, equal};
 
 impl Printer<'_> {
     pub(super) fn prim_func(&mut self, function: &PrimFunc) -> Vec<Row> {
@@ -16,6 +16,14 @@ impl Printer<'_> {
         let params = self.parameters(function, &mut body, &mut matches);
         let ret = function.ret.as_ref().map_or(Doc::ABSENT, |ret| self.kernel_type(ret));
         body.extend(self.function_attrs(&function.name, &function.attrs, self.t("func_attr")));
+        if self.style.faithful && !function.origin.is_written() {
+            let mut sizes =
+                used_vars(&function.buffers().flat_map(|buffer| buffer.dims()).cloned().collect::<Vec<_>>());
+            let is_param =
+                |size: &Var| function.params.iter().any(|param| matches!(param, Param::Scalar(var) if var == size));
+            sizes.retain(|size| size.naming != Naming::Generic && !is_param(size));
+            body.extend(self.declarations(sizes).into_iter().map(Row::floating));
+        }
         body.append(&mut matches);
         match self.implicit_root(&function.body) {
             Some(root) => {

@@ -1,9 +1,9 @@
 //! Prints types and the sizes in signatures.
 
 use super::prim::{dtype, opaque};
-use super::{Doc, Form, Printer};
+use super::{Doc, Form, Printer, Row};
 use crate::ir::walk::uses_var;
-use crate::ir::{DType, FuncType, Naming, PrimExpr, Shape, TensorType, Type, Var};
+use crate::ir::{DType, FuncType, Naming, Origin, PrimExpr, Shape, TensorType, Type, Var};
 
 impl Printer<'_> {
     /// Prints a signature that introduces `sizes`. Python evaluates annotations before the body, so a size is
@@ -29,9 +29,16 @@ impl Printer<'_> {
         result
     }
 
+    /// `n = T.int64()` for each of some sizes.
+    pub(super) fn declarations(&mut self, sizes: impl IntoIterator<Item = Var>) -> Vec<Row> {
+        let declare =
+            |size: Var| self.new_variable(&size.ty).assigned(self.define(&size), Doc::ABSENT).row(Origin::none());
+        sizes.into_iter().map(declare).collect()
+    }
+
     fn is_type_var(&self, var: &Var) -> bool {
         if self.style.faithful {
-            var.naming == Naming::Generic
+            var.naming == Naming::Generic && !self.quotes_type_vars
         } else {
             self.style.dialect.ty && var.dtype() == DType::INT64
         }

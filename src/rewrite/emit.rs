@@ -108,7 +108,10 @@ impl<'a> Emitter<'a> {
         let mut floating = floating.into_iter().peekable();
         let mut ordered = Vec::new();
         for (position, row) in fixed {
-            ordered.extend(std::iter::from_fn(|| floating.next_if(|(own, _)| *own <= position)).map(|(_, row)| row));
+            let may_precede = !matches!(row.head.form, Form::Elif | Form::Else | Form::Def);
+            ordered.extend(
+                std::iter::from_fn(|| floating.next_if(|(own, _)| may_precede && *own <= position)).map(|(_, row)| row),
+            );
             ordered.push(row);
         }
         ordered.extend(floating.map(|(_, row)| row));

@@ -2,9 +2,12 @@
 
 use smol_str::SmolStr;
 
+use crate::ir::Definition;
+use crate::ir::walk::used_vars;
 use crate::lower::{Namespace, Value};
 use crate::print::Style;
 use crate::syntax::Placed;
+use crate::text::{TextEdit, TextRange, TextSize};
 use crate::workspace::Analysis;
 
 /// The style for a definition. Of several aliases for one namespace, the one that `words` use most wins.
@@ -30,6 +33,36 @@ pub fn style(analysis: &Analysis, site: usize, words: &[&str]) -> Style {
         faithful: true,
         ..Style::canonical(analysis.dialect)
     }
+}
+
+/// The names of the sizes in a kernel's signature, which keep them.
+pub fn size_names(kernel: &Definition) -> Vec<SmolStr> {
+    let Definition::Prim(kernel) = kernel else { return Vec::new() };
+    used_vars(&kernel.params).into_iter().map(|size| size.name.clone()).collect()
+}
+
+/// The import of `T`, after the file's last import, if the edits are the first to need it.
+pub fn missing_import(
+    analysis: &Analysis,
+    site: usize,
+    style: &Style,
+    edits: &[TextEdit],
+    line_end: &str,
+) -> Option<TextEdit> {
+    let (whole, prefix) = (&analysis.outline.sites[site], format!("{}.", style.tir));
+    let needs = |edit: &TextEdit| {
+        edit.text
+            .split(|letter: char| !letter.is_alphanumeric() && !"_.".contains(letter))
+            .any(|word| word.starts_with(&prefix))
+    };
+    if analysis.outline.host.at(whole.position).get(&style.tir).is_some() || !edits.iter().any(needs) {
+        return None;
+    }
+    let above = analysis.document.tree().top().take_while(|placed| placed.start() < whole.range.start());
+    let last =
+        above.filter(|placed| placed.line().starts_with("import") || placed.line().starts_with("from")).last()?;
+    let text = format!("from tvm.script import {} as {}{line_end}", analysis.dialect.tir_namespace(), style.tir);
+    Some(TextEdit { range: TextRange::empty(last.start() + TextSize::of(last.line().text())), text })
 }
 
 /// The `cls` of a `cls = Module` in the function's own body.

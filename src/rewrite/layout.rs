@@ -57,23 +57,31 @@ pub fn edits(
             Some(whole.range),
         ));
     }
+    // The lines of a Relax function that is gone may have moved to another.
+    let is_rewritten = |function: &Old| !function.is_kept() && function.new.is_some();
+    let may_move = functions.iter().any(is_rewritten);
+    let has_moved =
+        |function: &Old| may_move && function.new.is_none() && matches!(function.definition, Definition::Relax(_));
     let changed: Vec<&Old> =
-        functions.iter().filter(|function| !function.is_kept() && function.new.is_some()).collect();
+        functions.iter().filter(|function| is_rewritten(function) || has_moved(function)).collect();
     let mut source = Source::new(document);
     changed.iter().for_each(|function| source.add(function.member, function.statements.clone()));
     let words: Vec<&str> = source.lines.iter().flat_map(|line| line.placed.source().words()).collect();
     let style = habits::style(analysis, site, &words);
     let mut names = Names::default();
-    names.reserve(
-        words
-            .iter()
-            .map(|word| word.trim_matches(['"', '\'']).into())
-            .chain(analysis.outline.host.at(whole.position).names().cloned()),
-    );
+    let host = analysis.outline.host.at(whole.position);
+    names.reserve(words.iter().map(|word| word.trim_matches(['"', '\'']).into()).chain(host.names().cloned()));
     let mut print = |definition: &Definition| {
         let def = source.line_at(definition.origin().line).map(|line| &source.lines[line]);
         let alias = def.filter(|_| width == Width::Parts).and_then(|def| habits::module_alias(def.placed, &old.name));
-        let mut printer = Printer::new(&style, &mut names);
+        // A new kernel shares no names with any other function.
+        let mut own =
+            matches!(definition, Definition::Prim(kernel) if !kernel.origin.is_written()).then(Names::default);
+        own.iter_mut().for_each(|own| {
+            own.reserve(host.names().cloned().chain([style.tir.clone()]).chain(habits::size_names(definition)))
+        });
+        let mut printer = Printer::new(&style, own.as_mut().unwrap_or(&mut names));
+        printer.quotes_type_vars = width == Width::Statements && old.member_named(definition.name()).is_none();
         printer.module = alias.unwrap_or(old.name.clone());
         printer.definition(definition)
     };
@@ -116,7 +124,8 @@ pub fn edits(
             }
         }
     }
-    Ok(joined(edits))
+    let import = habits::missing_import(analysis, site, &style, &edits, line_end);
+    Ok(joined(import.into_iter().chain(edits).collect()))
 }
 
 /// The old functions, and any new ones that come after the last of them.

@@ -152,12 +152,14 @@ fn a_constant_stays_symbolic_and_divisibility_is_a_stated_assumption() {
 fn nothing_is_offered_where_nothing_would_change() {
     let text = example("graph.py");
     let folded = after(&after(&text, "def layer", "LambdaLift"), "unused", "FoldConstant");
-    for (text, cursor) in [
-        (&folded, "return y"),
-        (&text, "import ir"),
-        (&example("matmul.py"), "T.init"),
-        (&text.replace("R.exp", "R.exq"), "def layer"),
-    ] {
+    let is_done =
+        |title: &str| ["LambdaLift", "FoldConstant", "DeadCodeElimination"].iter().any(|pass| title.starts_with(pass));
+    assert!(
+        !actions(&analyse(&folded), size(folded.find("return y").unwrap())).iter().any(|action| is_done(&action.title))
+    );
+    for (text, cursor) in
+        [(&text, "import ir"), (&example("matmul.py"), "T.init"), (&text.replace("R.exp", "R.exq"), "def layer")]
+    {
         let titles: Vec<String> =
             actions(&analyse(text), size(text.find(cursor).unwrap())).into_iter().map(|action| action.title).collect();
         assert!(titles.is_empty(), "{titles:?} at {cursor}");

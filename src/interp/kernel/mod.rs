@@ -161,7 +161,7 @@ impl Program {
             let (name, origin) = (function.name.clone(), function.origin);
             Ok(Program { name, origin, ports, shapes, body, slots, view_count, memory_count })
         };
-        compile().map_err(|fault: Fault| fault.in_function(&function.name, function.origin))
+        compile().map_err(|fault: Fault| fault.at(function.origin))
     }
 
     /// Answers the word that the function returns, if it returns one.
@@ -182,7 +182,7 @@ impl Program {
             }
         };
         exchange(&mut machine);
-        let flow = (self.body)(&mut machine).map_err(|fault| fault.in_function(&self.name, self.origin));
+        let flow = (self.body)(&mut machine).map_err(|fault| fault.at(self.origin));
         exchange(&mut machine);
         Ok((flow? == Flow::Return).then_some(machine.returned))
     }

@@ -238,13 +238,12 @@ impl Compiler<'_> {
             }
         }
         self.callers.push(name.clone());
-        let (name, origin) = (name.clone(), callee.origin);
-        let (bind, body) =
-            (sequence(steps), self.body(&callee.body).map_err(|fault| fault.in_function(&name, origin))?);
+        let origin = callee.origin;
+        let (bind, body) = (sequence(steps), self.body(&callee.body).map_err(|fault| fault.at(origin))?);
         self.callers.pop();
         Ok(Word::code(move |machine| {
             bind(machine)?;
-            body(machine).map_err(|fault| fault.in_function(&name, origin))?;
+            body(machine).map_err(|fault| fault.at(origin))?;
             Ok(machine.returned)
         }))
     }

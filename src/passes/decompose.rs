@@ -1,0 +1,108 @@
+//! Spells out `batch_norm` with its moving statistics, as inference uses it, and `tensor_to_shape`.
+//!
+//! ```text
+//! y = R.nn.batch_norm(x, gamma, beta, mean, var, axis=1)
+//!     =>     y = ((x - mean) / R.sqrt(var + epsilon) * gamma + beta, mean, var)
+//! ```
+//!
+//! As in TVM, it does so whatever `training` says, and so changes what a call with `training=True` computes.
+
+use super::blocks::{emit, expand, plain};
+use super::rebind::Rebinder;
+use super::{Pass, each_function, function_name};
+use crate::analysis::{Refusal, bindings};
+use crate::ir::relax::{Binding, Call, Expr, Form};
+use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, PrimExpr, Shape, Type, Var};
+use crate::lower::script::Invocation;
+use crate::ops::{self, Site};
+use crate::tensor::{self, Scalar, Tensor};
+
+pub const PASS: Pass = Pass {
+    namespace: "relax",
+    name: "DecomposeOpsForInference",
+    doc: "Spells out `batch_norm` with its moving statistics, and `tensor_to_shape`.",
+    transform,
+    offer,
+};
+
+fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
+    let [only] = call.bind(["func_name"]).map_err(Refusal::misuse)?;
+    let only = function_name(module, only)?;
+    each_function(module, |function| {
+        if only.is_some_and(|only| only != function.name) {
+            return Ok(None);
+        }
+        // A shape's sizes get names, which the types after it then have.
+        let mut rebinder = Rebinder::default();
+        let changed = expand(function, |binding| {
+            let bindings = decomposed(binding)?;
+            if let Some(shape @ Expr::Shape(_)) = bindings.last().map(|last| &last.value) {
+                rebinder.rename(&binding.var, binding.var.retyped(shape.ty()));
+            }
+            Some(bindings)
+        });
+        changed.map(|changed| Ok(rebinder.run(&changed)?.unwrap_or(changed))).transpose()
+    })
+}
+
+fn offer(_: &Module, function: &Definition) -> Option<String> {
+    let Definition::Relax(function) = function else { return None };
+    bindings::find(&function.body, &mut |binding, _| {
+        Some(match decomposed(binding).and(binding.value.as_call()?.op_name())? {
+            "nn.batch_norm" => "spell out batch_norm with its moving statistics".into(),
+            other => format!("spell out {other}"),
+        })
+    })
+}
+
+fn decomposed(binding: &Binding) -> Option<Vec<Binding>> {
+    let (call, mut bindings) = (binding.value.as_call().filter(|_| binding.form != Form::MatchCast)?, Vec::new());
+    let value = match call.op_name()? {
+        "nn.batch_norm" => batch_norm(call, &mut bindings),
+        "tensor_to_shape" => tensor_to_shape(call, &mut bindings),
+        _ => None,
+    }?;
+    bindings.push(Binding { value, ..binding.clone() });
+    Some(bindings)
+}
+
+fn batch_norm(call: &Call, bindings: &mut Vec<Binding>) -> Option<Expr> {
+    let (site, [data, gamma, beta, mean, variance]) = (Site(call), &call.args[..]) else { return None };
+    let tensor = site.tensor(0).ok()?;
+    let (rank, dtype) = (tensor.rank()?, tensor.dtype.filter(|dtype| tensor::is_supported(*dtype))?);
+    let channel = site.axis(site.int("axis").ok()?, rank).ok()?;
+    let others = [("axis", Attr::ints((0..rank).filter(|axis| *axis != channel).map(|axis| axis as i64)))];
+    let mut op = |name: &str, args: &[&Expr]| {
+        let attrs = if name == "expand_dims" { &others[..] } else { &[] };
+        Some(emit(bindings, "", ops::build(name, args.iter().copied().cloned().collect(), attrs, Origin::none()).ok()?))
+    };
+    let epsilon =
+        Expr::Const(Tensor::new(dtype, Vec::new(), [Scalar::Float(site.float("epsilon").ok()?)]).to_constant().into());
+    let centre = op("expand_dims", &[mean])?;
+    let centred = op("subtract", &[data, &centre])?;
+    let spread = op("expand_dims", &[variance])?;
+    let spread = op("add", &[&spread, &epsilon])?;
+    let spread = op("sqrt", &[&spread])?;
+    let mut out = op("divide", &[&centred, &spread])?;
+    for (flag, name, weights) in [("scale", "multiply", gamma), ("center", "add", beta)] {
+        if site.flag(flag).ok()? {
+            let weights = op("expand_dims", &[weights])?;
+            out = op(name, &[&out, &weights])?;
+        }
+    }
+    Some(Expr::tuple([out, mean.clone(), variance.clone()]))
+}
+
+fn tensor_to_shape(call: &Call, bindings: &mut Vec<Binding>) -> Option<Expr> {
+    let rank = call.ty.as_shape()?.rank()?;
+    let args = vec![Expr::Extern("vm.builtin.tensor_to_shape".into()), call.args.first()?.clone()];
+    let packed = emit(
+        bindings,
+        "",
+        Call { ty_args: vec![call.ty.clone()], ..Call::op("call_pure_packed", args, call.ty.clone()) },
+    );
+    let sizes: crate::ir::Dims = (0..rank).map(|_| PrimExpr::Var(Var::generated("size", DType::INT64))).collect();
+    let var = Var::new("", Type::Shape(Shape::Dims(sizes.clone()).into()), Naming::Generated);
+    bindings.push(Binding { form: Form::MatchCast, ..plain(var, packed) });
+    Some(Expr::Shape(sizes))
+}
