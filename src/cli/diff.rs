@@ -9,6 +9,7 @@ use crate::print;
 use crate::testing::Program;
 
 #[derive(clap::Args)]
+#[command(mut_group("Setup", |group| group.requires("run")))]
 pub struct Options {
     left: String,
     right: String,
@@ -17,6 +18,11 @@ pub struct Options {
     /// Pair up the variables that neither program binds.
     #[arg(long)]
     map_free_vars: bool,
+    /// Run both on the same inputs and compare their results, instead of their structure.
+    #[arg(long, conflicts_with_all = ["format", "map_free_vars"])]
+    run: bool,
+    #[command(flatten, next_help_heading = "With --run")]
+    setup: super::run::Setup,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -29,6 +35,9 @@ pub fn run(options: &Options) -> Outcome {
     let left = Subject::open(&options.left)?;
     let right = Subject::open_beside(&options.right, &left)?;
     let subjects = [&left, &right];
+    if options.run {
+        return super::run::compare(&options.setup, subjects);
+    }
     // A verdict of no would say that they differ.
     let program =
         |subject: &Subject| subject.program().map_err(|(Failure::No(why) | Failure::Unable(why))| Failure::Unable(why));

@@ -6,9 +6,11 @@ mod completions;
 mod diff;
 mod files;
 mod migrate;
+mod numpy;
 mod print;
 mod reference;
 mod report;
+mod run;
 mod statistics;
 mod target;
 mod test;
@@ -51,6 +53,8 @@ enum Command {
     Test(test::Options),
     /// Rewrite files for a newer TVM.
     Migrate(migrate::Options),
+    /// Interpret a function, on NumPy arrays or on seeded random inputs.
+    Run(run::Options),
     /// Explain a diagnostic code.
     Explain { code: String },
     /// List what is available.
@@ -101,6 +105,7 @@ fn run(command: Command) -> Outcome {
         Command::Diff(options) => diff::run(&options),
         Command::Test(options) => test::run(&options),
         Command::Migrate(options) => migrate::run(&options),
+        Command::Run(options) => run::run(&options),
         Command::Explain { code } => reference::explain(&code),
         Command::List { topic } => reference::list(topic),
         Command::Completions { shell } => completions::run(shell),

@@ -1,0 +1,106 @@
+//! Reads and writes NumPy's `.npz` archives, whose arrays are named `arr_0`, `arr_1` and so on.
+
+use std::error::Error;
+use std::io::{BufReader, BufWriter, Read, Write};
+use std::path::Path;
+
+use npyz::{AutoSerialize, Endianness, NpyFile, Order, TypeChar, WriterBuilder};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::ir::{Class, DType};
+use crate::tensor::{self, Tensor};
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+/// Reads at most `limit` elements in all.
+pub fn read(path: &Path, mut limit: usize) -> Fallible<Vec<Tensor>> {
+    let file = BufReader::new(std::fs::File::open(path)?);
+    let mut archive = ZipArchive::new(file).map_err(|_| "this is not an archive that `numpy.savez` wrote")?;
+    let count = archive.len();
+    let read = |index: usize| {
+        let entry = archive.by_name(&format!("arr_{index}.npy"));
+        let entry =
+            entry.map_err(|_| format!("there is no `arr_{index}`; pass the arrays to `numpy.savez` by position"))?;
+        let tensor = read_array(entry, limit).map_err(|error| format!("`arr_{index}`: {error}"))?;
+        limit -= tensor.words.len();
+        Ok(tensor)
+    };
+    (0..count).map(read).collect()
+}
+
+fn read_array(entry: impl Read, limit: usize) -> Fallible<Tensor> {
+    let file = NpyFile::new(BufReader::new(entry))?;
+    let unsupported = || format!("its dtype {} is not supported", file.dtype().descr());
+    let npyz::DType::Plain(code) = file.dtype() else { return Err(unsupported().into()) };
+    let class = match code.type_char() {
+        TypeChar::Bool => Class::Bool,
+        TypeChar::Int => Class::Int,
+        TypeChar::Uint => Class::UInt,
+        TypeChar::Float => Class::Float,
+        _ => return Err(unsupported().into()),
+    };
+    let dtype = u8::try_from(code.size_field().saturating_mul(8)).ok().map(|bits| DType::new(class, bits));
+    let dtype = dtype.filter(|dtype| tensor::is_supported(*dtype)).ok_or_else(unsupported)?;
+    let shape: Vec<usize> = file.shape().iter().map(|size| *size as usize).collect();
+    let count = shape.iter().fold(1usize, |count, size| count.saturating_mul(*size));
+    if count > limit {
+        return Err("it holds more elements than the budget allows".into());
+    }
+    let (strides, is_transposed) = (file.strides().to_vec(), file.order() == Order::Fortran);
+    let mut bytes = Vec::new();
+    file.into_inner().take((count * dtype.bytes()) as u64).read_to_end(&mut bytes)?;
+    if bytes.len() != count * dtype.bytes() {
+        return Err("it is cut short".into());
+    }
+    if code.endianness() == Endianness::Big {
+        bytes.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
+    }
+    let mut tensor = Tensor::from_bytes(dtype, shape, &bytes);
+    if is_transposed {
+        let stored = |position| {
+            tensor.indices(position).iter().zip(&strides).map(|(index, stride)| index * *stride as usize).sum::<usize>()
+        };
+        tensor.words = (0..count).map(|position| tensor.words[stored(position)]).collect();
+    }
+    Ok(tensor)
+}
+
+/// Replaces the file at once or not at all. NumPy has no bfloat16, so that is written as float32.
+pub fn write(path: &Path, tensors: &[Tensor]) -> Fallible<()> {
+    let absolute = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let file = builder.tempfile_in(absolute.parent().unwrap_or(&absolute))?;
+    let mut archive = ZipWriter::new(BufWriter::new(file.as_file()));
+    for (index, tensor) in tensors.iter().enumerate() {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        archive.start_file(format!("arr_{index}.npy"), options)?;
+        let (out, float) = (&mut archive, f64::from_bits);
+        match (tensor.dtype.class, tensor.dtype.bits) {
+            (Class::Bool, _) => write_array(out, tensor, |word| word != 0),
+            (Class::Float, 16) => write_array(out, tensor, |word| half::f16::from_f64(float(word))),
+            (Class::Float, 64) => write_array(out, tensor, float),
+            (Class::Float | Class::BFloat, _) => write_array(out, tensor, |word| float(word) as f32),
+            (Class::UInt, 8) => write_array(out, tensor, |word| word as u8),
+            (Class::UInt, 16) => write_array(out, tensor, |word| word as u16),
+            (Class::UInt, 32) => write_array(out, tensor, |word| word as u32),
+            (Class::UInt, _) => write_array(out, tensor, |word| word),
+            (_, 8) => write_array(out, tensor, |word| word as i8),
+            (_, 16) => write_array(out, tensor, |word| word as i16),
+            (_, 32) => write_array(out, tensor, |word| word as i32),
+            _ => write_array(out, tensor, |word| word as i64),
+        }?;
+    }
+    archive.finish()?.flush()?;
+    file.persist(absolute)?;
+    Ok(())
+}
+
+fn write_array<T: AutoSerialize>(out: impl Write, tensor: &Tensor, element: impl Fn(u64) -> T) -> std::io::Result<()> {
+    let shape: Vec<u64> = tensor.shape.iter().map(|size| *size as u64).collect();
+    let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(BufWriter::new(out)).begin_nd()?;
+    writer.extend(tensor.words.iter().map(|word| element(*word)))?;
+    writer.finish()
+}
