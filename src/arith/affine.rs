@@ -2,9 +2,9 @@
 
 use super::analyzer::Analyzer;
 use super::poly::Poly;
+use crate::ir::substitute::Substitution;
 use crate::ir::tir::Range;
 use crate::ir::walk::uses_var;
-use crate::ir::substitute::Substitution;
 use crate::ir::{BinOp, DType, PrimExpr, PrimKind, Var};
 
 /// `source // unit % extent`
@@ -93,8 +93,13 @@ impl Sum {
 impl Reader {
     /// `None` if the range of one loop depends on another.
     pub fn new(context: &Analyzer, loops: &[(Var, Range)]) -> Option<Reader> {
-        let mut reader =
-            Reader { analyzer: context.clone(), loops: Vec::new(), units: Substitution::default(), sources: Vec::new(), conditions: Vec::new() };
+        let mut reader = Reader {
+            analyzer: context.clone(),
+            loops: Vec::new(),
+            units: Substitution::default(),
+            sources: Vec::new(),
+            conditions: Vec::new(),
+        };
         for (var, range) in loops {
             reader.analyzer.bind(var, range);
             let extent = reader.analyzer.poly(&range.extent);
@@ -102,7 +107,9 @@ impl Reader {
                 reader.loops.push((var.clone(), range.clone()));
                 reader.sources.push(Source { extent, ..Source::default() });
             } else {
- let only = reader.units.apply(&range.min); reader.units.set(var, only); }
+                let only = reader.units.apply(&range.min);
+                reader.units.set(var, only);
+            }
         }
         let depends = |(_, range): &(Var, Range)| reader.varies(&range.min) || reader.varies(&range.extent);
         (!loops.iter().any(depends)).then_some(reader)

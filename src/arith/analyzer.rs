@@ -182,7 +182,8 @@ impl Analyzer {
             && let Atom::Op(BinOp::FloorDiv, dividend, divisor) = &self.atoms[atom as usize]
             && divisor.as_constant().is_some_and(|number| number > 0)
         {
-            return self.spell_nonnegative(&divisor.scale(slack.offset().checked_add(1)?)?.sub(dividend)?.plus(-1)?, dtype);
+            return self
+                .spell_nonnegative(&divisor.scale(slack.offset().checked_add(1)?)?.sub(dividend)?.plus(-1)?, dtype);
         }
         let stride = slack.stride().max(1);
         let (mut above, mut below) = (Poly::default(), Poly::default());

@@ -150,7 +150,9 @@ impl IterMap {
         let solved = |(var, range): &(Var, Range)| match self.reader.loops.iter().position(|(known, _)| known == var) {
             Some(index) => Some(total(std::mem::take(&mut found[index]))? + &range.min),
             None => {
-                let is_bare = |(sum, dtype): &(Sum, DType)| sum.terms.is_empty() && self.reader.analyzer.spell(&sum.base, *dtype).as_var() == Some(var);
+                let is_bare = |(sum, dtype): &(Sum, DType)| {
+                    sum.terms.is_empty() && self.reader.analyzer.spell(&sum.base, *dtype).as_var() == Some(var)
+                };
                 Some(self.values.iter().position(is_bare).map_or(range.min.clone(), |index| values[index].clone()))
             }
         };

@@ -94,7 +94,8 @@ impl Analyzer {
         // Nor does it know of a division by a size.
         for atom in poly.atoms() {
             if let Atom::Op(BinOp::FloorDiv, dividend, divisor) = self.atoms[atom as usize].clone()
-                && divisor.as_constant().is_none() && self.is_nonnegative(&divisor)
+                && divisor.as_constant().is_none()
+                && self.is_nonnegative(&divisor)
                 && let (weight, rest) = poly.extract(&[atom], 1)
                 && let Some(cleared) = match weight.as_constant() {
                     Some(1) => rest.mul(&divisor).and_then(|least| least.add(&dividend)),

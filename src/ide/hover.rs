@@ -8,9 +8,10 @@ use crate::ir::relax::Expr;
 use crate::ir::tir::{LoopKind, PrimFunc, Range};
 use crate::ir::{Buffer, Definition, PrimExpr, Type, Var, Why};
 use crate::lower::Value;
+use crate::tensor::Tensor;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;
-use crate::{arith, print};
+use crate::{arith, passes, print};
 
 pub struct Hover {
     pub range: TextRange,
@@ -50,7 +51,18 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         |name: &str| summary::function(analysis.definitions[analysis.site_at(offset)?].member_named(name)?, dialect);
     let (code, note) = match &probed.value {
         Value::Relax(Expr::Global(global)) if let Some(found) = function(&global.name) => found,
-        Value::Relax(value) => typed(&value.ty(), dialect, named, matches!(value, Expr::Const(_))),
+        Value::Relax(value) => {
+            let module = || analysis.site_at(offset).map(|site| analysis.definitions[site].module());
+            let values = match (value, member.unit.definition()) {
+                (Expr::Const(constant), _) => Tensor::from_constant(constant).map(|tensor| vec![tensor]),
+                (Expr::Var(var), Some(Definition::Relax(function))) if var.ty.as_shape().is_none() => {
+                    module().and_then(|module| passes::constant_value(&module, function, var))
+                }
+                _ => None,
+            };
+            let (code, note) = typed(&value.ty(), dialect, named, values.is_some() || matches!(value, Expr::Const(_)));
+            (values.iter().flatten().fold(code, |code, tensor| format!("{code}\n{}", tensor.text())), note)
+        }
         Value::MatchCast(cast) => typed(&cast.1, dialect, named, false),
         Value::Buffer(buffer) => storage(buffer, named(print::buffer_type(buffer))),
         Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => found,

@@ -17,8 +17,8 @@ use super::language::{self, Request};
 use super::progress::Progress;
 use super::search::Search;
 use super::tests;
-use crate::ide::{self, whole_file::FileAction};
 use crate::ide::history::History;
+use crate::ide::{self, whole_file::FileAction};
 use crate::text::TextSize;
 use crate::workspace::{Analysis, Document, Settings, TooLarge};
 

@@ -1,5 +1,8 @@
 //! The commands that a client can ask the server to execute. None changes a document: an edit is only returned.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
@@ -10,19 +13,23 @@ use super::backend::Backend;
 use super::convert::{Abilities, Positions};
 use super::documents::lock;
 use crate::ide::history::{History, python_file};
+use crate::ide::runs::{self, Other};
+use crate::interp::Budget;
 use crate::lower::script;
 use crate::passes::{self, Pass};
 use crate::rewrite::{self, Step};
 use crate::text::{TextEdit, TextRange, apply_edits, lines};
 use crate::workspace::{Analysis, Lowered};
 
+const COMPARE_RUNS: &str = "tvmscript.compareRuns";
 const LIST_PASSES: &str = "tvmscript.listPasses";
 const PREVIEW_PASS: &str = "tvmscript.previewPass";
 const PREVIEW_SCHEDULE: &str = "tvmscript.previewSchedule";
 const EXPORT_SCHEDULE: &str = "tvmscript.printSchedule";
 const PRINT_INFERRED: &str = "tvmscript.printInferred";
 
-pub const NAMES: &[&str] = &[SHOW_REASON, LIST_PASSES, PREVIEW_PASS, PREVIEW_SCHEDULE, EXPORT_SCHEDULE, PRINT_INFERRED];
+pub const NAMES: &[&str] =
+    &[SHOW_REASON, COMPARE_RUNS, LIST_PASSES, PREVIEW_PASS, PREVIEW_SCHEDULE, EXPORT_SCHEDULE, PRINT_INFERRED];
 
 pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<Option<Value>> {
     match (params.command.as_str(), &params.arguments[..]) {
@@ -50,8 +57,28 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
             let (is_json, history) = (format.iter().any(|format| format == "json"), backend.history.clone());
             at_cursor(backend, cursor, move |target| target.schedule(&lock(&history), is_json)).await
         }
+        (COMPARE_RUNS, [cursor, other]) => {
+            let other = match (&other["text"], &other["definition"]) {
+                (Value::String(text), _) => Other::Version(text.clone()),
+                (_, Value::String(name)) => Other::Definition(name.clone()),
+                _ => return Err(Error::invalid_params("the second argument is `{text}` or `{definition}`")),
+            };
+            let running = Running::default();
+            let budget = Budget { cancelled: Some(running.0.clone()), ..Budget::DEFAULT };
+            at_cursor(backend, cursor, move |target| target.compare(&other, &budget)).await
+        }
         (PRINT_INFERRED, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.inferred())).await,
         _ => Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
+    }
+}
+
+/// Stops a run when it is dropped, as it is when the client cancels the request.
+#[derive(Default)]
+struct Running(Arc<AtomicBool>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 }
 
@@ -141,6 +168,11 @@ impl<'a> Target<'a> {
         let document = &self.analysis.document;
         let text = apply_edits(&document.slice(TextRange::up_to(document.end())), &edits);
         json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text})
+    }
+
+    fn compare(&self, other: &Other, budget: &Budget) -> Result<Value> {
+        let offset = self.positions().offset(self.cursor.position);
+        runs::compare(self.analysis, self.site, offset, other, budget).map(Value::from).map_err(failed)
     }
 
     fn inferred(&self) -> Value {

@@ -10,6 +10,7 @@ mod habits;
 mod layout;
 mod locate;
 mod merge;
+mod selection;
 mod source;
 mod steps;
 mod written;
@@ -17,6 +18,7 @@ mod written;
 pub use adopt::{adoption, definition};
 pub use habits::{line_end, style};
 pub use locate::locate;
+pub use selection::{run_on_selection, select};
 pub use steps::{Step, run_in_place, run_on_module, run_schedule, run_steps};
 
 use crate::analysis::Refusal;

@@ -78,7 +78,7 @@ fn traced(
     Ok((edits, first.into_inner().unwrap_or_default()))
 }
 
-fn transform(
+pub(super) fn transform(
     analysis: &Analysis,
     site: usize,
     run: impl Fn(&Lowered) -> Result<Module, Declined>,

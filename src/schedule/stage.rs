@@ -85,7 +85,8 @@ pub fn stores_each_instance_apart(stage: &Path) -> bool {
 pub fn check_runs_once(stage: &Path, depth: usize) -> Outcome<()> {
     let (sweep, context) = (stage.sweep(depth), stage.context(depth));
     let unconditional = Sweep { loops: sweep.loops.clone(), conditions: Vec::new() };
-    let is_injective = |sweep: &Sweep| sweep.map(&context, &points(&values(stage.axes()))).is_some_and(|map| map.is_injective());
+    let is_injective =
+        |sweep: &Sweep| sweep.map(&context, &points(&values(stage.axes()))).is_some_and(|map| map.is_injective());
     if is_injective(&sweep) || is_injective(&unconditional) {
         return Ok(());
     }

@@ -25,7 +25,7 @@ fn graphs() {
     let text = example("graph.py");
     let code = |cursor| at(&text, cursor).unwrap().code;
     assert_eq!(code("unused"), "unused: R.Tensor((n, 2), dtype=\"float32\")");
-    assert_eq!(code("bias)"), "bias: R.Tensor((2,), dtype=\"float32\")");
+    assert_eq!(code("bias)"), "bias: R.Tensor((2,), dtype=\"float32\")\n[1.0, 0.5]");
     assert_eq!(code("(h, w)"), "R.Tensor((n, 2), dtype=\"float32\")");
     assert_eq!(code("matmul"), "R.matmul(x1, x2, out_dtype=None)");
 }
@@ -33,7 +33,7 @@ fn graphs() {
 #[test]
 fn it_works_beside_a_broken_line_and_says_why_a_type_is_unknown() {
     let text = example("graph.py").replace("R.add(half, half)", "R.add(half,").replace("R.exp(x)", "abs.helper(x)");
-    assert_eq!(at(&text, "half =").unwrap().code, "half: R.Tensor((2,), dtype=\"float32\")");
+    assert_eq!(at(&text, "half =").unwrap().code, "half: R.Tensor((2,), dtype=\"float32\")\n[0.5, 0.25]");
     assert!(at(&text, "bias)").unwrap().note.contains("a statement with an error"));
     assert!(at(&text, "unused").unwrap().note.starts_with("Not inferred"));
 }

@@ -19,6 +19,14 @@ vim.api.nvim_create_user_command('TvmscriptExport', function()
   require('tvmscript').export_schedule()
 end, { desc = 'Show the schedule steps taken on the function, as Python' })
 
+vim.api.nvim_create_user_command('TvmscriptCompare', function(command)
+  require('tvmscript').compare_runs(command.fargs[1])
+end, { nargs = '?', desc = 'Run two versions on seeded inputs and compare their results' })
+
+vim.api.nvim_create_user_command('TvmscriptStop', function()
+  require('tvmscript').stop()
+end, { desc = 'Stop the comparison that is running' })
+
 vim.api.nvim_create_user_command('TvmscriptInferred', function()
   require('tvmscript').show_inferred()
 end, { desc = 'Show the definition with everything inferred' })

@@ -245,6 +245,14 @@ function tests.a_refused_command_says_why()
   end
 end
 
+function tests.an_unsaved_change_is_compared_with_the_file()
+  open('matmul.py')
+  go_to('T.grid')
+  assert_has(message_from(vim.cmd.TvmscriptCompare), 'gives the same results')
+  vim.cmd('%s/] \\* B/] + B/')
+  assert_has(message_from(vim.cmd.TvmscriptCompare), 'element [0, 0] of result 2')
+end
+
 function tests.the_inferred_definition_opens_beside_the_file()
   open('matmul.py')
   go_to('T.grid')

@@ -1,6 +1,7 @@
 // The commands for the definition at the cursor. Each asks for its argument, unless a key binding gives it.
 
 import * as vscode from "vscode";
+import { inform } from "./messages";
 import type { Preview, Target } from "./target";
 import type { Views } from "./views";
 
@@ -26,6 +27,26 @@ export async function exportSchedule(target: Target): Promise<void> {
 
 export async function showInferred(target: Target, views: Views): Promise<void> {
   await views.showBeside("inferred.py", await target.inferred());
+}
+
+export async function compareRuns(target: Target, _views: Views, given?: string): Promise<void> {
+  const prompt = "The name of another definition in this file, or nothing for the file as it is saved";
+  const definition = given ?? (await vscode.window.showInputBox({ title: "Compare Results", prompt }));
+  if (definition === undefined) {
+    return;
+  }
+  const saved = async () => new TextDecoder().decode(await vscode.workspace.fs.readFile(target.document.uri));
+  const other = definition === "" ? { text: await saved() } : { definition };
+  const progress = { location: vscode.ProgressLocation.Notification, title: "TVMScript: running", cancellable: true };
+  await vscode.window.withProgress(progress, async (_, token) => {
+    try {
+      inform(await target.compareRuns(other, token));
+    } catch (error) {
+      if (!token.isCancellationRequested) {
+        throw error;
+      }
+    }
+  });
 }
 
 /** VS Code's own menus hide a refused action, or its reason. */

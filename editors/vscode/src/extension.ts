@@ -1,7 +1,7 @@
 // Connects the commands to the server.
 
 import * as vscode from "vscode";
-import { applyPass, applySchedule, explainRefusals, exportSchedule, showInferred } from "./commands";
+import { applyPass, applySchedule, compareRuns, explainRefusals, exportSchedule, showInferred } from "./commands";
 import { warn } from "./messages";
 import { Server } from "./server";
 import { Target } from "./target";
@@ -24,6 +24,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     atCursor("tvmscript.applyPass", applyPass),
     atCursor("tvmscript.applySchedule", applySchedule),
     atCursor("tvmscript.exportSchedule", exportSchedule),
+    atCursor("tvmscript.compareRuns", compareRuns),
     atCursor("tvmscript.showInferred", showInferred),
     atCursor("tvmscript.whyNot", explainRefusals),
     vscode.commands.registerCommand("tvmscript.restart", () => server.restart()),

@@ -3,10 +3,17 @@
 import * as vscode from "vscode";
 import { type Middleware, ResponseError } from "vscode-languageclient/node";
 
+/** A notification would turn `[text](command:...)` into a link; a zero-width space prevents that. */
+function plain(message: string): string {
+  return `TVMScript: ${message.replaceAll("](", "]\u200b(")}`;
+}
+
+export function inform(message: string): void {
+  void vscode.window.showInformationMessage(plain(message));
+}
+
 export function warn(problem: unknown): void {
-  const message = problem instanceof Error ? problem.message : String(problem);
-  // A notification would turn `[text](command:...)` into a link; a zero-width space prevents that.
-  void vscode.window.showWarningMessage(`TVMScript: ${message.replaceAll("](", "]\u200b(")}`);
+  void vscode.window.showWarningMessage(plain(problem instanceof Error ? problem.message : String(problem)));
 }
 
 /** VS Code only logs why a chosen action has no edit. */

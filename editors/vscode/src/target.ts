@@ -52,6 +52,11 @@ export class Target {
     return this.execute("tvmscript.printInferred");
   }
 
+  /** One sentence on how the results differ from those of another text of the file, or of another definition in it. */
+  compareRuns(other: { text: string } | { definition: string }, token: vscode.CancellationToken): Promise<string> {
+    return this.execute("tvmscript.compareRuns", other, token);
+  }
+
   async actions(): Promise<lsp.CodeAction[]> {
     const { textDocument, position } = this.place();
     const params = { textDocument, range: { start: position, end: position }, context: { diagnostics: [] } };
@@ -74,9 +79,10 @@ export class Target {
     return this.client.code2ProtocolConverter.asTextDocumentPositionParams(this.document, this.position);
   }
 
-  private async execute<Result>(command: string, ...rest: string[]): Promise<Result> {
+  private async execute<Result>(command: string, argument?: unknown, token?: vscode.CancellationToken): Promise<Result> {
     const { textDocument, position } = this.place();
+    const rest = argument === undefined ? [] : [argument];
     const params = { command, arguments: [{ uri: textDocument.uri, version: this.version, position }, ...rest] };
-    return (await this.client.sendRequest(lsp.ExecuteCommandRequest.type, params)) as Result;
+    return (await this.client.sendRequest(lsp.ExecuteCommandRequest.type, params, token)) as Result;
   }
 }

@@ -185,7 +185,11 @@ impl Lowerer<'_> {
 
     pub fn ask(&mut self, object: Option<usize>, name: &str, args: &Args) -> Option<Eval<Value>> {
         // A method of an object may be a schedule step, which takes its functions as index maps.
-        let list: Vec<_> = args.list.iter().map(|arg| if object.is_some() { self.with_lambda_traced(arg) } else { arg.clone() }).collect();
+        let list: Vec<_> = args
+            .list
+            .iter()
+            .map(|arg| if object.is_some() { self.with_lambda_traced(arg) } else { arg.clone() })
+            .collect();
         let call = Call {
             name,
             range: self.expansion.as_ref().map_or(args.call.range(), |call| call.range),

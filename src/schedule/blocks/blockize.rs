@@ -160,7 +160,7 @@ impl Tiling {
             };
             // Without an affine binding, a part that is the whole axis has the axis's domain.
             let range = |part: &PrimExpr, sweep: &Sweep| match is_affine {
- _ if !uses(part, sweep) => Some(Range::point(part.clone())),
+                _ if !uses(part, sweep) => Some(Range::point(part.clone())),
                 true => sweep.map(&context, &points(std::slice::from_ref(part))).map(|map| map.ranges().swap_remove(0)),
                 false => Some(Range::up_to(axis.domain.end())).filter(|_| conditions.is_empty()),
             };
@@ -267,7 +267,9 @@ impl Tiling {
         };
         let axes: Vec<Axis> = spatial.iter().map(copy).collect();
         spatial.iter().zip(&axes).for_each(|(old, new)| renamed.set(&old.var, (&new.var).into()));
-        if self.inner_conditions.iter().any(|condition| uses_var(condition, is_needed) && uses_var(condition, |var| kept.iter().any(|outer| outer.var == *var))) {
+        if self.inner_conditions.iter().any(|condition| {
+            uses_var(condition, is_needed) && uses_var(condition, |var| kept.iter().any(|outer| outer.var == *var))
+        }) {
             return Err(inner.refuse("has a `T.where` that ties its reduction to its spatial loops"));
         }
         let conditions = self.inner_conditions.iter().filter(|condition| !uses_var(*condition, is_needed)).cloned();

@@ -50,7 +50,8 @@ pub fn in_scope(old: &Buffer, scope: &str, shape: Vec<PrimExpr>) -> Buffer {
 pub fn consumers(schedule: &Schedule, args: &Args, scope: &Scope, writer: Option<&Path>) -> Outcome<Vec<Path>> {
     let named = schedule.blocks_at(args, "consumer_blocks")?;
     for consumer in &named {
-        let is_earlier = |stage: &Path| writer.is_some_and(|writer| scope.after(writer).all(|later| !later.stmt.is(&stage.stmt)));
+        let is_earlier =
+            |stage: &Path| writer.is_some_and(|writer| scope.after(writer).all(|later| !later.stmt.is(&stage.stmt)));
         if !scope.stages.iter().any(|stage| consumer.is_in(&stage.stmt) && !is_earlier(stage)) {
             return Err(consumer.refuse("is not a block of the same scope that comes after the buffer is written"));
         }

@@ -19,7 +19,9 @@ use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_runs_once, check_self_contained, init_uses_own_buffer, of_kind, overwriting_axes, values};
+use crate::schedule::stage::{
+    check_runs_once, check_self_contained, init_uses_own_buffer, of_kind, overwriting_axes, values,
+};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -87,7 +89,8 @@ fn conditions(scope: &Scope, path: &Path, dropped: &Sweep) -> Vec<PrimExpr> {
         }
         let first = dropped.at_start(condition);
         // It does no harm to initialise more of a scratch buffer.
-        let is_about_sizes = !uses_var(&first, |var| all.varies(var)) && !any_prim(&first, |part| matches!(part.kind(), Some(PrimKind::Load(..))));
+        let is_about_sizes = !uses_var(&first, |var| all.varies(var))
+            && !any_prim(&first, |part| matches!(part.kind(), Some(PrimKind::Load(..))));
         let is_spare = (scope.output(path).is_none() || is_about_sizes) && analyzer.prove(&first) != Some(false);
         (!is_spare && !analyzer.entails(&first)).then_some(first)
     };
@@ -103,8 +106,8 @@ fn check_hoisting(scope: &Scope, path: &Path, target: &Path, reads: &[Region]) -
     check_self_contained(path, depth)?;
     check_runs_once(path, depth)?;
     if let Some(branch) = (depth..path.depth()).find(|depth| path.at(*depth).as_loop().is_none()) {
- return Err(path.up_to(branch).refuse(format!("stands between {} and its loops", describe(&path.stmt))));
- }
+        return Err(path.up_to(branch).refuse(format!("stands between {} and its loops", describe(&path.stmt))));
+    }
     let (sweep, mut context, reduced) = (path.sweep(depth), path.context(depth), of_kind(path, AxisKind::Reduce));
     let ranges = sweep.hull(&context, &points(&values(&reduced)));
     if !ranges.iter().zip(&reduced).all(|(range, axis)| {

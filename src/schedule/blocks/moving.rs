@@ -179,9 +179,18 @@ fn solve(block: &Path, own: &Region, theirs: &Region, context: &Analyzer) -> Out
 }
 
 /// The block under new loops that run each axis over what is needed of it, within its domain.
-fn rebound(path: &Path, needs: Vec<Option<Range>>, keeps_unit_loops: bool, analyzer: &mut Analyzer, target: &Path) -> Outcome<Stmt> {
+fn rebound(
+    path: &Path,
+    needs: Vec<Option<Range>>,
+    keeps_unit_loops: bool,
+    analyzer: &mut Analyzer,
+    target: &Path,
+) -> Outcome<Stmt> {
     let block = path.the_block()?;
-    let units = target.loops_from(target.scope_depth()).chain(target.stmt.as_loop()).filter(|outer| outer.range.extent.is_one());
+    let units = target
+        .loops_from(target.scope_depth())
+        .chain(target.stmt.as_loop())
+        .filter(|outer| outer.range.extent.is_one());
     let mut units = Substitution::of(units.map(|outer| (outer.var.clone(), outer.range.min.clone())));
     let (mut loops, mut axes, mut limits) = (Vec::<Loop>::new(), Vec::new(), Vec::new());
     for (axis, need) in block.axes.iter().zip(needs) {
@@ -200,7 +209,9 @@ fn rebound(path: &Path, needs: Vec<Option<Range>>, keeps_unit_loops: bool, analy
             let inner = build::serial(format!("ax{}", loops.len()), Range::up_to(extent));
             analyzer.bind(&inner.var, &inner.range);
             value = value + &inner.var;
- if inner.range.extent.is_one() { units.set(&inner.var, inner.range.min.clone()); }
+            if inner.range.extent.is_one() {
+                units.set(&inner.var, inner.range.min.clone());
+            }
             loops.push(inner);
         }
         limits.extend([PrimExpr::binary(BinOp::Le, &domain.min, &value), value.clone().less(domain.end())]);

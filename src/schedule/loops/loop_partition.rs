@@ -114,7 +114,7 @@ impl Walker for Copier<'_> {
             return Some(block.at(stmt.origin));
         };
         axis.domain = self.part.range.clone();
- let (reads, writes) = regions::infer(&block);
+        let (reads, writes) = regions::infer(&block);
         // TVM widens a region that is indexed by axes alone to their domains.
         for region in [&mut block.reads, &mut block.writes].into_iter().flatten().flat_map(|regions| &mut regions.value)
         {
@@ -122,7 +122,9 @@ impl Walker for Copier<'_> {
                 block.axes.iter().find(|axis| range.min.as_var() == Some(&axis.var) && range.extent.is_one())
             };
             let used = writes.iter().chain(&reads).find(|used| used.buffer == region.buffer);
-            if let Some(domains) = used.and_then(|used| used.ranges.iter().map(|range| Some(domain(range)?.domain.clone())).collect()) {
+            if let Some(domains) =
+                used.and_then(|used| used.ranges.iter().map(|range| Some(domain(range)?.domain.clone())).collect())
+            {
                 region.ranges = domains;
             }
         }

@@ -103,9 +103,11 @@ fn chain(named: &[Path], top: &Path, bottom: &Path) -> Result<Vec<Stmt>, Refusal
 fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
     fn search(stmt: &Stmt, loops: &mut Vec<(Var, Range)>, outer: usize) -> Result<(), Refusal> {
         if let Some(block) = stmt.as_block() {
-            let unguarded = || Block { predicate: block.predicate.clone().filter(|_| !is_taken_as_affine(stmt)), ..block.clone() };
-            return check_block(block, &loops[outer..])
-                .or_else(|refusal| check_block(block, loops).or_else(|_| check_block(&unguarded(), loops)).map_err(|_| refusal));
+            let unguarded =
+                || Block { predicate: block.predicate.clone().filter(|_| !is_taken_as_affine(stmt)), ..block.clone() };
+            return check_block(block, &loops[outer..]).or_else(|refusal| {
+                check_block(block, loops).or_else(|_| check_block(&unguarded(), loops)).map_err(|_| refusal)
+            });
         }
         let depth = loops.len();
         loops.extend(stmt.as_loop().map(|inner| (inner.var.clone(), inner.range.clone())));

@@ -93,6 +93,34 @@ function M.export_schedule()
   end
 end
 
+---@type fun()?
+local cancel_run
+
+--- Stops the comparison that is running, if any.
+function M.stop()
+  if cancel_run then
+    cancel_run()
+    cancel_run = nil
+  end
+end
+
+---@param definition string? another one in this file; by default, the same one in the file as it is saved
+function M.compare_runs(definition)
+  local target = Target.at_cursor()
+  if not target then
+    return
+  end
+  local path = vim.api.nvim_buf_get_name(target.buffer)
+  if not definition and vim.fn.filereadable(path) == 0 then
+    return vim.notify('tvmscript: this buffer has not been saved', vim.log.levels.WARN)
+  end
+  M.stop()
+  local other = definition and { definition = definition } or { text = table.concat(vim.fn.readfile(path), '\n') }
+  cancel_run = target:execute('compareRuns', other, function(verdict)
+    vim.notify('tvmscript: ' .. verdict)
+  end)
+end
+
 function M.show_inferred()
   local target = Target.at_cursor()
   if target then

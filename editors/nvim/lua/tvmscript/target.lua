@@ -28,16 +28,22 @@ end
 
 --- Runs a command of the server. A refusal is shown, and `on_result` is not called.
 ---@param name string
----@param argument string?
+---@param argument string|table|nil
 ---@param on_result fun(result: any)
+---@return fun() cancel
 function Target:execute(name, argument, on_result)
   local params = { command = 'tvmscript.' .. name, arguments = { self.cursor, argument } }
-  self.client:request('workspace/executeCommand', params, function(refusal, result)
+  local _, id = self.client:request('workspace/executeCommand', params, function(refusal, result)
     if refusal then
       return warn(refusal.message)
     end
     on_result(result ~= vim.NIL and result or nil)
   end, self.buffer)
+  return function()
+    if id and self.client.requests[id] then
+      self.client:cancel_request(id)
+    end
+  end
 end
 
 ---@param edit lsp.WorkspaceEdit
