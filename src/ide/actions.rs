@@ -4,7 +4,7 @@ use super::history::History;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, Definition};
 use crate::lower::script::Invocation;
-use crate::passes::{self, Pass};
+use crate::passes::{self, Local, Pass};
 use crate::rewrite::{self, Declined, Step};
 use crate::schedule::Path;
 use crate::schedule::menu::{self, Entry, Menu};
@@ -22,6 +22,8 @@ pub struct Action {
 
 enum Work {
     Pass(&'static Pass),
+    /// On the Relax bindings that a range selects.
+    Local(&'static Local, TextRange),
     /// Its loops and blocks are given by where they are written.
     Primitive(menu::Step<TextRange>),
     /// A schedule script with a `<placeholder>`.
@@ -33,9 +35,20 @@ pub fn actions(analysis: &Analysis, offset: TextSize) -> Vec<Action> {
     listed(analysis, offset, |_| true)
 }
 
+/// Those for the Relax bindings that a range selects, and then those at its start.
+pub fn actions_in(analysis: &Analysis, range: TextRange) -> Vec<Action> {
+    selected(analysis, range).chain(actions(analysis, range.start())).collect()
+}
+
 /// Finds an action again, without trying the other transformations.
-pub fn titled(analysis: &Analysis, offset: TextSize, title: &str) -> Option<Action> {
-    listed(analysis, offset, |name| title.starts_with(name)).into_iter().find(|action| action.title == title)
+pub fn titled(analysis: &Analysis, range: TextRange, title: &str) -> Option<Action> {
+    let listed = listed(analysis, range.start(), |name| title.starts_with(name));
+    selected(analysis, range).chain(listed).find(|action| action.title == title)
+}
+
+fn selected(analysis: &Analysis, range: TextRange) -> impl Iterator<Item = Action> {
+    let action = move |(site, title, local)| Action { title, refusal: None, site, work: Work::Local(local, range) };
+    super::selection::offers(analysis, range).into_iter().map(action)
 }
 
 fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> bool) -> Vec<Action> {
@@ -123,6 +136,7 @@ impl Action {
                 let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
                 return rewrite::run_steps(analysis, self.site, &[Step::Pass(call)]);
             }
+            Work::Local(local, range) => return rewrite::run_on_selection(analysis, self.site, local, *range),
             Work::Primitive(step) => rewrite::run_in_place(analysis, self.site, step)?,
             Work::Prompt(script) => rewrite::run_schedule(analysis, self.site, script)?,
         };

@@ -8,10 +8,10 @@ use tower_lsp::lsp_types::*;
 
 use super::convert::{Abilities, Positions};
 use super::documents::lock;
-use crate::ide::actions::{Action, actions, titled};
+use crate::ide::actions::{Action, actions_in, titled};
 use crate::ide::history::History;
 use crate::rewrite::Declined;
-use crate::text::{TextEdit as Edit, TextSize};
+use crate::text::{TextEdit as Edit, TextRange};
 use crate::workspace::Analysis;
 
 /// Shows its argument as a message. It lets a client that cannot show a disabled action's reason show it anyway.
@@ -31,6 +31,8 @@ pub struct Cursor {
     pub uri: Url,
     pub version: i32,
     pub position: Position,
+    /// Where the selection that starts there ends.
+    pub end: Option<Position>,
 }
 
 pub fn failed(message: String) -> Error {
@@ -45,8 +47,11 @@ pub fn explain(declined: &Declined, positions: Positions) -> String {
 }
 
 impl Cursor {
-    fn offset(&self, analysis: &Analysis, abilities: Abilities) -> TextSize {
-        Positions { document: &analysis.document, encoding: abilities.encoding }.offset(self.position)
+    fn range(&self, analysis: &Analysis, abilities: Abilities) -> TextRange {
+        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
+        let [start, end] =
+            [self.position, self.end.unwrap_or(self.position)].map(|position| positions.offset(position));
+        TextRange::new(start, end.max(start))
     }
 
     pub fn list(
@@ -87,7 +92,7 @@ impl Cursor {
             }
             listed
         };
-        let offered = actions(analysis, self.offset(analysis, abilities)).into_iter();
+        let offered = actions_in(analysis, self.range(analysis, abilities)).into_iter();
         let mut listed: Vec<CodeAction> =
             offered.filter(|action| abilities.prompts || action.prompt().is_none()).map(describe).collect();
         listed.sort_by_key(|action| {
@@ -103,7 +108,7 @@ impl Cursor {
         abilities: Abilities,
         history: &Mutex<History>,
     ) -> Result<WorkspaceEdit> {
-        let action = titled(analysis, self.offset(analysis, abilities), title);
+        let action = titled(analysis, self.range(analysis, abilities), title);
         self.edit(&action.ok_or_else(|| failed(format!("{title} is not on offer here")))?, analysis, abilities, history)
     }
 

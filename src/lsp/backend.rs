@@ -431,7 +431,8 @@ impl LanguageServer for Backend {
         let listed = self.answer(params.text_document.uri, move |request| {
             let mut listed = if wants_fixes { request.fixes(range, &snapshot)? } else { Vec::new() };
             if wants_rewrites {
-                let cursor = Cursor { uri: request.uri, version: request.version, position: range.start };
+                let cursor =
+                    Cursor { uri: request.uri, version: request.version, position: range.start, end: Some(range.end) };
                 listed.extend(cursor.file_actions(request.analysis, request.abilities));
                 listed.extend(cursor.list(request.analysis, request.abilities, &history));
             }
