@@ -6,6 +6,7 @@
 //! ```
 
 use super::blocks::expand;
+use super::calls::relax_functions;
 use super::{Pass, each_function};
 use crate::analysis::well_formed::FORCE_PURE;
 use crate::analysis::{Refusal, bindings};
@@ -32,10 +33,11 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     })
 }
 
-fn offer(_: &Module, function: &Definition) -> Option<String> {
+fn offer(module: &Module, function: &Definition) -> Option<String> {
     let Definition::Relax(function) = function else { return None };
     let changes = needs_mark(function) || bindings::any(&function.body, |binding| plain_form(binding).is_some());
-    (changes && first_in_dataflow(function).is_none()).then(|| format!("stop checking that {} is pure", function.name))
+    (changes && relax_functions(module).all(|any| first_in_dataflow(any).is_none()))
+        .then(|| format!("stop checking that {} is pure", function.name))
 }
 
 fn needs_mark(function: &Function) -> bool {
