@@ -160,12 +160,11 @@ fn every_offered_action_gives_a_valid_file_with_the_same_results() {
             let starts: Vec<usize> = text.match_indices('\n').map(|(at, _)| at + 1).filter(|at| *at > first).collect();
             let line = line.index(starts.len() - 1);
             let range = TextRange::new(size(starts[line]), size(starts[(line + count).min(starts.len() - 1)]));
-            let offered = actions_in(&analysis, range);
+            let mut offered = actions_in(&analysis, range);
+            // Schedule primitives, whose names are in lower case, have tests of their own.
+            offered.retain(|action| action.title.starts_with(char::is_uppercase));
             let Some(action) = offered.get(choice.index(offered.len().max(1))) else { continue };
             let context = format!("{} at {:?} in\n{text}", action.title, &text[range.start().into()..].lines().next());
-            if action.refusal.is_some() {
-                continue;
-            }
             let edits = action
                 .edits(&analysis)
                 .map_err(|declined| TestCaseError::fail(format!("{}: {context}", declined.message)))?;
