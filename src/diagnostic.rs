@@ -160,6 +160,72 @@ rules! {
     OutdatedSpelling "outdated-spelling" Error
     "The file's TVM version has renamed or removed this spelling. The message names what replaces it."
 
+    OutOfBounds "out-of-bounds" Warning
+    "An element outside a buffer is read or written. With symbolic sizes this is reported only if no choice of them \
+     avoids it, or if a loop rounds the size up and nothing guards the last tile.\n\n\
+     for p in range(30):\n    D[p] = X[p + 1] - X[p]  # X has 30 elements"
+
+    Race "race" Warning
+    "Two iterations of a parallel, vectorised or thread-bound loop touch one element, and one of them writes it. A \
+     block's declared reduction may be bound to threads.\n\n\
+     for k in T.parallel(64):\n    total[0] = total[0] + X[k]"
+
+    AxisOutOfDomain "axis-out-of-domain" Warning
+    "An axis is bound to a value outside the domain that it declares. Schedules trust the domain. Widen it, or \
+     guard the block with `T.where`.\n\n\
+     for tile, lane in T.grid(4, 8):\n    with T.sblock(\"copy\"):\n        v = T.axis.spatial(30, tile * 8 + lane)"
+
+    AxisKind "axis-kind" Warning
+    "A reduction axis is declared spatial, or the reverse. `T.init` then runs at the wrong iterations, and schedules \
+     reorder what they must not.\n\n\
+     vi, vk = T.axis.remap(\"SS\", [i, k])  # should be \"SR\"\nS[vi] = S[vi] + X[vi, vk]"
+
+    Uninitialised "uninitialised-read" Warning
+    "An element of a buffer that the kernel allocates is read before anything is written to it. Adding onto a \
+     parameter is legal.\n\n\
+     S = T.sblock_alloc_buffer((8,))\n...\nS[vi] = S[vi] + X[vi, vk]  # with no T.init"
+
+    MissingRegion "missing-region" Warning
+    "A block touches an element that its `T.reads` or `T.writes` leaves out. Schedules and buffer compaction trust \
+     those regions.\n\n\
+     T.reads(X[v])\nY[v] = X[v] + X[v + 1]"
+
+    FloatIndex "float-index" Warning
+    "An index is a float. TVM parses this, and fails only when it generates code.\n\n\
+     Y[i] = X[i * 0.5]"
+
+    IndexOverflow "index-overflow" Warning
+    "An int32 index reaches a value that does not fit. Give the loops `T.int64` extents.\n\n\
+     for i, j in T.grid(65536, 65536):\n    X[i * 65536 + j] = 0"
+
+    ReturnMismatch "return-mismatch" Warning
+    "A Relax function's return annotation contradicts its result. TVM believes the annotation, so callers are \
+     checked against the wrong type.\n\n\
+     def f(x: R.Tensor((6, 10))) -> R.Tensor((10,)):\n    return R.mean(x, axis=1)"
+
+    TooManyThreads "too-many-threads" Warning
+    "The extents of `threadIdx` in one launch multiply to more than 1024, or than the target's `max_num_threads`.\n\n\
+     for t in T.thread_binding(2048, thread=\"threadIdx.x\"):"
+
+    ThreadExtent "thread-extent" Warning
+    "One thread tag has two extents in one launch.\n\n\
+     for b in T.thread_binding(4, thread=\"blockIdx.x\"):\n    for t in T.thread_binding(32, thread=\"threadIdx.x\"): ...\n    \
+     for t in T.thread_binding(64, thread=\"threadIdx.x\"): ..."
+
+    IgnoredSpelling "ignored-spelling" Warning
+    "The file's TVM version parses this old spelling, but ignores it or reads it another way.\n\n\
+     T.func_attr({\"tir.noalias\": True})  # the compiler looks for \"tirx.noalias\""
+
+    UnschedulableBuffer "unschedulable-buffer" Hint
+    "From TVM 0.24 on, `T.alloc_buffer` beside blocks is a statement, and primitives such as `compute_inline` take \
+     the buffer for an output. It used to mean what `T.sblock_alloc_buffer` means now.\n\n\
+     S = T.alloc_buffer((8,))"
+
+    Unused "unused" Hint
+    "Nothing uses this pure binding, buffer, parameter or private function. A name that starts with an underscore \
+     is not reported.\n\n\
+     spare = R.exp(x)\nreturn x"
+
     FailedAssertion "failed-assertion" Warning
     "A test of this file fails. Its statements were followed with the passes and schedule primitives of this tool; \
      the place is the first difference in the expected program."

@@ -29,6 +29,7 @@ pub mod schedule;
 pub mod rewrite;
 pub mod workspace;
 
+pub mod faults;
 pub mod ide;
 
 pub mod cli;

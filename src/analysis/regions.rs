@@ -19,6 +19,9 @@ pub fn complete_module(module: &Module) -> Module {
 
 /// The function with every block's regions filled in. An outermost block has none.
 pub fn complete(function: &PrimFunc) -> PrimFunc {
+    function.rewritten(&mut Completer { depth: 0 })
+}
+
     struct Completer {
         depth: usize,
     }
@@ -46,7 +49,11 @@ pub fn complete(function: &PrimFunc) -> PrimFunc {
         }
     }
 
-    function.rewritten(&mut Completer { depth: 0 })
+
+/// The same as `infer`, whatever the block itself states, and whether or not the blocks inside it state theirs.
+pub fn infer_afresh(block: &Block) -> (Vec<Region>, Vec<Region>) {
+    let body = block.body.rewritten(&mut Completer { depth: 1 });
+    infer(&Block { reads: None, writes: None, body, ..block.clone() })
 }
 
 /// What a block reads and writes of the buffers around it. The blocks inside it must have their regions.

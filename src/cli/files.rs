@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::Failure;
+use crate::diagnostic::{Diagnostic, Severity};
 use crate::text::{MAX_FILE_BYTES, TextEdit, TextRange, TextSize, apply_edits};
 use crate::workspace::{Analysis, Document, Encoding, Notebook, Purpose, Settings, TooLarge};
 
@@ -59,7 +60,11 @@ impl File {
         Ok(File { path: path.into(), analysis: Analysis::new(document, settings, Purpose::Batch, None), notebook })
     }
 
-    /// What is stored.
+    pub fn severity(&self, found: &Diagnostic) -> Severity {
+self.analysis.settings.severity(found.rule).unwrap_or(Severity::Hint)
+}
+
+/// What is stored.
     pub fn text(&self) -> String {
         self.edited(&[])
     }

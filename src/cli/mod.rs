@@ -8,6 +8,7 @@ mod files;
 mod migrate;
 mod numpy;
 mod print;
+mod progress;
 mod reference;
 mod report;
 mod run;

@@ -33,6 +33,8 @@ pub struct Unit {
     /// The type by which later members of the module know it.
     pub ty: Type,
     pub diagnostics: Vec<Diagnostic>,
+    /// Filled in when they are first asked for.
+    pub warnings: std::sync::OnceLock<Vec<Diagnostic>>,
     pub evidence: Evidence,
     pub lines: Vec<(LineId, TextSize)>,
     /// Each host name that it looked up, with the answer. One that a macro or helper read has that function's scope.
@@ -51,6 +53,11 @@ impl Unit {
 
     pub fn locate(&self, origin: Origin) -> Option<TextRange> {
         self.lines.iter().find(|(line, _)| Some(*line) == origin.line).map(|(_, start)| origin.range + *start)
+    }
+
+    /// The members of its module that it mentions.
+    pub fn callees(&self) -> impl Iterator<Item = &str> {
+        self.globals.iter().map(|(name, _)| name.as_str())
     }
 
     /// Whether the host still gives the answers that it read.
@@ -129,7 +136,19 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
     diagnostics.dedup_by_key(|diagnostic| (diagnostic.range, diagnostic.rule));
     lines.iter_mut().for_each(|(_, offset)| *offset -= start);
     let trace = cx.watch.map(|_| Box::new(trace));
-    Unit { item, ty, diagnostics, evidence, lines, captured, globals, memo: relax.reuse.finish(), probed, trace }
+    Unit {
+        item,
+        ty,
+        diagnostics,
+        warnings: Default::default(),
+        evidence,
+        lines,
+        captured,
+        globals,
+        memo: relax.reuse.finish(),
+        probed,
+        trace,
+    }
 }
 
 /// The type of a function by its signature alone, which is how earlier members of its module know it.

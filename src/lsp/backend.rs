@@ -16,7 +16,7 @@ use super::documents::{Snapshot, lock};
 use super::language::{self, Request};
 use super::progress::Progress;
 use super::search::Search;
-use super::tests;
+use super::late;
 use crate::ide::history::History;
 use crate::ide::{self, whole_file::FileAction};
 use crate::text::TextSize;
@@ -93,7 +93,7 @@ impl Backend {
         let (abilities, has_changed) = (self.abilities(), !changed.is_empty());
         for uri in changed {
             self.push(uri.clone()).await;
-            self.run_tests(uri).await;
+            self.report_late(uri).await;
         }
         // lsp-types misspells the capability for this, so every client that pulls is asked, and may decline.
         if has_changed && abilities.pulls_diagnostics {
@@ -106,14 +106,10 @@ impl Backend {
 
     async fn diagnostics(&self, uri: Url, snapshot: Snapshot) -> Result<Vec<Diagnostic>> {
         let encoding = self.abilities().encoding;
-        let failures = snapshot.failures.clone();
+        let own = snapshot.clone();
         let all = snapshot.query(move |analysis| {
             let positions = Positions { document: &analysis.document, encoding };
-            Ok(analysis
-                .diagnostics()
-                .into_iter()
-                .chain(failures)
-                .map(|found| positions.diagnostic(&uri, found))
+            Ok(own.reports(analysis).into_iter().map(|found| positions.diagnostic(&uri, found, &analysis.settings))
                 .collect())
         });
         all.await
@@ -145,9 +141,9 @@ impl Backend {
             }) {
                 Some(range) => {
                     snapshot.document.replace(range, &change.text)?;
-                    tests::follow_edit(&mut snapshot.failures, range, TextSize::of(&change.text));
+                    late::follow_edit(Arc::make_mut(&mut snapshot.late), range, TextSize::of(&change.text));
                 }
-                None => (snapshot.document, snapshot.failures) = (Document::new(&change.text)?, Vec::new()),
+                None => (snapshot.document, snapshot.late) = (Document::new(&change.text)?, Arc::default()),
             }
         }
         Ok(())
@@ -236,7 +232,7 @@ impl LanguageServer for Backend {
             self.client.show_message(MessageType::WARNING, problem).await;
         }
         self.push(uri.clone()).await;
-        self.run_tests(uri).await;
+        self.report_late(uri).await;
     }
 
     async fn did_change(&self, params: DidChangeTextDocumentParams) {
@@ -245,7 +241,7 @@ impl LanguageServer for Backend {
             self.give_up(&uri, why).await;
         }
         self.push(uri.clone()).await;
-        self.run_tests(uri).await;
+        self.report_late(uri).await;
     }
 
     async fn did_close(&self, params: DidCloseTextDocumentParams) {

@@ -2,9 +2,9 @@
 
 use tower_lsp::lsp_types as lsp;
 
-use crate::diagnostic::{Diagnostic, Severity};
+use crate::diagnostic::{Diagnostic, Rule, Severity};
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::{Document, Encoding, LineColumn};
+use crate::workspace::{Settings, Document, Encoding, LineColumn};
 
 /// A document with the encoding in which the client counts its columns.
 #[derive(Clone, Copy)]
@@ -34,20 +34,21 @@ impl Positions<'_> {
         lsp::TextEdit { range: self.range(edit.range), new_text: edit.text }
     }
 
-    pub fn diagnostic(self, uri: &lsp::Url, diagnostic: Diagnostic) -> lsp::Diagnostic {
+    pub fn diagnostic(self, uri: &lsp::Url, diagnostic: Diagnostic, settings: &Settings) -> lsp::Diagnostic {
         let related = |(range, message)| lsp::DiagnosticRelatedInformation {
             location: lsp::Location::new(uri.clone(), self.range(range)),
             message,
         };
         lsp::Diagnostic {
             range: self.range(diagnostic.range),
-            severity: Some(match diagnostic.rule.severity() {
+            severity: Some(match settings.severity(diagnostic.rule).unwrap_or(Severity::Hint) {
                 Severity::Error => lsp::DiagnosticSeverity::ERROR,
                 Severity::Warning => lsp::DiagnosticSeverity::WARNING,
                 Severity::Hint => lsp::DiagnosticSeverity::HINT,
             }),
             code: Some(lsp::NumberOrString::String(diagnostic.rule.code().into())),
             source: Some("tvmscript".into()),
+ tags: (diagnostic.rule == Rule::Unused).then(|| vec![lsp::DiagnosticTag::UNNECESSARY]),
             message: diagnostic.message,
             related_information: (!diagnostic.related.is_empty())
                 .then(|| diagnostic.related.into_iter().map(related).collect()),

@@ -15,8 +15,8 @@ pub struct Snapshot {
     pub version: i32,
     pub settings: Settings,
     pub tests: super::tests::Outcomes,
-    /// What the latest finished run of its tests found, where that is now.
-    pub failures: Vec<Diagnostic>,
+    /// What was last found in the background, where that is now.
+    pub late: Arc<Vec<Diagnostic>>,
     /// Counts every change, whatever versions the client gives them.
     revision: u64,
     shared: Arc<Shared>,
@@ -41,7 +41,7 @@ impl Snapshot {
             version,
             settings,
             tests: Default::default(),
-            failures: Vec::new(),
+            late: Arc::default(),
             revision: 0,
             shared: Arc::default(),
         }
@@ -54,7 +54,11 @@ impl Snapshot {
         self.shared.latest_revision.store(self.revision, Ordering::Relaxed);
     }
 
-    pub fn is_stale(&self) -> bool {
+    pub fn revision(&self) -> u64 {
+ self.revision
+ }
+
+ pub fn is_stale(&self) -> bool {
         self.shared.latest_revision.load(Ordering::Relaxed) != self.revision
     }
 

@@ -6,14 +6,12 @@ use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::*;
 
 use super::actions::SHOW_REASON;
-use super::backend::Backend;
 use super::documents::{Snapshot, lock};
 use super::language::Request;
-use crate::diagnostic::Diagnostic as Report;
+use crate::diagnostic::Rule;
 use crate::ide::{self, fixes::Fix};
-use crate::lower::pytest::has_tests;
 use crate::testing::{self, Outcome};
-use crate::text::{TextRange, TextSize};
+use crate::text::TextRange;
 use crate::workspace::Analysis;
 
 /// The outcomes for one revision, once they are known.
@@ -34,45 +32,10 @@ impl Snapshot {
     /// It waits for the tests only where one is known to fail.
     pub fn test_fixes(&self, analysis: &Analysis, range: TextRange) -> Result<Vec<Fix>> {
         let mut places =
-            self.failures.iter().flat_map(|found| found.related.iter().map(|(at, _)| at).chain([&found.range]));
+            self.late.iter().filter(|found| found.rule == Rule::FailedAssertion).flat_map(|found| found.related.iter().map(|(at, _)| at).chain([&found.range]));
         let is_here = places.any(|place| place.intersect(range).is_some());
         Ok(if is_here { ide::tests::fixes(analysis, &self.outcomes(analysis)?, range) } else { Vec::new() })
     }
-}
-
-impl Backend {
-    /// Tells the client, if the failures are other than it has been told.
-    pub(super) async fn run_tests(&self, uri: Url) {
-        let is_due = |snapshot: &Snapshot| !snapshot.failures.is_empty() || has_tests(snapshot.document.tree());
-        let Some(snapshot) = self.snapshot(&uri).filter(is_due) else { return };
-        let own = snapshot.clone();
-        let run = snapshot.clone().query(move |analysis| Ok(testing::diagnostics(analysis, &own.outcomes(analysis)?)));
-        let Ok(failures) = run.await else { return };
-        match lock(&self.documents).get_mut(&uri) {
-            Some(open) if !snapshot.is_stale() && open.failures != failures => open.failures = failures,
-            _ => return,
-        }
-        if self.abilities().pulls_diagnostics {
-            drop(self.client.workspace_diagnostic_refresh().await);
-        }
-        self.push(uri).await;
-    }
-}
-
-/// Moves the warnings of the last run along with an edit, so that they do not flicker until the next. Those that
-/// it touches go.
-pub fn follow_edit(warnings: &mut Vec<Report>, replaced: TextRange, length: TextSize) {
-    let follow = |range: &mut TextRange| {
-        let is_apart = range.intersect(replaced).is_none();
-        if is_apart && range.start() > replaced.end() {
-            *range = *range - replaced.len() + length;
-        }
-        is_apart
-    };
-    warnings.retain_mut(|warning| {
-        warning.related.retain_mut(|(range, _)| follow(range));
-        follow(&mut warning.range)
-    });
 }
 
 impl Request<'_> {

@@ -61,7 +61,7 @@ enum Width {
 }
 
 /// The verified edits that make the definition at `site`, lowered as `old`, into `new`.
-fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> Result<Vec<TextEdit>, Declined> {
+pub fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> Result<Vec<TextEdit>, Declined> {
     if old.module().is(new) {
         return Ok(Vec::new());
     }

@@ -160,9 +160,14 @@ impl Analysis {
         unit.and_then(|unit| unit.trace).map_or_else(Trace::default, |trace| *trace)
     }
 
-    /// All reports in the order of the text, less those that a comment silences.
+    /// All reports but those of tests, in the order of the text, less those that are silenced.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        let mut found = self.outline.diagnostics.clone();
+        self.diagnostics_with(self.warnings(TextRange::up_to(self.document.end()), &|| true, true))
+    }
+
+    /// The same, but with only these of the warnings and hints that take more than lowering to find.
+    pub fn diagnostics_with(&self, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
+        found.extend(self.outline.diagnostics.iter().cloned());
         found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
         if self.dialect.tirx {
             let message = "`tvm.script.tir` is `tvm.script.tirx` in the TVM version of this file";
@@ -183,6 +188,9 @@ impl Analysis {
     }
 
     pub fn is_silenced(&self, diagnostic: &Diagnostic) -> bool {
+        if self.settings.severity(diagnostic.rule).is_none() {
+            return true;
+        }
         // The comment ends the line, which may be very long.
         let line = self.document.line_at(diagnostic.range.start());
         let rest = self.document.slice(TextRange::new(diagnostic.range.start(), line.end()));

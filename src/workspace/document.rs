@@ -52,6 +52,10 @@ impl Document {
         size(self.text.len_bytes())
     }
 
+    pub fn text(&self) -> Cow<'_, str> {
+        self.text.slice(..).into()
+    }
+
     pub fn slice(&self, range: TextRange) -> Cow<'_, str> {
         self.text.byte_slice(std::ops::Range::<usize>::from(range)).into()
     }

@@ -6,6 +6,7 @@ mod members;
 mod notebook;
 mod project;
 mod settings;
+mod warnings;
 
 pub use analysis::{Analysis, Purpose};
 pub use document::{Document, Encoding, LineColumn, TooLarge};

@@ -1,9 +1,11 @@
 //! Settings, from `tvmscript.toml`, `[tool.tvmscript]` in `pyproject.toml`, or the editor.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
 
+use crate::diagnostic::{Rule, Severity};
 use crate::dialect::Version;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -12,6 +14,9 @@ pub struct Settings {
     /// Fixes the dialect, which is otherwise told from each file's text.
     #[serde(default, deserialize_with = "version")]
     pub tvm_version: Option<Version>,
+    /// The level of a rule, by its code, where that is not its usual one. `None` turns it off.
+    #[serde(default, deserialize_with = "levels")]
+    pub rules: BTreeMap<Rule, Option<Severity>>,
     /// The release that the project pins or has installed, which settles what a file's text leaves open.
     #[serde(skip)]
     pub project_version: Option<Version>,
@@ -19,6 +24,24 @@ pub struct Settings {
 
 fn version<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Version>, D::Error> {
     Option::<String>::deserialize(deserializer)?.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
+}
+
+fn levels<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Rule, Option<Severity>>, D::Error> {
+    let entry = |(code, level): (String, String)| {
+        let rule =
+            Rule::from_code(&code).ok_or_else(|| format!("there is no rule `{code}`; see `tvmscript list rules`"))?;
+        match [Severity::Error, Severity::Warning, Severity::Hint].into_iter().find(|known| known.name() == level) {
+            None if level != "off" => {
+                Err(format!("the level of `{code}` is \"error\", \"warning\", \"hint\" or \"off\""))
+            }
+            severity => Ok((rule, severity)),
+        }
+    };
+    BTreeMap::deserialize(deserializer)?
+        .into_iter()
+        .map(entry)
+        .collect::<Result<_, String>>()
+        .map_err(serde::de::Error::custom)
 }
 
 #[derive(Deserialize)]
@@ -58,12 +81,18 @@ impl Settings {
         Ok(Settings::default())
     }
 
+    /// Nothing if the rule is off.
+    pub fn severity(&self, rule: Rule) -> Option<Severity> {
+        self.rules.get(&rule).copied().unwrap_or(Some(rule.severity()))
+    }
+
     pub fn for_release(&self, version: Version) -> Settings {
         Settings { tvm_version: Some(version), ..self.clone() }
     }
 
     /// These settings, with whatever `stronger` sets taken from it.
-    pub fn overridden_by(self, stronger: &Settings) -> Settings {
+    pub fn overridden_by(mut self, stronger: &Settings) -> Settings {
+        self.rules.extend(&stronger.rules);
         Settings { tvm_version: stronger.tvm_version.or(self.tvm_version), ..self }
     }
 }

@@ -3,6 +3,7 @@
 mod annotation;
 mod cast;
 mod clauses;
+mod faults;
 mod place;
 mod unused;
 
@@ -29,19 +30,45 @@ impl Fix {
 const MOST_REPAIRED: usize = 8;
 
 pub fn fixes(analysis: &Analysis, range: TextRange) -> Vec<Fix> {
-    let reported = analysis.diagnostics();
+    let reported = analysis.diagnostics_with(analysis.warnings(range, &|| true, false));
+    let here = || reported.iter().filter(|found| found.range.intersect(range).is_some());
     let mut found = Vec::new();
-    for (index, diagnostic) in reported.iter().filter(|found| found.range.intersect(range).is_some()).enumerate() {
-        let repairs = if index < MOST_REPAIRED { repairs(analysis, diagnostic) } else { Vec::new() };
-        let verified = repairs.into_iter().filter(|fix| resolves(analysis, &reported, diagnostic, &fix.edits));
-        let offered = respelling(analysis, diagnostic).into_iter().chain(verified);
+    for (index, diagnostic) in here().enumerate() {
+        let repairs = if index < MOST_REPAIRED { verified_repairs(analysis, &reported, diagnostic) } else { Vec::new() };
+        let offered = respelling(analysis, diagnostic).into_iter().chain(repairs);
         found.extend(offered.map(|fix| Fix { diagnostic: Some(diagnostic.clone()), ..fix }));
     }
     let adds_nothing = |fix: &Fix| {
-        edited(analysis, &fix.edits).is_some_and(|after| after.diagnostics().iter().all(|now| is_among(now, &reported)))
+        let after = edited(analysis, &fix.edits).map(|after| after.diagnostics_with(Vec::new()));
+        after.is_some_and(|after| after.iter().all(|now| is_among(now, &reported)))
     };
-    found.extend(unused::removal(analysis, range.start()).filter(adds_nothing));
+    let diagnostic = here().find(|found| found.rule == Rule::Unused).cloned();
+    found.extend(unused::removal(analysis, range.start()).filter(adds_nothing).map(|fix| Fix { diagnostic, ..fix }));
     found
+}
+
+/// The rules whose fix leaves no choice, drops no code, and changes no result that the program already has.
+const SAFE: [Rule; 4] =
+    [Rule::OutdatedSpelling, Rule::IgnoredSpelling, Rule::DataflowEscape, Rule::MissingRegion];
+
+/// As many safe fixes as can be made together, and how many reports they resolve.
+pub fn safe_edits(analysis: &Analysis) -> (Vec<TextEdit>, usize) {
+    let (reported, mut edits, mut count) = (analysis.diagnostics(), Vec::<TextEdit>::new(), 0);
+    for diagnostic in reported.iter().filter(|found| SAFE.contains(&found.rule)) {
+        let Some(fix) = verified_repairs(analysis, &reported, diagnostic).pop() else { continue };
+        if fix.edits.iter().all(|new| edits.iter().all(|old| old.range.intersect(new.range).is_none())) {
+            edits.extend(fix.edits);
+            count += 1;
+        }
+    }
+    edits.sort_by_key(|edit| edit.range.start());
+    (edits, count)
+}
+
+fn verified_repairs(analysis: &Analysis, reported: &[Diagnostic], diagnostic: &Diagnostic) -> Vec<Fix> {
+    let mut repairs = repairs(analysis, diagnostic);
+    repairs.retain(|fix| resolves(analysis, reported, diagnostic, &fix.edits));
+    repairs
 }
 
 fn repairs(analysis: &Analysis, diagnostic: &Diagnostic) -> Vec<Fix> {
@@ -50,7 +77,10 @@ fn repairs(analysis: &Analysis, diagnostic: &Diagnostic) -> Vec<Fix> {
         Rule::DataflowEscape => Vec::from_iter(clauses::output(analysis, diagnostic)),
         Rule::ImpureCall => Vec::from_iter(clauses::impurity(analysis, diagnostic)),
         Rule::DtypeMismatch => cast::casts(analysis, diagnostic.range).unwrap_or_default(),
-        Rule::OutdatedSpelling => {
+        Rule::MissingRegion | Rule::AxisKind | Rule::Race | Rule::Uninitialised | Rule::ReturnMismatch => {
+Vec::from_iter(faults::mend(analysis, diagnostic))
+}
+Rule::OutdatedSpelling | Rule::IgnoredSpelling => {
             let edits = migrate::respelling(analysis, diagnostic.range.start());
             Vec::from_iter((!edits.is_empty()).then(|| Fix::new("Use the current spelling".into(), edits)))
         }
@@ -83,7 +113,12 @@ fn resolves(analysis: &Analysis, reported: &[Diagnostic], diagnostic: &Diagnosti
         true => now.rule == diagnostic.rule && touches(now, diagnostic.range),
         false => touches(now, diagnostic.range) || edits.iter().any(|edit| touches(now, edit.range)),
     };
-    edited(analysis, edits).is_some_and(|after| !after.diagnostics().iter().any(objects))
+    // An error hides the warnings of its function, so those that appear are not the fix's doing.
+    let warnings = |after: &Analysis| match diagnostic.is_error() {
+        true => Vec::new(),
+        false => after.warnings(moved(diagnostic.range, edits), &|| true, false),
+    };
+    edited(analysis, edits).is_some_and(|after| !after.diagnostics_with(warnings(&after)).iter().any(objects))
 }
 
 fn is_among(diagnostic: &Diagnostic, others: &[Diagnostic]) -> bool {

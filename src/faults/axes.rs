@@ -1,0 +1,71 @@
+//! Axes that leave their domain, or that are declared of the wrong kind.
+
+use super::Fault;
+use super::proof::about;
+use super::walk::Checker;
+use crate::analysis::accesses::loads;
+use crate::diagnostic::Rule;
+use crate::ir::tir::{Axis, AxisKind, Block, StmtKind};
+use crate::ir::walk::{any_prim, uses_var};
+use crate::ir::{PrimExpr, PrimKind, equal};
+
+impl Checker<'_> {
+    /// Returns whether every axis keeps to its domain, as far as is known.
+    pub fn check_axes(&mut self, block: &Block) -> bool {
+        let mut is_sound = true;
+        for axis in &block.axes {
+            if let Some(fault) = self.strays(axis) {
+                is_sound = false;
+                self.report(fault);
+            }
+            if let Some(message) = misdeclared(block, axis).filter(|_| self.takes_two_values(axis)) {
+                self.report(Fault { subject: Some(axis.var.clone()), ..Fault::new(Rule::AxisKind, axis.origin, message) });
+            }
+        }
+        is_sound
+    }
+
+    fn strays(&self, axis: &Axis) -> Option<Fault> {
+        let is_within = |min| self.intervals.is_within(&axis.value, min, &axis.domain.extent);
+        if axis.remapped || axis.domain.min.as_int().is_some_and(is_within) {
+            return None;
+        }
+        let mut facts = self.facts()?;
+        let (value, domain) = (facts.values.apply(&axis.value), facts.values.apply(&axis.domain));
+        let witness = facts.leaves(&value, &domain)?;
+        let parts = [value, domain.min.clone(), domain.end() - 1];
+        let [own, first, last] = parts.each_ref().map(|part| witness.spelt(std::slice::from_ref(part)));
+        let message = format!("`{}` is {own}, but its domain is {first} to {last}", axis.var.name);
+        Some(Fault::witnessed(Rule::AxisOutOfDomain, axis.origin, about(&witness, &parts), message))
+    }
+
+    fn takes_two_values(&self, axis: &Axis) -> bool {
+        let is_single = self.intervals.of(&axis.value).is_some_and(|(low, high)| low == high);
+        !is_single && !axis.domain.extent.is_one() && !axis.domain.extent.has_unknown_part()
+    }
+}
+
+/// Only a block of plain stores shows what its axes are for.
+fn misdeclared(block: &Block, axis: &Axis) -> Option<String> {
+    let stores = block.body.iter().map(|stmt| {
+        if let StmtKind::Store { buffer, indices, value } = &stmt.kind { Some((buffer, indices, value)) } else { None }
+    });
+    let (stores, name) = (stores.collect::<Option<Vec<_>>>().filter(|_| block.matches.is_empty())?, &axis.var.name);
+    let is_index = |indices: &[PrimExpr]| indices.iter().any(|index| uses_var(index, |var| *var == axis.var));
+    let (first, ..) = stores.first()?;
+    match axis.kind {
+        AxisKind::Spatial => {
+            let accumulates = stores.iter().all(|(buffer, indices, value)| {
+                let is_own = |part: &PrimExpr| matches!(part.kind(), Some(PrimKind::Load(source, at)) if source == *buffer && equal::same(at, *indices));
+                loads(*value, buffer) && any_prim(*value, is_own) && !is_index(indices) && !buffer.is_scalar
+            });
+            accumulates.then(|| format!("`{name}` is declared spatial, but all its values update one element of `{}`: it is a reduction axis", first.name))
+        }
+        AxisKind::Reduce => {
+            let is_told =
+                stores.iter().all(|(_, indices, _)| indices.iter().any(|index| index.as_var() == Some(&axis.var)));
+            is_told.then(|| format!("`{name}` is declared a reduction axis, but each of its values writes another element of `{}`: it is spatial", first.name))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,24 @@
+//! Mends a fault in the IR, and writes the difference.
+
+use super::Fix;
+use crate::diagnostic::Diagnostic;
+use crate::faults;
+use crate::rewrite;
+use crate::workspace::Analysis;
+
+pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
+    let site = analysis.site_at(diagnostic.range.start())?;
+    let index = analysis.definitions[site].member_at(diagnostic.range.start())?;
+    let lowered = analysis.held(site);
+    let member = &lowered.members[index];
+    let function = member.unit.definition()?;
+    let line = analysis.document.line_at(diagnostic.range.start());
+    let fault = faults::of(function, analysis.dialect).into_iter().find(|fault| {
+        let is_here = member.locate(fault.origin).is_some_and(|own| own.intersect(line).is_some());
+        fault.rule == diagnostic.rule && fault.message == diagnostic.message && (is_here || fault.origin == function.origin())
+    })?;
+    let (title, mended) = faults::mended(function, &fault)?;
+    let module = lowered.module();
+    let functions = module.functions.iter().map(|own| if own.is(function) { &mended } else { own }).cloned().collect();
+    Some(Fix::new(title, rewrite::edits(analysis, site, &lowered, &module.with_functions(functions)).ok()?))
+}

@@ -1,0 +1,82 @@
+//! The reports that no keystroke waits for: failing tests, and the warnings of a large document.
+
+use std::time::Duration;
+
+use tower_lsp::lsp_types::Url;
+
+use super::backend::Backend;
+use super::documents::{Snapshot, lock};
+use crate::diagnostic::Diagnostic;
+use crate::lower::pytest::has_tests;
+use crate::testing;
+use crate::text::{TextRange, TextSize};
+use crate::workspace::Analysis;
+
+/// Up to this size, warnings come together with the errors.
+const SMALL_BYTES: u32 = 64 << 10;
+/// Longer than the time between two keys, so that typing has the processor to itself.
+const PAUSE: Duration = Duration::from_millis(200);
+
+impl Snapshot {
+    fn is_large(&self) -> bool {
+        u32::from(self.document.end()) > SMALL_BYTES
+    }
+
+    /// All that is known without waiting.
+    pub fn reports(&self, analysis: &Analysis) -> Vec<Diagnostic> {
+        let mut found = if self.is_large() { analysis.diagnostics_with(Vec::new()) } else { analysis.diagnostics() };
+        found.extend(self.late.iter().cloned());
+        found
+    }
+}
+
+impl Backend {
+    /// Tells the client, if they are other than it has been told.
+    pub(super) async fn report_late(&self, uri: Url) {
+        let is_due = |snapshot: &Snapshot| {
+            snapshot.is_large() || !snapshot.late.is_empty() || has_tests(snapshot.document.tree())
+        };
+        let Some(revision) = self.snapshot(&uri).filter(is_due).map(|snapshot| (snapshot.is_large(), snapshot.revision())) else {
+            return;
+        };
+        // No snapshot is held meanwhile, since that would keep every version of the text alive.
+        if revision.0 {
+            tokio::time::sleep(PAUSE).await;
+        }
+        let Some(snapshot) = self.snapshot(&uri).filter(|snapshot| snapshot.revision() == revision.1) else { return };
+        let own = snapshot.clone();
+        let run = snapshot.clone().query(move |analysis| {
+            let mut found = testing::diagnostics(analysis, &own.outcomes(analysis)?);
+            if own.is_large() {
+                found.extend(analysis.warnings(TextRange::up_to(analysis.document.end()), &|| !own.is_stale(), false));
+            }
+            found.retain(|found| !analysis.is_silenced(found));
+            Ok(found)
+        });
+        let Ok(late) = run.await else { return };
+        match lock(&self.documents).get_mut(&uri) {
+            Some(open) if !snapshot.is_stale() && *open.late != late => open.late = late.into(),
+            _ => return,
+        }
+        if self.abilities().pulls_diagnostics {
+            drop(self.client.workspace_diagnostic_refresh().await);
+        }
+        self.push(uri).await;
+    }
+}
+
+/// Moves the warnings of the last run along with an edit, so that they do not flicker until the next. Those that
+/// it touches go.
+pub fn follow_edit(warnings: &mut Vec<Diagnostic>, replaced: TextRange, length: TextSize) {
+    let follow = |range: &mut TextRange| {
+        let is_apart = range.intersect(replaced).is_none();
+        if is_apart && range.start() > replaced.end() {
+            *range = *range - replaced.len() + length;
+        }
+        is_apart
+    };
+    warnings.retain_mut(|warning| {
+        warning.related.retain_mut(|(range, _)| follow(range));
+        follow(&mut warning.range)
+    });
+}

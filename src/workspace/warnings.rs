@@ -1,0 +1,123 @@
+//! Puts the faults of functions at their places in the text. They are worked out once for each lowered function.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Analysis, Lowered, Member, member_statements};
+use crate::diagnostic::{Diagnostic, Rule};
+use crate::faults::{self, Fault, Focus};
+use crate::ir::Definition;
+use crate::syntax::ast::{Header, Span};
+use crate::syntax::{Placed, Suite};
+use crate::text::{TextRange, find_word};
+
+impl Analysis {
+    /// The warnings and hints of one member of a definition. One that has an error has none.
+    pub fn member_warnings<'a>(
+        &self,
+        member: &'a Member,
+        statements: Suite,
+    ) -> impl Iterator<Item = Diagnostic> + use<'a> {
+        let find = || {
+            let function =
+                member.unit.definition().filter(|_| !member.unit.diagnostics.iter().any(Diagnostic::is_error));
+            let faults = function.map_or_else(Vec::new, |function| faults::of(function, self.dialect));
+            place(member, statements, faults)
+        };
+        member.unit.warnings.get_or_init(find).iter().map(|found| found.shifted(member.range.start()))
+    }
+
+    /// Works them out one function at a time, for as long as `goes_on` allows.
+    pub fn warnings(
+        &self,
+        within: TextRange,
+        goes_on: &(dyn Fn() -> bool + Sync),
+        is_parallel: bool,
+    ) -> Vec<Diagnostic> {
+        use rayon::prelude::*;
+        let mut found = Vec::new();
+        for (site, lowered) in self.outline.sites.iter().zip(&self.definitions) {
+            // A definition that is meant to be wrong needs no warning.
+            if site.expects_error || !site.check_well_formed || site.range.intersect(within).is_none() {
+                continue;
+            }
+            let members: Vec<_> = lowered
+                .members
+                .iter()
+                .zip(member_statements(site))
+                .filter(|(member, _)| member.range.intersect(within).is_some())
+                .collect();
+            let check = |(member, statements): (&Member, Suite)| {
+                goes_on().then(|| self.member_warnings(member, statements).collect::<Vec<_>>())
+            };
+            match is_parallel && members.len() > 1 {
+                true => found.extend(members.into_par_iter().filter_map(check).flatten().collect::<Vec<_>>()),
+                false => found.extend(members.into_iter().map_while(check).flatten()),
+            }
+            if within.contains_range(site.range) {
+                found.extend(self.uncalled(lowered));
+            }
+        }
+        found
+    }
+
+    /// The private functions of a module that nothing mentions. A module without a Relax function is a library.
+    fn uncalled(&self, lowered: &Lowered) -> Vec<Diagnostic> {
+        let functions = || lowered.members.iter().filter_map(|member| Some((member, member.unit.definition()?)));
+        if !functions().any(|(_, function)| matches!(function, Definition::Relax(_)) && function.is_public()) {
+            return Vec::new();
+        }
+        let called: FxHashSet<&str> = lowered.members.iter().flat_map(|member| member.unit.callees()).collect();
+        let mut uncalled = functions()
+            .filter(|(_, function)| !function.is_public() && !called.contains(function.name().as_str()))
+            .peekable();
+        let text = uncalled.peek().map(|_| self.document.text()).unwrap_or_default();
+        let hint = |(member, function): (&Member, &Definition)| {
+            let message = format!("the private function `{}` is never called", function.name());
+            Some(Diagnostic::new(Rule::Unused, member.locate(function.origin())?, message))
+        };
+        // Each search reads the whole file.
+        const MOST: usize = 32;
+        uncalled
+            .take(MOST)
+            .filter(|(_, function)| find_word(&text, function.name()).nth(1).is_none())
+            .filter_map(hint)
+            .collect()
+    }
+}
+
+/// The ranges count from the start of the member.
+fn place(member: &Member, statements: Suite, faults: Vec<Fault>) -> Vec<Diagnostic> {
+    let (mut lines, mut mentions) = (Vec::<Placed>::new(), FxHashMap::<&str, usize>::default());
+    if faults.is_empty() {
+        return Vec::new();
+    }
+    mentions.extend(
+        faults.iter().filter_map(|fault| {
+            if let Focus::OnlyMention(name) = &fault.focus { Some((name.as_str(), 0)) } else { None }
+        }),
+    );
+    statements.for_each_nested(&mut |placed| lines.push(placed));
+    for word in
+        lines.iter().filter(|_| !mentions.is_empty()).flat_map(|placed| placed.source().words()).collect::<Vec<_>>()
+    {
+        mentions.get_mut(word.trim_matches(['"', '\''])).into_iter().for_each(|count| *count += 1);
+    }
+    let starts: FxHashMap<_, _> = member.unit.lines.iter().copied().collect();
+    let locate = |fault: &Fault| {
+        let own = fault.origin.range + *starts.get(&fault.origin.line?)? + member.range.start();
+        let placed = lines[lines.partition_point(|placed| placed.start() <= own.start()).checked_sub(1)?];
+        let source = placed.source();
+        let token = |test: &dyn Fn(&str) -> bool| Some(source.range(Span::of(source.words().position(test)? as u32)));
+        let range = match (&fault.focus, placed.line().syntax().ok().and_then(|syntax| syntax.header.as_ref())) {
+            (Focus::Token(text), _) => token(&|word| word.contains(text.as_str()))
+                .or(Some(own).filter(|_| fault.rule != Rule::UnschedulableBuffer))?,
+            (Focus::OnlyMention(name), _) => {
+                token(&|word| word == name).filter(|_| mentions.get(name.as_str()) == Some(&1))?
+            }
+            (Focus::ReturnAnnotation, Some(Header::Def(def))) => source.range(def.returns.as_ref()?.span),
+            _ => own,
+        };
+        Some(Diagnostic::new(fault.rule, range - member.range.start(), fault.message.clone()))
+    };
+    faults.iter().filter_map(locate).collect()
+}
