@@ -22,33 +22,32 @@ pub fn complete(function: &PrimFunc) -> PrimFunc {
     function.rewritten(&mut Completer { depth: 0 })
 }
 
-    struct Completer {
-        depth: usize,
+struct Completer {
+    depth: usize,
+}
+
+impl Walker for Completer {
+    fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
+        None
     }
 
-    impl Walker for Completer {
-        fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
-            None
-        }
-
-        fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
-            let is_block = usize::from(stmt.as_block().is_some());
-            self.depth += is_block;
-            let inner = stmt.descend(self);
-            self.depth -= is_block;
-            match inner.as_ref().unwrap_or(stmt).as_block() {
-                Some(block) if block.reads.is_none() || block.writes.is_none() => {
-                    let (reads, writes) = if self.depth == 0 { Default::default() } else { infer(block) };
-                    let mut block = block.clone();
-                    block.reads.get_or_insert(Clause::unwritten(reads));
-                    block.writes.get_or_insert(Clause::unwritten(writes));
-                    Some(block.at(stmt.origin))
-                }
-                _ => inner,
+    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
+        let is_block = usize::from(stmt.as_block().is_some());
+        self.depth += is_block;
+        let inner = stmt.descend(self);
+        self.depth -= is_block;
+        match inner.as_ref().unwrap_or(stmt).as_block() {
+            Some(block) if block.reads.is_none() || block.writes.is_none() => {
+                let (reads, writes) = if self.depth == 0 { Default::default() } else { infer(block) };
+                let mut block = block.clone();
+                block.reads.get_or_insert(Clause::unwritten(reads));
+                block.writes.get_or_insert(Clause::unwritten(writes));
+                Some(block.at(stmt.origin))
             }
+            _ => inner,
         }
     }
-
+}
 
 /// The same as `infer`, whatever the block itself states, and whether or not the blocks inside it state theirs.
 pub fn infer_afresh(block: &Block) -> (Vec<Region>, Vec<Region>) {

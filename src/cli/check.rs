@@ -73,7 +73,8 @@ pub fn run(options: &Options) -> Outcome {
         Ok(Checked { reports, statistics, fixed })
     };
     let progress = Progress::new(paths.len());
-    let results: Vec<Result<Checked, Failure>> = paths.into_par_iter().map(check).inspect(|_| progress.step()).collect();
+    let results: Vec<Result<Checked, Failure>> =
+        paths.into_par_iter().map(check).inspect(|_| progress.step()).collect();
     drop(progress);
     let reports = || results.iter().flatten().flat_map(|checked| &checked.reports);
     let texts: Vec<&str> = reports().map(|(_, text)| text.as_str()).collect();

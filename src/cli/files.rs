@@ -61,10 +61,10 @@ impl File {
     }
 
     pub fn severity(&self, found: &Diagnostic) -> Severity {
-self.analysis.settings.severity(found.rule).unwrap_or(Severity::Hint)
-}
+        self.analysis.settings.severity(found.rule).unwrap_or(Severity::Hint)
+    }
 
-/// What is stored.
+    /// What is stored.
     pub fn text(&self) -> String {
         self.edited(&[])
     }

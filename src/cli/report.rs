@@ -66,12 +66,12 @@ pub fn sarif_result(file: &File, found: &Diagnostic) -> String {
     };
     let ((line, column), (end_line, end_column)) =
         (file.line_column(found.range.start()), file.line_column(found.range.end()));
-    let (mut location, mut message) = (serde_json::json!({ "artifactLocation": { "uri": uri } }), found.message.clone());
+    let (mut location, mut message) =
+        (serde_json::json!({ "artifactLocation": { "uri": uri } }), found.message.clone());
     match file.cell(found.range.start()) {
         Some(cell) => message = format!("cell {cell}, line {line}: {message}"),
         None => {
-            location["region"] =
-                serde_json::json!({ "startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column });
+            location["region"] = serde_json::json!({ "startLine": line, "startColumn": column, "endLine": end_line, "endColumn": end_column });
         }
     }
     let result = serde_json::json!({
@@ -93,9 +93,12 @@ pub fn sarif(results: &[&str]) -> String {
         })
     };
     let rules: Vec<_> = Rule::ALL.iter().map(describe).collect();
-    let tool = serde_json::json!({ "driver": { "name": "tvmscript", "version": env!("CARGO_PKG_VERSION"), "rules": rules } });
+    let tool =
+        serde_json::json!({ "driver": { "name": "tvmscript", "version": env!("CARGO_PKG_VERSION"), "rules": rules } });
     let results = results.join(",\n");
-    format!(r#"{{"version":"2.1.0","runs":[{{"tool":{tool},"columnKind":"unicodeCodePoints","results":[{results}]}}]}}"#) + "\n"
+    format!(
+        r#"{{"version":"2.1.0","runs":[{{"tool":{tool},"columnKind":"unicodeCodePoints","results":[{results}]}}]}}"#
+    ) + "\n"
 }
 
 pub fn excerpt(file: &File, found: &Diagnostic) -> String {

@@ -19,7 +19,10 @@ impl Checker<'_> {
                 self.report(fault);
             }
             if let Some(message) = misdeclared(block, axis).filter(|_| self.takes_two_values(axis)) {
-                self.report(Fault { subject: Some(axis.var.clone()), ..Fault::new(Rule::AxisKind, axis.origin, message) });
+                self.report(Fault {
+                    subject: Some(axis.var.clone()),
+                    ..Fault::new(Rule::AxisKind, axis.origin, message)
+                });
             }
         }
         is_sound
@@ -55,9 +58,10 @@ fn misdeclared(block: &Block, axis: &Axis) -> Option<String> {
     let (first, ..) = stores.first()?;
     match axis.kind {
         AxisKind::Spatial => {
+            // A thread's own buffer may hold one element for many values of an axis.
             let accumulates = stores.iter().all(|(buffer, indices, value)| {
                 let is_own = |part: &PrimExpr| matches!(part.kind(), Some(PrimKind::Load(source, at)) if source == *buffer && equal::same(at, *indices));
-                loads(*value, buffer) && any_prim(*value, is_own) && !is_index(indices) && !buffer.is_scalar
+                loads(*value, buffer) && any_prim(*value, is_own) && !is_index(indices) && !buffer.is_scalar && buffer.scope == "global"
             });
             accumulates.then(|| format!("`{name}` is declared spatial, but all its values update one element of `{}`: it is a reduction axis", first.name))
         }

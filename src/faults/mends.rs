@@ -74,8 +74,11 @@ impl Mender<'_> {
         let index = block.axes.iter().position(|axis| Some(&axis.var) == self.fault.subject.as_ref())?;
         let mut block = block.clone();
         let axis = &mut block.axes[index];
-        let (kind, what) =
-            if axis.kind == AxisKind::Spatial { (AxisKind::Reduce, "a reduction") } else { (AxisKind::Spatial, "a spatial") };
+        let (kind, what) = if axis.kind == AxisKind::Spatial {
+            (AxisKind::Reduce, "a reduction")
+        } else {
+            (AxisKind::Spatial, "a spatial")
+        };
         axis.kind = kind;
         Some((format!("Declare `{}` {what} axis", axis.var.name), block))
     }
@@ -92,7 +95,10 @@ impl Mender<'_> {
         let is_reduction = block.init.is_none() && block.axes.iter().any(|axis| axis.kind == AxisKind::Reduce);
         (is_reduction && (is_running_value(left) || is_running_value(right))).then_some(())?;
         let zero = PrimExpr::constant(0, buffer.dtype);
-        let store = Stmt::new(StmtKind::Store { buffer: buffer.clone(), indices: indices.clone(), value: zero }, Default::default());
+        let store = Stmt::new(
+            StmtKind::Store { buffer: buffer.clone(), indices: indices.clone(), value: zero },
+            Default::default(),
+        );
         let init = Some(Clause::unwritten(vec![store].into()));
         Some(("Start the sum at zero with `T.init`".into(), Block { init, ..block.clone() }))
     }

@@ -30,8 +30,8 @@ pub struct Fault {
     pub focus: Focus,
     pub message: String,
     pub witness: Witness,
-/// The axis that is meant, where one line binds several.
-pub subject: Option<Var>,
+    /// The axis that is meant, where one line binds several.
+    pub subject: Option<Var>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +47,14 @@ pub enum Focus {
 
 impl Fault {
     fn new(rule: Rule, origin: Origin, message: impl Into<String>) -> Fault {
-        Fault { rule, origin, focus: Focus::Origin, message: message.into(), witness: Witness::default(), subject: None }
+        Fault {
+            rule,
+            origin,
+            focus: Focus::Origin,
+            message: message.into(),
+            witness: Witness::default(),
+            subject: None,
+        }
     }
 
     /// The message starts with the witness.

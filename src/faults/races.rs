@@ -8,7 +8,7 @@ use crate::analysis::dependence::{Concurrency, Hazard, Nest};
 use crate::diagnostic::Rule;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Loop, LoopKind, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{any_prim, used_vars};
+use crate::ir::walk::{any_prim, used_vars, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind};
 use crate::ops::intrinsics;
 
@@ -93,6 +93,10 @@ impl Checker<'_> {
         let own = facts.values.apply(inner);
         // Every check below is slower than this one, which clears nearly all loops.
         let Hazard::Swapped { .. } = raced(inner, &outer)? else { return None };
+        // Iterations that all store the same values do no harm.
+        let repeats = |buffer: &crate::ir::Buffer| {
+            !uses_var(&own.body, |var| *var == own.var) && !accesses::loads(&own.body, buffer)
+        };
         if any_prim(&own, has_effect) {
             return None;
         }
@@ -127,6 +131,7 @@ impl Checker<'_> {
                 Some(Hazard::Swapped { buffer, element, iterations, stmt }) => {
                     // TVM puts barriers around shared memory by itself.
                     (!is_on_gpu || buffer.scope.starts_with("global")).then_some(())?;
+                    (!repeats(&buffer)).then_some(())?;
                     shown.get_or_insert((
                         buffer,
                         element,

@@ -4,6 +4,7 @@ use super::Fault;
 use super::Witness;
 use super::proof::{Facts, about};
 use super::walk::{Access, Checker};
+use crate::analysis::accesses::loads;
 use crate::analysis::regions::through;
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Block, Range, Region, StmtKind};
@@ -27,7 +28,11 @@ impl Checker<'_> {
             }
             let buffer = region.as_ref().map_or(access.buffer, |region| &region.buffer);
             let mut declares = |inner: &crate::ir::tir::Stmt| matches!(&inner.kind, StmtKind::Alloc { buffer: own, .. } | StmtKind::Decl(own) if own == buffer);
-            if block.allocs.contains(buffer) || buffer.data.is_some() || buffer.is_scalar {
+            if is_left_unstated(block, buffer)
+                || block.allocs.contains(buffer)
+                || buffer.data.is_some()
+                || buffer.is_scalar
+            {
                 return;
             }
             let Some(stated) = if access.is_write { &block.writes } else { &block.reads }
@@ -75,6 +80,14 @@ impl Checker<'_> {
             return self.report(Fault::witnessed(Rule::MissingRegion, stated.origin, witness, message));
         }
     }
+}
+
+/// Empty `T.reads()` and `T.writes()` hide a block from schedules on purpose, and TVM's own primitives leave out a
+/// buffer that the regions index with.
+fn is_left_unstated(block: &Block, buffer: &crate::ir::Buffer) -> bool {
+    let regions = [&block.reads, &block.writes];
+    regions.iter().all(|stated| stated.as_ref().is_some_and(|stated| stated.value.is_empty()))
+        || regions.iter().any(|stated| loads(*stated, buffer))
 }
 
 /// Where `T.writes` is left to be inferred, it is not there to look in.

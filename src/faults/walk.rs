@@ -100,7 +100,8 @@ impl<'a> Checker<'a> {
             && let Some([base, stride, count]) = last.as_ramp().cloned()
         {
             let lane = Var::generated("lane", DType::INT32);
-            *last = base + PrimExpr::from(&lane) * stride;
+            // A vector may run on into the next row, so among several axes only its start is judged.
+            *last = if indices.len() > 1 { base } else { base + PrimExpr::from(&lane) * stride };
             lanes = Some(Frame::Loop(lane, Range::up_to(count), LoopKind::Vectorized));
         }
         let access = Access { buffer, indices: &scalar, is_write, origin };

@@ -14,9 +14,9 @@ use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
 use super::documents::{Snapshot, lock};
 use super::language::{self, Request};
+use super::late;
 use super::progress::Progress;
 use super::search::Search;
-use super::late;
 use crate::ide::history::History;
 use crate::ide::{self, whole_file::FileAction};
 use crate::text::TextSize;
@@ -109,7 +109,10 @@ impl Backend {
         let own = snapshot.clone();
         let all = snapshot.query(move |analysis| {
             let positions = Positions { document: &analysis.document, encoding };
-            Ok(own.reports(analysis).into_iter().map(|found| positions.diagnostic(&uri, found, &analysis.settings))
+            Ok(own
+                .reports(analysis)
+                .into_iter()
+                .map(|found| positions.diagnostic(&uri, found, &analysis.settings))
                 .collect())
         });
         all.await

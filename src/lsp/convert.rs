@@ -4,7 +4,7 @@ use tower_lsp::lsp_types as lsp;
 
 use crate::diagnostic::{Diagnostic, Rule, Severity};
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::{Settings, Document, Encoding, LineColumn};
+use crate::workspace::{Document, Encoding, LineColumn, Settings};
 
 /// A document with the encoding in which the client counts its columns.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ impl Positions<'_> {
             }),
             code: Some(lsp::NumberOrString::String(diagnostic.rule.code().into())),
             source: Some("tvmscript".into()),
- tags: (diagnostic.rule == Rule::Unused).then(|| vec![lsp::DiagnosticTag::UNNECESSARY]),
+            tags: (diagnostic.rule == Rule::Unused).then(|| vec![lsp::DiagnosticTag::UNNECESSARY]),
             message: diagnostic.message,
             related_information: (!diagnostic.related.is_empty())
                 .then(|| diagnostic.related.into_iter().map(related).collect()),

@@ -55,10 +55,10 @@ impl Snapshot {
     }
 
     pub fn revision(&self) -> u64 {
- self.revision
- }
+        self.revision
+    }
 
- pub fn is_stale(&self) -> bool {
+    pub fn is_stale(&self) -> bool {
         self.shared.latest_revision.load(Ordering::Relaxed) != self.revision
     }
 

@@ -94,7 +94,9 @@ impl Request<'_> {
         let describe = |fix: fixes::Fix| CodeAction {
             title: fix.title,
             kind: Some(CodeActionKind::QUICKFIX),
-            diagnostics: fix.diagnostic.map(|found| vec![self.positions().diagnostic(&self.uri, found, &self.analysis.settings)]),
+            diagnostics: fix
+                .diagnostic
+                .map(|found| vec![self.positions().diagnostic(&self.uri, found, &self.analysis.settings)]),
             edit: Some(self.workspace_edit(fix.edits)),
             ..Default::default()
         };

@@ -36,7 +36,9 @@ impl Backend {
         let is_due = |snapshot: &Snapshot| {
             snapshot.is_large() || !snapshot.late.is_empty() || has_tests(snapshot.document.tree())
         };
-        let Some(revision) = self.snapshot(&uri).filter(is_due).map(|snapshot| (snapshot.is_large(), snapshot.revision())) else {
+        let Some(revision) =
+            self.snapshot(&uri).filter(is_due).map(|snapshot| (snapshot.is_large(), snapshot.revision()))
+        else {
             return;
         };
         // No snapshot is held meanwhile, since that would keep every version of the text alive.

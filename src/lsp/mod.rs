@@ -24,8 +24,11 @@ use crate::workspace::STACK_BYTES;
 pub fn serve() -> std::io::Result<bool> {
     let level = std::env::var("TVMSCRIPT_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::ERROR);
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).max_blocking_threads(4).enable_time().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(4)
+        .enable_time()
+        .build()?;
     let (service, socket) = LspService::new(backend::Backend::new);
     let was_shut_down = runtime.block_on(transport::run(service, socket));
     // An analysis that nobody waits for any more must not keep the process alive.

@@ -31,8 +31,11 @@ impl Snapshot {
 
     /// It waits for the tests only where one is known to fail.
     pub fn test_fixes(&self, analysis: &Analysis, range: TextRange) -> Result<Vec<Fix>> {
-        let mut places =
-            self.late.iter().filter(|found| found.rule == Rule::FailedAssertion).flat_map(|found| found.related.iter().map(|(at, _)| at).chain([&found.range]));
+        let mut places = self
+            .late
+            .iter()
+            .filter(|found| found.rule == Rule::FailedAssertion)
+            .flat_map(|found| found.related.iter().map(|(at, _)| at).chain([&found.range]));
         let is_here = places.any(|place| place.intersect(range).is_some());
         Ok(if is_here { ide::tests::fixes(analysis, &self.outcomes(analysis)?, range) } else { Vec::new() })
     }

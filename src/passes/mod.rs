@@ -13,6 +13,7 @@ mod fold_constant;
 mod inline;
 mod lambda_lift;
 mod legalize;
+mod liberties;
 mod normalize;
 mod prune;
 mod rebind;

@@ -312,7 +312,10 @@ impl<'a> Tvm<'a> {
         };
         let module = passes.iter().try_fold(program.module.clone(), |module, (pass, arguments)| {
             let refused = |why| call.stop(Cause::Unfollowed, format!("`{}` is refused: {why}", pass.name));
-            pass.run(&module, arguments).map_err(|refusal| refused(refusal.message))
+            let after = pass.run(&module, arguments).map_err(|refusal| refused(refusal.message))?;
+            let unlike =
+                |how| call.stop(Cause::Unfollowed, format!("`{}` may differ from TVM's here: {how}", pass.name));
+            pass.liberty(&module, &after).map(unlike).map_or(Ok(after), Err)
         })?;
         Ok(self.add(Object::Program(Program { is_computed: true, ..program.with_module(module) })))
     }

@@ -73,7 +73,8 @@ fn a_failure_arrives_after_the_keystroke_and_moves_with_the_text() {
     client.open(&text);
     client.wait_for(|message| message["method"] == "workspace/diagnostic/refresh");
     client.change([0, 0], [0, 0], "\n");
-    let [warning] = &client.pull()[..] else { panic!("one warning is expected") };
+    let warnings: Vec<_> = client.pull().into_iter().filter(|found| found["severity"] == 2).collect();
+    let [warning] = &warnings[..] else { panic!("one warning is expected") };
     assert_eq!(warning["range"], crate::client::range([start.line + 1, start.column], [end.line + 1, end.column]));
     assert!(warning["message"].as_str().unwrap().contains("the result has `R.add` here"));
     assert_eq!(warning["relatedInformation"][0]["message"], "the assertion");

@@ -3,7 +3,7 @@
 use tvmscript_analyzer::ide::fixes::fixes;
 use tvmscript_analyzer::text::{TextRange, apply_edits};
 
-use crate::support::{analyse, marked};
+use crate::support::{BINARY, analyse, marked};
 
 const HEAD: &str = r#"from tvm.script import relax as R
 
@@ -139,4 +139,56 @@ fn keeps_a_binding_that_is_needed() {
         assert_eq!(analyse(&marked(&text).0).diagnostics(), [], "{body}");
         check(&text, &[]);
     }
+}
+
+const ROW_SUM: &str = r#"from tvm.script import tirx as T
+
+@T.prim_func(s_tir=True)
+def main(X: T.Buffer((8, 9), "float32"), Y: T.Buffer((8,), "float32")):
+    T.func_attr({"tirx.noalias": True})
+    S = T.sblock_alloc_buffer((8,))
+    for i, k in T.grid(8, 8):
+        with T.sblock("sum"):
+            vi, vk = T.axis.remap("SR", [i, k])
+            T.reads(X[vi, vk:vk + 2])  # both
+            with T.init():
+                S[vi] = T.float32(0.0)
+            S[vi] = S[vi] + X[vi, vk] * X[vi, vk + 1]
+    for p in range(7):
+        Y[p + 1] = Y[p] + S[p]
+"#;
+
+#[test]
+fn mends_a_planted_fault() {
+    let init = "with T.init():\n                S[vi] = T.float32(0.0)\n            S[vi] = ";
+    let cases = [
+        ("T.reads(X[vi, vk:vk + 2])", "$T.reads(X[vi, vk])", "Write the regions that the block reads"),
+        ("vi, vk = T.axis.remap(\"SR\"", "vi, vk = $T.axis.remap(\"SS\"", "Declare `vk` a reduction axis"),
+        ("for p in range(7)", "for $p in T.parallel(7)", "Make the loop `p` serial"),
+        (init, "S[vi] = $", "Start the sum at zero with `T.init`"),
+        ("\"tirx.noalias\"", "\"$tir.noalias\"", "Use the current spelling"),
+    ];
+    for (right, wrong, title) in cases {
+        assert_eq!(offered(&ROW_SUM.replace(right, wrong)), [(title.into(), ROW_SUM.into())]);
+    }
+    let text = function("return R.sum(x)").replace("):\n", ") -> $R.Tensor((4,), \"float32\"):\n");
+    let [(_, fixed)] = &offered(&text)[..] else { panic!("{text}") };
+    assert!(fixed.contains("-> R.Tensor((), \"float32\"):"), "{fixed}");
+}
+
+#[test]
+fn check_applies_only_the_safe_fixes_and_writes_sarif() {
+    let folder = tempfile::tempdir().unwrap();
+    let racing = ROW_SUM.replace("range(7)", "T.parallel(7)");
+    std::fs::write(folder.path().join("a b.py"), racing.replace("vk:vk + 2", "vk").replace("tirx.no", "tir.no"))
+        .unwrap();
+    let arguments = ["check", "--fix", "--format", "sarif"];
+    let output = std::process::Command::new(BINARY).args(arguments).current_dir(&folder).output().unwrap();
+    assert_eq!(std::fs::read_to_string(folder.path().join("a b.py")).unwrap(), racing);
+    let log: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let [race] = &log["runs"][0]["results"].as_array().unwrap()[..] else { panic!("{log}") };
+    assert_eq!(race["ruleId"], "race");
+    assert!(race["message"]["text"].as_str().unwrap().contains("`Y\\["));
+    assert_eq!(race["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "a%20b.py");
+    assert_eq!(race["locations"][0]["physicalLocation"]["region"]["startLine"], 14);
 }

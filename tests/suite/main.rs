@@ -8,6 +8,7 @@ mod client;
 mod command_line;
 mod commands;
 mod edits;
+mod faults;
 mod fixes;
 mod hover;
 mod incremental;

@@ -37,8 +37,11 @@ pub fn samples() -> Vec<String> {
         .collect()
 }
 
+/// Few tests use all that they bind, so that is not reported.
 pub fn analyse(text: &str) -> Analysis {
-    Analysis::new(Document::new(text).unwrap(), Settings::default(), Purpose::Editing, None)
+    let settings =
+        Settings { rules: [(tvmscript_analyzer::diagnostic::Rule::Unused, None)].into(), ..Settings::default() };
+    Analysis::new(Document::new(text).unwrap(), settings, Purpose::Editing, None)
 }
 
 /// A text without its `$`, and where that stood.

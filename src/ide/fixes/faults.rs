@@ -15,7 +15,9 @@ pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
     let line = analysis.document.line_at(diagnostic.range.start());
     let fault = faults::of(function, analysis.dialect).into_iter().find(|fault| {
         let is_here = member.locate(fault.origin).is_some_and(|own| own.intersect(line).is_some());
-        fault.rule == diagnostic.rule && fault.message == diagnostic.message && (is_here || fault.origin == function.origin())
+        fault.rule == diagnostic.rule
+            && fault.message == diagnostic.message
+            && (is_here || fault.origin == function.origin())
     })?;
     let (title, mended) = faults::mended(function, &fault)?;
     let module = lowered.module();

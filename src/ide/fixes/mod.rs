@@ -34,7 +34,8 @@ pub fn fixes(analysis: &Analysis, range: TextRange) -> Vec<Fix> {
     let here = || reported.iter().filter(|found| found.range.intersect(range).is_some());
     let mut found = Vec::new();
     for (index, diagnostic) in here().enumerate() {
-        let repairs = if index < MOST_REPAIRED { verified_repairs(analysis, &reported, diagnostic) } else { Vec::new() };
+        let repairs =
+            if index < MOST_REPAIRED { verified_repairs(analysis, &reported, diagnostic) } else { Vec::new() };
         let offered = respelling(analysis, diagnostic).into_iter().chain(repairs);
         found.extend(offered.map(|fix| Fix { diagnostic: Some(diagnostic.clone()), ..fix }));
     }
@@ -48,8 +49,7 @@ pub fn fixes(analysis: &Analysis, range: TextRange) -> Vec<Fix> {
 }
 
 /// The rules whose fix leaves no choice, drops no code, and changes no result that the program already has.
-const SAFE: [Rule; 4] =
-    [Rule::OutdatedSpelling, Rule::IgnoredSpelling, Rule::DataflowEscape, Rule::MissingRegion];
+const SAFE: [Rule; 4] = [Rule::OutdatedSpelling, Rule::IgnoredSpelling, Rule::DataflowEscape, Rule::MissingRegion];
 
 /// As many safe fixes as can be made together, and how many reports they resolve.
 pub fn safe_edits(analysis: &Analysis) -> (Vec<TextEdit>, usize) {
@@ -78,9 +78,9 @@ fn repairs(analysis: &Analysis, diagnostic: &Diagnostic) -> Vec<Fix> {
         Rule::ImpureCall => Vec::from_iter(clauses::impurity(analysis, diagnostic)),
         Rule::DtypeMismatch => cast::casts(analysis, diagnostic.range).unwrap_or_default(),
         Rule::MissingRegion | Rule::AxisKind | Rule::Race | Rule::Uninitialised | Rule::ReturnMismatch => {
-Vec::from_iter(faults::mend(analysis, diagnostic))
-}
-Rule::OutdatedSpelling | Rule::IgnoredSpelling => {
+            Vec::from_iter(faults::mend(analysis, diagnostic))
+        }
+        Rule::OutdatedSpelling | Rule::IgnoredSpelling => {
             let edits = migrate::respelling(analysis, diagnostic.range.start());
             Vec::from_iter((!edits.is_empty()).then(|| Fix::new("Use the current spelling".into(), edits)))
         }
