@@ -132,12 +132,22 @@ fn measure(text: &str) -> Samples {
             samples.time(name, || client.request(method, view.clone()));
         }
         let actions = samples.time("action list", || client.actions(at));
+        if let Some(split) = actions.iter().find(|action| action["title"].as_str().unwrap().starts_with("split")) {
+            let answer = samples.time("one schedule step", || client.request("codeAction/resolve", split.clone()));
+            assert!(answer["error"].is_null(), "{answer}");
+        }
         if let Some(action) = actions.into_iter().find(|action| action["disabled"].is_null()) {
             samples.time("action edit", || client.request("codeAction/resolve", action));
         }
     }
     for (name, method) in DOCUMENT_REQUESTS.iter().cycle().take(STARTS * DOCUMENT_REQUESTS.len()) {
         samples.time(name, || client.request(method, json!({"textDocument": {"uri": URI}})));
+    }
+    let headers =
+        lines.iter().enumerate().filter_map(|(number, line)| Some([number as u32, line.find("with T.sblock")? as u32]));
+    let headers: Vec<_> = headers.collect();
+    for at in headers.iter().step_by(headers.len().div_ceil(PLACES).max(1)) {
+        samples.time("action list, on a block", || client.actions(*at));
     }
     samples
 }

@@ -102,8 +102,9 @@ impl Analyzer {
                     Some(-1) => rest.plus(1).and_then(|count| count.mul(&divisor)?.sub(&dividend)?.plus(-1)),
                     _ => None,
                 }
+                && self.is_implied(&cleared)
             {
-                return self.is_implied(&cleared);
+                return true;
             }
         }
         let denial = poly.scale(-1).and_then(|negated| negated.plus(-1));

@@ -13,11 +13,13 @@ enum Loose {
     Statement(usize),
     /// The remarks above a line.
     Remarks(usize),
+    /// The comments of a line that is gone, and of those under it that are gone too.
+    Orphans(usize),
 }
 
 impl Loose {
     fn line(self) -> usize {
-        let (Loose::Statement(line) | Loose::Remarks(line)) = self;
+        let (Loose::Statement(line) | Loose::Remarks(line) | Loose::Orphans(line)) = self;
         line
     }
 }
@@ -34,6 +36,8 @@ pub struct Emitter<'a> {
     is_placed: Vec<bool>,
     /// The headers whose loose text has been taken up.
     is_opened: Vec<bool>,
+    /// The lines that are gone although their comments stay.
+    is_dissolved: Vec<bool>,
     loose: Vec<Loose>,
     out: String,
     /// Where in it the body of the latest header starts.
@@ -51,11 +55,20 @@ impl<'a> Emitter<'a> {
             step,
             is_moved: false,
             is_placed: none.clone(),
-            is_opened: none,
+            is_opened: none.clone(),
+ is_dissolved: none,
             loose: Vec::new(),
             out: String::new(),
             suite_start: 0,
         }
+    }
+
+    /// Keeps the comments of the lines that these rows no longer spell. A schedule step deletes no work: it folds
+    /// a statement or a loop into others.
+    pub fn keep_all_comments(&mut self, rows: &[Row]) {
+        let Some(def) = rows.last().and_then(|row| self.source.line_of(row)) else { return };
+        (def..self.source.lines[def].end).for_each(|line| self.is_dissolved[line] = self.source.lines[line].is_ir);
+        self.source.each_line(rows, &mut |line| self.is_dissolved[line] = false);
     }
 
     /// The text of a function from its indentation on. What stands above one that stays in place is not included.
@@ -97,6 +110,9 @@ impl<'a> Emitter<'a> {
         }
         let mut previous = 0;
         let mut position = |row: &Row| {
+            if row.floats && self.source.line_of(row).is_none() {
+                return previous;
+            }
             let mut first = None;
             self.source.each_line(std::slice::from_ref(row), &mut |line| first = Some(first.unwrap_or(line).min(line)));
             previous = first.unwrap_or(previous);
@@ -138,6 +154,17 @@ impl<'a> Emitter<'a> {
     fn write_loose(&mut self, loose: Loose, indent: &str) {
         match loose {
             Loose::Statement(line) => self.copy(line, indent),
+            Loose::Orphans(line) => {
+                let source = self.source;
+                self.write_comments(line, &[TextRange::up_to(TextSize::of(source.lines[line].placed.line().text()))], indent);
+                for child in source.children(line) {
+                    let remarks: String = lines(&source.lines[child].remarks).filter(|text| !text.trim().is_empty()).collect();
+                    self.out += &reindent_comments(&remarks, &source.lines[child].indent, indent);
+                    if self.is_dissolved[child] {
+                        self.write_loose(Loose::Orphans(child), indent);
+                    }
+                }
+            }
             Loose::Remarks(index) => {
                 let line = &self.source.lines[index];
                 // Blank lines set a statement apart from the one before it, which may be gone.
@@ -227,6 +254,7 @@ impl<'a> Emitter<'a> {
         for child in opened.into_iter().flat_map(|line| source.children(line)) {
             self.loose.extend((!source.lines[child].remarks.is_empty()).then_some(Loose::Remarks(child)));
             self.loose.extend((!source.lines[child].is_ir).then_some(Loose::Statement(child)));
+            self.loose.extend(self.is_dissolved[child].then_some(Loose::Orphans(child)));
         }
         let inner = format!("{indent}{}", line.and_then(|line| source.indent_step(line)).unwrap_or(&self.step));
         let before = self.out.len();

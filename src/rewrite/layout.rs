@@ -117,6 +117,9 @@ pub fn edits(
             }
             Some(_) if function.is_kept() => {}
             Some(new) => {
+                if matches!(new, Definition::Prim(_)) {
+                    emitter.keep_all_comments(&new_rows[new.name()]);
+                }
                 let (old_text, new_text) = (document.slice(range), emitter.function(&new_rows[new.name()], &indent)?);
                 let new_text =
                     if old_text.ends_with(['\r', '\n']) { &new_text } else { new_text.trim_end_matches(['\r', '\n']) };

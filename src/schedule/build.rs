@@ -7,7 +7,7 @@ use crate::analysis::{Refusal, regions};
 use crate::arith::{self, Analyzer};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Body, Clause, Loop, Match, Range, Region, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, each};
+use crate::ir::walk::{Node, Walker, any_prim, each};
 use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Var};
 
 pub fn axis(name: impl Into<SmolStr>, kind: AxisKind, domain: Range, value: PrimExpr) -> Axis {
@@ -212,7 +212,7 @@ pub fn shortened<T: Node>(analyzer: &mut Analyzer, node: &T, test: impl Fn(&Prim
     impl<F: Fn(&PrimExpr) -> bool> Walker for Shorten<'_, F> {
         fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
             let is_index = expr.dtype().is_integer() && expr.as_binary().is_some_and(|(op, ..)| op != BinOp::Div);
-            if !is_index || !self.1(expr) {
+            if !is_index || !self.1(expr) || any_prim(expr, |part| matches!(part.kind(), Some(PrimKind::Load(..)))) {
                 return expr.descend(self);
             }
             Some(self.0.simplify(expr)).filter(|short| arith::size(short) < arith::size(expr))

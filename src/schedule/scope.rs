@@ -138,10 +138,11 @@ impl Scope {
     }
 
     /// Refuses if moving the block could pass a statement that it depends on, or that depends on it, unseen.
-    pub fn check_movable(&self, stage: &Path) -> Outcome<()> {
+    /// `of_outputs` is the role for [`check_declared`](Self::check_declared) on what the block writes.
+    pub fn check_movable(&self, stage: &Path, of_outputs: Role) -> Outcome<()> {
         let buffers = |role| stage.regions(role).iter().map(|region| &region.buffer);
         self.check_declared(Role::Write, buffers(Role::Read))?;
-        self.check_declared(Role::Read, buffers(Role::Write))?;
+        self.check_declared(of_outputs, buffers(Role::Write))?;
         let is_unknown = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Opaque { .. } | StmtKind::Return(_));
         let unknown = Path::all(&stage.function, stage.position, is_unknown);
         if let Some(unknown) = unknown.iter().find(|unknown| unknown.is_in(&self.root.stmt)) {

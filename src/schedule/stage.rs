@@ -3,6 +3,7 @@
 use super::path::Role;
 use super::{Outcome, Path};
 use crate::analysis::footprint::{Sweep, points};
+use crate::analysis::regions;
 use crate::arith::{Analyzer, IterMap, IterReader};
 use crate::ir::tir::{Axis, AxisKind, Block, Stmt, StmtKind};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
@@ -66,7 +67,10 @@ pub fn domains(axes: &[Axis]) -> Sweep {
 /// The spatial axes in which two instances of the block may differ although they write the same elements.
 pub fn overwriting_axes(stage: &Path) -> Vec<Var> {
     let spatial = domains(&of_kind(stage, AxisKind::Spatial));
-    let untold = stage.regions(Role::Write).iter().flat_map(|region| {
+    // The declared regions may be wider than what is stored.
+    let inferred = stage.stmt.as_block().map_or(Vec::new(), |block| regions::infer(block).1);
+    let untold = stage.regions(Role::Write).iter().flat_map(|declared| {
+        let region = inferred.iter().find(|own| own.buffer == declared.buffer).unwrap_or(declared);
         let starts: Vec<PrimExpr> = region.ranges.iter().map(|range| range.min.clone()).collect();
         let reader = IterReader::new(&Analyzer::default(), &spatial.loops, &[]);
         reader.map_or_else(

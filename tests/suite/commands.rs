@@ -47,6 +47,38 @@ fn assert_refused(response: Value, reason: &str) {
 }
 
 #[test]
+fn an_action_that_asks_goes_only_to_a_client_that_can() {
+    let asked = |capabilities: Value| {
+        let mut client = Client::start(capabilities);
+        client.open(&example("matmul.py"));
+        client.actions(IN_MATMUL).into_iter().find(|action| action["title"] == "split: split i by…")
+    };
+    assert_eq!(asked(json!({})), None);
+    let command = asked(json!({"experimental": {"commands": ["tvmscript.applySchedule"]}})).unwrap()["command"].take();
+    assert_eq!(command["command"], "tvmscript.applySchedule");
+    let script = command["arguments"][0].as_str().unwrap().replace("<factor>", "10");
+    let preview = execute(&mut opened("matmul.py"), "previewSchedule", IN_MATMUL, Some(&script))["result"].take();
+    assert!(preview["text"].as_str().unwrap().contains("T.grid((M + 9) // 10, 10, 32, 64)"), "{preview}");
+}
+
+#[test]
+fn the_steps_that_were_applied_are_exported() {
+    let mut client = opened("matmul.py");
+    assert_refused(execute(&mut client, "printSchedule", IN_MATMUL, None), "no schedule step has led to `matmul`");
+    let mut preview = |script| execute(&mut client, "previewSchedule", IN_MATMUL, Some(script))["result"].take();
+    let applied = preview("sch.split(sch.get_loops('product')[1], [4, 8])");
+    preview("sch.unroll(sch.get_loops('product')[2])");
+    client.open(applied["text"].as_str().unwrap());
+    let expected = "def apply_trace(sch):
+    b0 = sch.get_sblock(name=\"product\", func_name=\"main\")
+    l1, l2, l3 = sch.get_loops(block=b0)
+    l4, l5 = sch.split(loop=l2, factors=[4, 8])\n";
+    assert_eq!(execute(&mut client, "printSchedule", IN_MATMUL, None)["result"], expected);
+    let json = execute(&mut client, "printSchedule", IN_MATMUL, Some("json"))["result"].take();
+    assert!(json.as_str().unwrap().contains(r#"["Split",["l2",4,8],[true,false],["l4","l5"]]"#), "{json}");
+}
+
+#[test]
 fn every_pass_is_listed_with_the_useful_ones_first() {
     let listed = execute(&mut opened("graph.py"), "listPasses", IN_MAIN, None)["result"].take();
     let listed = listed.as_array().unwrap();

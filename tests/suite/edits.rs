@@ -46,7 +46,7 @@ fn kernels() -> impl Strategy<Value = String> {
     })
 }
 
-fn results(text: &str) -> Vec<Tensor> {
+pub fn results(text: &str) -> Vec<Tensor> {
     let module = analyse(text).definitions[0].module();
     let Definition::Prim(kernel) = &module.functions[0] else { panic!("no kernel in {text}") };
     let input = |seed: i64| {
@@ -79,8 +79,10 @@ fn every_offered_step_keeps_results_and_comments() {
         let (mut text, expected) = (original.clone(), results(&original));
         for (line, choice) in choices {
             let analysis = analyse(&text);
-            let loops: Vec<usize> = text.match_indices("for ").map(|(at, _)| at).collect();
+            let loops: Vec<usize> =
+                text.match_indices(" in ").chain(text.match_indices("for ")).map(|(at, _)| at).collect();
             let offered = actions(&analysis, size(*line.get(&loops)));
+            let offered: Vec<_> = offered.into_iter().filter(|action| action.prompt().is_none()).collect();
             let Some(action) = offered.get(choice.index(offered.len().max(1))) else { continue };
             match action.edits(&analysis) {
                 Ok(edits) => text = apply_edits(&text, &edits),

@@ -19,6 +19,7 @@ mod navigation;
 mod passes;
 mod programs;
 mod running;
+mod schedules;
 mod server;
 mod structure;
 mod support;

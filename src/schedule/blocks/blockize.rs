@@ -11,8 +11,8 @@ use crate::analysis::footprint::{Sweep, joined, or_whole, points};
 use crate::arith::{self, Analyzer, IterMap};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, Range, Region, Stmt};
-use crate::ir::walk::{Node, used_vars, uses_var};
-use crate::ir::{Origin, PrimExpr, Var, equal};
+use crate::ir::walk::{Node, Walker, used_vars, uses_var};
+use crate::ir::{BinOp, Origin, PrimExpr, Var, equal};
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::handles::Handle;
@@ -215,6 +215,7 @@ impl Tiling {
         let is_new = |var: &Var| axes.iter().chain(&self.outer).any(|axis| axis.var == *var);
         let mut inner =
             build::shortened(&mut domains(&axes).analyzer(&Analyzer::default()), &inner, |expr| uses_var(expr, is_new));
+        inner = inner.rewritten(&mut LowerFirst(&is_new));
         let placed = Path { stmt: inner.clone().at(path.stmt.origin), ..path.clone() };
         let mut sweep = domains(&axes);
         sweep.loops.splice(0..0, path.sweep(depth).loops);
@@ -280,6 +281,21 @@ impl Tiling {
         let reads = init.reads.iter().flat_map(|reads| &reads.value).cloned().collect();
         let init = build::with_regions(init, reads, inner.regions(Role::Write).to_vec());
         Ok(build::nested(loops, substituted(inner, &init, &mut renamed)?.at(Origin::none())))
+    }
+}
+
+/// Writes `a > b` as `b < a` where it mentions the new axes, as TVM does when it simplifies them.
+struct LowerFirst<'a>(&'a dyn Fn(&Var) -> bool);
+
+impl Walker for LowerFirst<'_> {
+    fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+        let inner = expr.descend(self);
+        let turned = match inner.as_ref().unwrap_or(expr).as_binary() {
+            Some((BinOp::Gt, left, right)) => Some(PrimExpr::raw(BinOp::Lt, right.clone(), left.clone())),
+            Some((BinOp::Ge, left, right)) => Some(PrimExpr::raw(BinOp::Le, right.clone(), left.clone())),
+            _ => None,
+        };
+        turned.filter(|turned| uses_var(turned, self.0)).or(inner)
     }
 }
 

@@ -49,9 +49,16 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
             }
             let waits = |stage: &&Path| !named.is_empty() || writer.meets(Role::Write, stage, Role::Read);
             let place = Place::between(&scope, writer, later.iter().copied().filter(is_named).find(waits))?;
-            let own = writer.regions_of(Role::Write, buffer).map(|own| caching::written(writer, own, place.depth));
+            let own = writer.regions_of(Role::Write, buffer).map(|own| caching::swept(writer, own, place.depth));
             let region = joined(&mut writer.analyzer(), own);
             (place, region)
+        }
+        None if readers.len() == 1
+            && readers[0].stmt.is(&path.stmt)
+            && !caching::inner_conditions(&path).is_empty() =>
+        {
+            let own = path.regions_of(Role::Read, buffer).map(|own| caching::swept(&path, own, scope.depth()));
+            (Place::first(&scope), joined(&mut path.analyzer(), own))
         }
         None => {
             (Place::first(&scope), joined(&mut path.analyzer(), scope.root.regions_of(Role::Read, buffer).cloned()))

@@ -44,7 +44,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
             describe(&path.stmt)
         )));
     }
-    let own = path.regions_of(Role::Write, buffer).map(|own| caching::written(&path, own, place.depth));
+    let own = path.regions_of(Role::Write, buffer).map(|own| caching::swept(&path, own, place.depth));
     let region = joined(&mut path.analyzer(), own).unwrap_or_else(|| Region::whole(buffer));
     // Scratch that is copied back all at once has no earlier contents to lose.
     if !scope.allocates(buffer) || place.depth > scope.depth() {

@@ -1,9 +1,10 @@
 //! What `cache_read` and `cache_write` share: the cache, where its copy goes, and the blocks that turn to it.
 
 use crate::analysis::accesses::{self, exposes};
-use crate::analysis::footprint::{Sweep, or_whole, points};
+use crate::analysis::footprint::{Sweep, points};
 use crate::analysis::scratch::is_filled_before_read;
 use crate::arith::{self, Analyzer};
+use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Range, Region, Stmt, StmtKind};
 use crate::ir::{Buffer, BufferData, PrimExpr, equal};
 use crate::schedule::args::Args;
@@ -82,13 +83,24 @@ impl Place {
     }
 }
 
-/// What a block writes of a buffer in one iteration of the loops around this depth.
-pub fn written(writer: &Path, region: &Region, depth: usize) -> Region {
-    let (context, region) = (writer.context(depth), writer.bound(region));
-    let mut analyzer = context.clone();
-    let hull = cover::sweep_for(&region.buffer, writer, depth).hull(&context, &region.ranges);
-    let mut hull = or_whole(&region, hull);
-    hull.ranges.iter_mut().for_each(|range| range.extent = analyzer.shorten(&range.extent));
+/// The predicate, in terms of the loops, of the one block that makes up a block's body.
+pub fn inner_conditions(outer: &Path) -> Vec<PrimExpr> {
+    let only = outer
+        .stmt
+        .as_block()
+        .filter(|block| block.init.is_none() && block.body.len() == 1)
+        .and_then(|block| block.body[0].as_block());
+    let mut axes = Substitution::of(outer.axes().iter().map(|axis| (axis.var.clone(), axis.value.clone())));
+    only.and_then(|inner| inner.predicate.as_ref()).map(|predicate| axes.apply(&predicate.value)).into_iter().collect()
+}
+
+/// What a block's region comes to in one iteration of the loops around this depth.
+pub fn swept(block: &Path, region: &Region, depth: usize) -> Region {
+    let (mut context, region) = (block.context(depth), block.bound(region));
+    let mut sweep = cover::sweep_for(&region.buffer, block, depth);
+    sweep.conditions.extend(inner_conditions(block));
+    let mut hull = sweep.region(&context, &region);
+    hull.ranges.iter_mut().for_each(|range| range.extent = context.shorten(&range.extent));
     hull
 }
 

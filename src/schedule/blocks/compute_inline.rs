@@ -8,17 +8,19 @@
 
 use super::inlining::{check_transparent, loads_replaced, only_store, without_buffer};
 use crate::arith::IterMap;
+use crate::ir::Origin;
 use crate::ir::substitute::Substitution;
+use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::walk::Node;
 use crate::lower::script::Datum;
 use crate::schedule::args::Args;
-use crate::schedule::build::substituted;
+use crate::schedule::build::{self, substituted};
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
 use crate::schedule::stage::{check_self_contained, domains};
-use crate::schedule::{Outcome, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "compute_inline",
@@ -38,8 +40,15 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         return Err(path.refuse(format!("must declare that it writes `{}` and nothing else", buffer.name)));
     }
     check_transparent(&scope, &path, buffer)?;
-    scope.check_movable(&path)?;
-    check_self_contained(&path, scope.depth())?;
+    // Every read of the buffer is replaced, declared or not.
+    scope.check_movable(&path, Role::Write)?;
+    let value_alone = build::block(
+        path.name(),
+        path.axes().to_vec(),
+        vec![Stmt::new(StmtKind::Eval(stored.clone()), Origin::none())],
+    );
+    let value_alone = Path { stmt: value_alone.at(path.stmt.origin), ..path.clone() };
+    check_self_contained(if path.axes().is_empty() { &value_alone } else { &path }, scope.depth())?;
     let (axes, mut analyzer) = (path.axes(), path.analyzer());
     let is_plain = axes.len() == indices.len()
         && axes.iter().zip(indices).all(|(axis, index)| {

@@ -71,7 +71,7 @@ pub fn without_buffer(root: &Stmt, buffer: &Buffer) -> Stmt {
             {
                 return inner;
             }
-            let (mut reads, mut writes) = regions::infer(&Block { reads: None, writes: None, ..block.clone() });
+            let (mut reads, mut writes) = regions::infer(block);
             // What is reached through a pointer is only known from the old regions.
             for (found, old) in [(&mut reads, &block.reads), (&mut writes, &block.writes)] {
                 let is_hidden = |old: &&Region| {

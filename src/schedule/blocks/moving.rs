@@ -40,7 +40,7 @@ pub fn move_block(
             describe(&target.stmt)
         )));
     }
-    scope.check_movable(block)?;
+    scope.check_movable(block, Role::Read)?;
     check_self_contained(block, block.shared_depth(target))?;
     let index = position(args, scope, [block, target], &producers, &consumers)?;
 

@@ -128,7 +128,7 @@ fn check(scope: &Scope, path: &Path, padded: &[(Axis, PrimExpr)]) -> Outcome<()>
     let block = path.the_block()?;
     path.check_perfect_nest(scope.depth())?;
     check_whole_domain(path, &block.axes)?;
-    scope.check_movable(path)?;
+    scope.check_movable(path, Role::Read)?;
     let declared = || path.regions(Role::Read).iter().chain(path.regions(Role::Write));
     let is_declared = |access: &accesses::Access| {
         declared()

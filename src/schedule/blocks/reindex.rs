@@ -38,8 +38,10 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     scope.check_pipeline(schedule)?;
     scope.check_declared(if role == Role::Read { Role::Write } else { Role::Read }, [&buffer])?;
     let mut analyzer = domains(path.axes()).analyzer(&path.context(scope.depth()));
+    let units = path.axes().iter().filter(|axis| axis.domain.extent.is_one());
+    let mut units = Substitution::of(units.map(|axis| (axis.var.clone(), axis.domain.min.clone())));
     let tidy = |index: &PrimExpr| {
-        Some(analyzer.shorten(index)).filter(|short| short.as_int().is_none()).unwrap_or(index.clone())
+        Some(analyzer.shorten(&units.apply(index))).filter(|short| short.as_int().is_none()).unwrap_or(index.clone())
     };
     let indices: Vec<PrimExpr> = only_access(&path, &buffer)?.iter().map(tidy).collect();
     let used = used_vars(&indices);

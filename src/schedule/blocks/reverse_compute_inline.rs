@@ -41,7 +41,7 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (buffer, producer) = source(&scope, &path)?;
     scope.check_complete(&path)?;
     check_transparent(&scope, &path, &buffer)?;
-    scope.check_movable(&path)?;
+    scope.check_movable(&path, Role::Read)?;
     scope.check_declared(Role::Read, [&buffer])?;
     check_self_contained(&path, scope.depth())?;
     let (consumer, old) = (path.the_block()?, producer.the_block()?);
@@ -110,6 +110,10 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let limits = bindings.apply(&analyzer.needed(&limits));
 
     let fused = loads_replaced(&substituted(&path, &consumer.body, &mut values)?, &buffer, |_| Some(stored.clone()));
+    // If an earlier step made the consumer, the result stays on the producer's line, with its comments.
+    let fused = fused
+        .iter()
+        .map(|stmt| if stmt.origin.is_written() { stmt.clone() } else { Stmt::new(stmt.kind.clone(), store.origin) });
     let known = old.predicate.iter().map(|predicate| predicate.value.clone());
     let predicate = build::predicate(old.predicate.as_ref(), known.chain(producer.analyzer().needed(&limits)));
     let new: Stmt =

@@ -10,7 +10,7 @@
 use super::reducer::Reducer;
 use crate::analysis::footprint::Sweep;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, LoopKind, Range, Region, Stmt};
+use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, LoopKind, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{Buffer, BufferData, Origin, PrimExpr, Var};
 use crate::schedule::args::Args;
@@ -114,7 +114,7 @@ fn check(schedule: &Schedule, scope: &Scope, path: &Path, target: &Path) -> Outc
     if !stores_each_instance_apart(path) || !block.allocs.is_empty() || !block.matches.is_empty() {
         return Err(path.refuse("reuses the elements that it writes, or has buffers of its own"));
     }
-    scope.check_movable(path)?;
+    scope.check_movable(path, Role::Read)?;
     check_self_contained(path, scope.depth())?;
     let outermost = path
         .around
@@ -142,6 +142,18 @@ struct Factoring<'a> {
     position: usize,
     reducer: Reducer,
     partials: Vec<Buffer>,
+}
+
+/// Puts each store on the line of the old store to its buffer, and any other statement on that of the old one at its
+/// position, so that comments stay.
+fn on_lines_of(new: Vec<Stmt>, old: &[Stmt]) -> Vec<Stmt> {
+    let target =
+        |stmt: &Stmt| if let StmtKind::Store { buffer, .. } = &stmt.kind { Some(buffer.clone()) } else { None };
+    let placed = |(new, beside): (Stmt, &Stmt)| {
+        let own = old.iter().find(|old| target(old).is_some() && target(old) == target(&new));
+        Stmt::new(new.kind.clone(), own.unwrap_or(beside).origin)
+    };
+    new.into_iter().zip(old).map(placed).collect()
 }
 
 fn axis_of(outer: &Loop, kind: AxisKind) -> Axis {
@@ -216,14 +228,10 @@ impl Factoring<'_> {
             .into_iter()
             .filter(|condition| uses_var(condition, |var| all.varies(var)))
             .collect();
-        let mut body = reducer.update(&reducer.buffers, &reducer.indices, &terms);
-        if let ([new], [old]) = (&mut body[..], &block.body[..]) {
-            *new = Stmt::new(new.kind.clone(), old.origin);
-        }
-        let init = block.init.clone().filter(|_| reducer.buffers.len() == 1);
-        let init = init.unwrap_or_else(|| {
-            Clause::unwritten(Reducer::assign(&reducer.buffers, &reducer.indices, &reducer.identities))
-        });
+        let body = on_lines_of(reducer.update(&reducer.buffers, &reducer.indices, &terms), &block.body);
+        let old = block.init.clone().unwrap_or_default();
+        let init = Reducer::assign(&reducer.buffers, &reducer.indices, &reducer.identities);
+        let init = Clause { value: on_lines_of(init, &old.value), origin: old.origin };
         let new = Block {
             axes,
             predicate: build::predicate(block.predicate.as_ref(), conditions),

@@ -29,7 +29,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let rank = buffer.dims().len() as i64;
     if factor <= 0 || !(-rank..rank).contains(&axis) {
         return Err(
-            path.refuse(format!("needs a positive factor, and one of the {rank} dimensions of `{}`", buffer.name))
+            path.refuse(format!("needs a positive factor, and a dimension of `{}`, which has {rank}", buffer.name))
         );
     }
     allocation(&path, buffer)?;

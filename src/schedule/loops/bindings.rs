@@ -1,9 +1,11 @@
 //! Tidies the axis bindings that `split` and `fuse` have put new loops into.
 
+use std::cmp::Reverse;
+
 use crate::arith::{self, Analyzer, IterReader};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Range, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, any_prim, each, uses_var};
+use crate::ir::walk::{Node, Walker, any_prim, each, used_vars, uses_var};
 use crate::ir::{PrimExpr, PrimKind, Var};
 use crate::schedule::Path;
 
@@ -23,7 +25,11 @@ struct Bindings<'a> {
 impl Bindings<'_> {
     fn axes(&self, block: &Block) -> Option<Vec<Axis>> {
         let predicate: Vec<PrimExpr> = block.predicate.iter().map(|predicate| predicate.value.clone()).collect();
-        let mut reader = IterReader::new(&self.context, &self.loops, &predicate);
+        // The predicate makes some remainders needless, but must not make a loop vanish.
+        let mut readers: Vec<IterReader> = [&predicate[..], &[]][..=predicate.len()]
+            .iter()
+            .filter_map(|known| IterReader::new(&self.context, &self.loops, known))
+            .collect();
         let units = self.loops.iter().filter(|(_, range)| range.extent.is_one() && !self.keeps_unit_loops);
         let mut units = Substitution::of(units.map(|(var, range)| (var.clone(), range.min.clone())));
         each(&block.axes, |axis| {
@@ -33,7 +39,9 @@ impl Bindings<'_> {
             }
             let value = units.apply(&axis.value);
             let has_cast = any_prim(&value, |part| matches!(part.kind(), Some(PrimKind::Cast(_))));
-            let respelled = reader.as_mut().filter(|_| !has_cast).and_then(|reader| reader.respelled(&value));
+            let spellings = readers.iter_mut().filter(|_| !has_cast).filter_map(|reader| reader.respelled(&value));
+            let respelled =
+                spellings.min_by_key(|spelling| (Reverse(used_vars(spelling).len()), arith::size(spelling)));
             let value = match respelled {
                 Some(respelled) if arith::size(&respelled) <= arith::size(&value) => respelled,
                 Some(_) => value,

@@ -1,0 +1,188 @@
+//! Random series of schedule steps keep a kernel's results, and their traces replay to the same program.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use tvmscript_analyzer::analysis::regions;
+use tvmscript_analyzer::ide::actions::actions;
+use tvmscript_analyzer::ide::history::History;
+use tvmscript_analyzer::ir::tir::PrimFunc;
+use tvmscript_analyzer::ir::{Definition, equal};
+use tvmscript_analyzer::rewrite::run_schedule;
+use tvmscript_analyzer::schedule::PRIMITIVES;
+use tvmscript_analyzer::text::{apply_edits, size};
+
+use crate::edits::results;
+use crate::support::{analyse, example, for_all};
+
+/// A block over a square, with its axes' kinds and its statements.
+fn stage(name: &str, extents: &[usize], kinds: &str, body: &str) -> String {
+    let (loops, axes) = (["i", "j", "k"][..kinds.len()].join(", "), ["vi", "vj", "vk"][..kinds.len()].join(", "));
+    let extents: Vec<String> = extents.iter().map(usize::to_string).collect();
+    let body: String = body.lines().map(|line| format!("            {line}\n")).collect();
+    format!(
+        "    for {loops} in T.grid({}):\n        with T.sblock('{name}'):\n            {axes} = T.axis.remap('{kinds}', [{loops}])\n{body}",
+        extents.join(", ")
+    )
+}
+
+/// Three stages from `A`, through `X` and `Y`, to `B`.
+fn pipelines() -> impl Strategy<Value = String> {
+    let each = |name, body| stage(name, &[8, 8], "SS", body);
+    let sum =
+        |name, start: &str, step: &str| stage(name, &[8, 8, 6], "SSR", &format!("with T.init():\n    {start}\n{step}"));
+    let first = vec![each("x", "X[vi, vj] = A[vi + 1, vj] * 3"), each("x", "X[vj, vi] = A[vi, vj] + vi")];
+    let second = vec![
+        each("y", "Y[vi, vj] = X[vi, vj] - A[vi, 0]"),
+        each("y", "Y[vi, vj] = T.if_then_else(vj < 7, X[vi, vj + 1], 0) + X[vi, vj]"),
+        each("y", "Y[vi, vj] = A[vj, vi]"),
+        sum("y", "Y[vi, vj] = 0", "Y[vi, vj] = Y[vi, vj] + X[vi, vk] * A[vk, vj]"),
+        sum("y", "Y[vi, vj] = -2147483648", "Y[vi, vj] = T.max(Y[vi, vj], -X[vk, vj] - A[vi, vk])"),
+    ];
+    let third = vec![
+        each("b", "B[vi, vj] = Y[vi, vj] + 1"),
+        each("b", "B[vi, vj] = Y[vj, vi] + X[vi, vj]"),
+        each("b", "B[vi, vj] = B[vi, vj] + Y[vi, vj]"),
+        each("b", "T.where(j < 5)\nB[vi, vj] = Y[vi, vj]"),
+        stage("b", &[8, 4], "SS", "B[vi, vj * 2] = Y[vi, vj]"),
+        each("b", "B[vi, vj] = Y[vi, vj]")
+            .replace("for i, j in T.grid(8, 8):\n", "for i in range(8):\n      for j in range(0, 8, 3):\n"),
+        sum("b", "B[vi, vj] = 0", "B[vi, vj] = B[vi, vj] + Y[vi, vk] * A[vk, vj]"),
+    ];
+    (select(first), select(second), select(third)).prop_map(|(first, second, third)| {
+        let head = "@T.prim_func(s_tir=True)\ndef main(A: T.Buffer((9, 9), 'int32'), B: T.Buffer((9, 9), 'int32')):\n";
+        let buffers =
+            "    X = T.sblock_alloc_buffer((8, 8), 'int32')\n    Y = T.sblock_alloc_buffer((8, 8), 'int32')\n";
+        [head, buffers, &first, &second, &third].concat()
+    })
+}
+
+/// The text after a script, if it is accepted.
+fn scheduled(text: &str, script: &str) -> Option<String> {
+    run_schedule(&analyse(text), 0, script).ok().map(|(edits, _)| apply_edits(text, &edits))
+}
+
+fn inferred(text: &str) -> PrimFunc {
+    let module = analyse(text).definitions[0].module();
+    let Definition::Prim(kernel) = &module.functions[0] else { panic!("no kernel in {text}") };
+    regions::complete(kernel)
+}
+
+/// Values for an action's placeholders.
+fn filled_in(script: &str, choice: Index) -> String {
+    let params =
+        script.split_once("lambda ").and_then(|(_, rest)| rest.split_once(':')).map_or("", |(params, _)| params);
+    let reversed: Vec<&str> = params.rsplit(", ").collect();
+    let number = (choice.index(4) + 2).to_string();
+    let mut script = script.replace("<indices>", &reversed.join(", ")).replace("<positions>", "1, 0");
+    for name in ["<factor>", "<rows>", "<columns>", "<length>", "<offset>", "<value>"] {
+        script = script.replace(name, &number);
+    }
+    script
+        .replace("<multiples>", "3, 5, 4")
+        .replace("<scope>", "global")
+        .replace("<thread axis>", "vthread.x")
+        .replace("<key>", "note")
+}
+
+#[test]
+fn random_schedules_compute_what_the_original_does() {
+    let used = RefCell::new(BTreeSet::new());
+    for_all(160, (pipelines(), prop::collection::vec(any::<[Index; 3]>(), 6)), |(original, choices)| {
+        let (mut text, expected) = (original.clone(), results(&original));
+        for [place, primitive, choice] in choices {
+            let analysis = analyse(&text);
+            let starts = ["for ", " in ", "with T.sblock", "[v"].into_iter().flat_map(|mark| text.match_indices(mark));
+            let mut offered = actions(&analysis, size(place.get(&starts.collect::<Vec<_>>()).0));
+            // A parameter in another layout is another function.
+            offered.retain(|action| {
+                action.refusal.is_none() && !action.title.contains("store A") && !action.title.contains("store B")
+            });
+            let name = |title: &str| title.split(':').next().unwrap_or("").to_string();
+            let names: Vec<String> =
+                offered.iter().map(|action| name(&action.title)).collect::<BTreeSet<_>>().into_iter().collect();
+            let Some(wanted) = names.get(primitive.index(names.len().max(1))) else { continue };
+            offered.retain(|action| name(&action.title) == *wanted);
+            let action = choice.get(&offered);
+            let new = match action.prompt() {
+                Some(script) => scheduled(&text, &filled_in(script, choice)),
+                None => match action.edits(&analysis) {
+                    Ok(edits) => Some(apply_edits(&text, &edits)),
+                    Err(declined) => {
+                        return Err(TestCaseError::fail(format!("{}: {} in\n{text}", action.title, declined.message)));
+                    }
+                },
+            };
+            if let Some(new) = new {
+                prop_assert!(
+                    results(&new) == expected,
+                    "{} changes the results of\n{text}to those of\n{new}",
+                    action.title
+                );
+                used.borrow_mut().insert(wanted.clone());
+                text = new;
+            }
+        }
+        Ok(())
+    });
+    let unused: Vec<&str> =
+        PRIMITIVES.iter().map(|known| known.name).filter(|name| !used.borrow().contains(*name)).collect();
+    assert!(unused.len() <= 4, "never applied: {unused:?}");
+}
+
+#[test]
+fn traces_replay_as_python_and_as_json() {
+    let text = example("matmul.py").replace("M = 100\n", "").replace("(M, ", "(96, ");
+    let script = "sch.seed(7)
+i, j, k = sch.get_loops('product')
+sch.transform_layout('product', 'B', lambda k, j: (j // 8, k, j % 8))
+a = sch.cache_read('product', 'A', 'shared')
+outer, inner = sch.split(i, sch.sample_perfect_tile(i, n=2))
+sch.tile(inner, j, [1, 8])
+sch.compute_at(a, sch.sample_compute_location(a))
+sch.annotate(outer, 'steps', [sch.sample_categorical([16, 64], [0.5, 0.5]), 'text', 0.5])
+";
+    let (edits, trace) = run_schedule(&analyse(&text), 0, script).unwrap();
+    assert_eq!(trace.python().matches("decision=").count(), 3, "{}", trace.python());
+    for form in [trace.python(), trace.json().to_string()] {
+        let (again, retraced) = run_schedule(&analyse(&text), 0, &form).unwrap();
+        assert_eq!(apply_edits(&text, &again), apply_edits(&text, &edits), "{form}");
+        assert_eq!(retraced.json(), trace.json());
+    }
+}
+
+#[test]
+fn a_matmul_is_scheduled_by_menu_alone_and_the_steps_are_exported() {
+    let original = example("matmul.py").replace("M = 100\n", "").replace("(M, ", "(96, ");
+    let (mut text, mut history) = (original.clone(), History::default());
+    for (cursor, title) in [
+        ("with T.sblock(\"product\")", "cache_write: write C through local memory"),
+        ("i, j, k in", "tile: tile i and j by 8 x 8"),
+        ("j_0, i_1", "reverse_compute_at: compute C_local under j_0"),
+        ("A[vi", "cache_read: read A through shared memory"),
+        ("j_0 in", "compute_at: compute A_shared under j_0"),
+        ("i_0, j_0", "bind: bind i_0 to blockIdx.x"),
+        ("j_0 in", "bind: bind j_0 to threadIdx.x"),
+        ("i_1, j_1", "decompose_reduction: initialise product before i_1"),
+        ("j_1_init in", "vectorize: run j_1_init as vector lanes"),
+    ] {
+        let analysis = analyse(&text);
+        let offered = actions(&analysis, size(text.find(cursor).unwrap_or_else(|| panic!("no {cursor} in {text}"))));
+        let action =
+            offered.iter().find(|action| action.title == title).unwrap_or_else(|| panic!("no {title} in {text}"));
+        text = apply_edits(&text, &action.remembered_edits(&analysis, Some(&mut history)).unwrap());
+    }
+    assert!(text.contains("# One step of the dot product.") && !text.contains("T.reads(A["), "{text}");
+    let trace = history.trace(&analyse(&text), 0, size(text.find("def matmul").unwrap())).unwrap();
+    let replayed = scheduled(&original, &trace.python()).unwrap();
+    assert!(equal::same(&inferred(&replayed), &inferred(&text)), "{replayed}\n{text}");
+    if let Some(folder) = std::env::var_os("DUMP") {
+        for (name, text) in
+            [("/0.py", &original), ("/1.py", &text), ("/t.py", &trace.python()), ("/t.json", &trace.json().to_string())]
+        {
+            std::fs::write(folder.to_string_lossy().to_string() + name, text).unwrap();
+        }
+    }
+}
