@@ -56,7 +56,7 @@ impl<'a> Emitter<'a> {
             is_moved: false,
             is_placed: none.clone(),
             is_opened: none.clone(),
- is_dissolved: none,
+            is_dissolved: none,
             loose: Vec::new(),
             out: String::new(),
             suite_start: 0,
@@ -156,9 +156,14 @@ impl<'a> Emitter<'a> {
             Loose::Statement(line) => self.copy(line, indent),
             Loose::Orphans(line) => {
                 let source = self.source;
-                self.write_comments(line, &[TextRange::up_to(TextSize::of(source.lines[line].placed.line().text()))], indent);
+                self.write_comments(
+                    line,
+                    &[TextRange::up_to(TextSize::of(source.lines[line].placed.line().text()))],
+                    indent,
+                );
                 for child in source.children(line) {
-                    let remarks: String = lines(&source.lines[child].remarks).filter(|text| !text.trim().is_empty()).collect();
+                    let remarks: String =
+                        lines(&source.lines[child].remarks).filter(|text| !text.trim().is_empty()).collect();
                     self.out += &reindent_comments(&remarks, &source.lines[child].indent, indent);
                     if self.is_dissolved[child] {
                         self.write_loose(Loose::Orphans(child), indent);

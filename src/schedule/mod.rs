@@ -103,6 +103,7 @@ struct Kernel {
     uncovered: Arc<OnceLock<Vec<BlockId>>>,
     /// Whether its author writes out every block's regions.
     states_regions: bool,
+    guards: Vec<blocks::rfactor::Guard>,
 }
 
 /// A module, as a series of steps changes it.
@@ -186,7 +187,7 @@ impl Schedule {
         let kernel = self.kernels.entry(position).or_insert_with(|| {
             let initial = Arc::new(regions::complete(written));
             let states_regions = implicit::states_regions(written);
-            Kernel { current: initial.clone(), initial, uncovered: Arc::default(), states_regions }
+            Kernel { current: initial.clone(), initial, uncovered: Arc::default(), states_regions, guards: Vec::new() }
         });
         Some(kernel.current.clone())
     }

@@ -143,14 +143,14 @@ fn a_stale_action_is_refused() {
 fn an_illegal_reorder_carries_its_reason_to_every_client() {
     let (text, reason) = (KERNEL.replace("A[i, j] = 1.0", SKEWED), "the new order would reverse that");
     let mut modern = opened(pulling(), &text);
-    let swap = modern.actions([2, 8]).pop().unwrap();
+    let swap = modern.actions([2, 8]).into_iter().find(|action| action["disabled"].is_object()).unwrap();
     assert!(swap["disabled"]["reason"].as_str().unwrap().ends_with(reason));
     assert!(modern.request("codeAction/resolve", swap)["error"]["message"].as_str().unwrap().contains(reason));
 
     let mut plain = opened(json!({}), &text);
-    let mut offered = plain.actions([2, 8]);
+    let offered = plain.actions([2, 8]);
     assert!(offered[0]["edit"]["changes"][URI].is_array(), "a client that cannot resolve gets its edits at once");
-    let question = offered.pop().unwrap();
+    let question = offered.iter().find(|action| action["command"].is_object()).unwrap();
     assert_eq!((&question["title"], &question["disabled"]), (&json!("reorder: why not swap i and j?"), &Value::Null));
     plain.request("workspace/executeCommand", question["command"].clone());
     assert!(

@@ -77,7 +77,10 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let mut patch = Patch::default();
     patch.before(&target.stmt, build::nested(loops, init.clone())).replace(&path.stmt, [update]);
     schedule.commit(&path, patch.apply(&path.function))?;
-    Ok(schedule.handle_on(&path, &init))
+    let handle = schedule.handle_on(&path, &init);
+    let placed = schedule.find(&handle)?;
+    super::rfactor::release_guards(schedule, &placed)?;
+    Ok(handle)
 }
 
 /// The parts of the predicate that decide whether the `T.init` runs, once the dropped loops are at their start.

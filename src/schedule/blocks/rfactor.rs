@@ -10,9 +10,9 @@
 use super::reducer::Reducer;
 use crate::analysis::footprint::Sweep;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, LoopKind, Range, Region, Stmt, StmtKind};
+use crate::ir::tir::{Axis, AxisKind, Block, BlockId, Clause, Loop, LoopKind, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{used_vars, uses_var};
-use crate::ir::{Buffer, BufferData, Origin, PrimExpr, Var};
+use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, Var, equal};
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::loops::drives;
@@ -20,7 +20,9 @@ use crate::schedule::menu::{Cursor, Offer, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_runs_once, check_self_contained, of_kind, stores_each_instance_apart, values};
+use crate::schedule::stage::{
+    check_runs_once, check_self_contained, check_whole_domain, of_kind, stores_each_instance_apart, values,
+};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -75,7 +77,43 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     patch.before(path.at(scope.depth()), build::nested(loops, first.clone())).replace(path.at(top), [second]);
     factoring.partials.iter().for_each(|partial| _ = patch.allocate(&scope.root.stmt, partial));
     schedule.commit(&path, patch.apply(&path.function))?;
+    let second = schedule.refind(&path)?;
+    let is_guard = |condition: &PrimExpr| {
+        let bounded =
+            condition.as_binary().filter(|(op, ..)| *op == BinOp::Lt).and_then(|(_, index, _)| index.as_var());
+        bounded == Some(&factored.var)
+    };
+    for condition in second.sweep(second.depth()).conditions.into_iter().filter(is_guard) {
+        let guard = Guard { partials: factoring.partials.clone(), second: second.the_block()?.id.clone(), condition };
+        schedule.kernels.entry(path.position).and_modify(|kernel| kernel.guards.push(guard));
+    }
     Ok(schedule.handle_on(&path, &first))
+}
+
+/// A condition by which a second stage skips the partial results that never get a value.
+#[derive(Clone)]
+pub struct Guard {
+    partials: Vec<Buffer>,
+    second: BlockId,
+    condition: PrimExpr,
+}
+
+/// Drops the guards against partial results that `init` now fills with the neutral value, which leaves the program
+/// that TVM has at this point.
+pub fn release_guards(schedule: &mut Schedule, init: &Path) -> Outcome<()> {
+    let guards = schedule.kernels.get(&init.position).map_or(Vec::new(), |kernel| kernel.guards.clone());
+    for guard in guards.iter().filter(|guard| guard.partials.iter().all(|partial| init.uses(Role::Write, partial))) {
+        let is_second = |stmt: &Stmt| stmt.as_block().is_some_and(|block| block.id == guard.second);
+        let second = schedule.kernel(init.position).and_then(|kernel| Path::find(&kernel, init.position, is_second));
+        let reads_all = |second: &Path| guard.partials.iter().all(|partial| second.uses(Role::Read, partial));
+        if let Some(second) = second.filter(reads_all).filter(|_| check_whole_domain(init, init.axes()).is_ok()) {
+            let (block, conditions) = (second.the_block()?, second.sweep(second.depth()).conditions);
+            let kept = conditions.into_iter().filter(|condition| !equal::same(condition, &guard.condition));
+            let predicate = build::predicate(block.predicate.as_ref(), kept);
+            schedule.commit(&second, second.replaced(Block { predicate, ..block.clone() }.at(second.stmt.origin)))?;
+        }
+    }
+    Ok(())
 }
 
 fn inserted<T: Clone>(items: &[T], position: usize, item: T) -> Vec<T> {

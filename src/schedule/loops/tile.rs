@@ -35,7 +35,11 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let (outer, Some(inner)) = (&cursor.path, cursor.path.inner_loop()) else { return Vec::new() };
-    let sizes = |path: &Path| path.stmt.as_loop().map_or(Vec::new(), |own| [1, 2].into_iter().filter_map(|count| presets(&own.range, count).pop()).collect());
+    let sizes = |path: &Path| {
+        path.stmt
+            .as_loop()
+            .map_or(Vec::new(), |own| [1, 2].into_iter().filter_map(|count| presets(&own.range, count).pop()).collect())
+    };
     let offer = |sizes: String, factors| {
         Offer::new(
             format!("tile {} and {} by{sizes}", outer.name(), inner.name()),
