@@ -178,11 +178,4 @@ fn a_matmul_is_scheduled_by_menu_alone_and_the_steps_are_exported() {
     let trace = history.trace(&analyse(&text), 0, size(text.find("def matmul").unwrap())).unwrap();
     let replayed = scheduled(&original, &trace.python()).unwrap();
     assert!(equal::same(&inferred(&replayed), &inferred(&text)), "{replayed}\n{text}");
-    if let Some(folder) = std::env::var_os("DUMP") {
-        for (name, text) in
-            [("/0.py", &original), ("/1.py", &text), ("/t.py", &trace.python()), ("/t.json", &trace.json().to_string())]
-        {
-            std::fs::write(folder.to_string_lossy().to_string() + name, text).unwrap();
-        }
-    }
 }

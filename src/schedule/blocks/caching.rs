@@ -5,8 +5,8 @@ use crate::analysis::footprint::{Sweep, points};
 use crate::analysis::scratch::is_filled_before_read;
 use crate::arith::{self, Analyzer};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Range, Region, Stmt, StmtKind};
-use crate::ir::{Buffer, BufferData, PrimExpr, equal};
+use crate::ir::tir::{Block, Range, Region, Stmt, StmtKind};
+use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, equal};
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::patch::Patch;
@@ -63,13 +63,19 @@ pub fn consumers(schedule: &Schedule, args: &Args, scope: &Scope, writer: Option
 /// The place of a copy: before the statement at `index` among those at `depth`.
 pub struct Place {
     pub depth: usize,
+    context: Analyzer,
     siblings: Vec<Stmt>,
     index: usize,
 }
 
 impl Place {
     pub fn first(scope: &Scope) -> Place {
-        Place { depth: scope.depth(), siblings: scope.body().to_vec(), index: 0 }
+        Place {
+            depth: scope.depth(),
+            context: scope.root.context(scope.depth()),
+            siblings: scope.body().to_vec(),
+            index: 0,
+        }
     }
 
     /// As deep as it can be while it lies between a writer and the block that must see the copy, or else last.
@@ -79,7 +85,7 @@ impl Place {
         if matches!(&reader.at(depth - 1).kind, StmtKind::If(branch) if branch.otherwise.is_some()) {
             return Err(reader.refuse(format!("and {} stand under an `if` with two branches", describe(&writer.stmt))));
         }
-        Ok(Place { depth, siblings: vec![reader.at(depth).clone()], index: 0 })
+        Ok(Place { depth, context: reader.context(depth), siblings: vec![reader.at(depth).clone()], index: 0 })
     }
 }
 
@@ -173,7 +179,14 @@ impl Cache<'_> {
             Role::Read => build::store(&cache, &inner, PrimExpr::load(&buffer, outer)),
             Role::Write => build::store(&buffer, &outer, PrimExpr::load(&cache, inner)),
         };
-        let copy = build::block(cache.name.clone(), axes, vec![copy]).at(Default::default());
+        // A region is only an estimate, and may reach past the buffer.
+        let mut analyzer = Sweep::of(&loops).analyzer(&place.context);
+        let limits = ranges.iter().zip(&loops).zip(buffer.dims()).flat_map(|((range, inner), size)| {
+            let index = range.min.clone() + &inner.var;
+            [PrimExpr::binary(BinOp::Le, 0, &index), index.less(size)]
+        });
+        let predicate = build::predicate(None, analyzer.needed(&limits.collect::<Vec<_>>()));
+        let copy = Block { predicate, ..build::block(cache.name.clone(), axes, vec![copy]) }.at(Origin::none());
 
         let rebased = |(index, range): (&PrimExpr, &Range)| match is_compact {
             true if range.min.is_zero() => build::shortened(&mut Analyzer::default(), index, |_| true),

@@ -79,7 +79,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     schedule.commit(&path, patch.apply(&path.function))?;
     let handle = schedule.handle_on(&path, &init);
     let placed = schedule.find(&handle)?;
-    super::rfactor::release_guards(schedule, &placed)?;
+    super::rfactor::release_guards(schedule, &path.the_block()?.id, &placed)?;
     Ok(handle)
 }
 

@@ -83,29 +83,32 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
             condition.as_binary().filter(|(op, ..)| *op == BinOp::Lt).and_then(|(_, index, _)| index.as_var());
         bounded == Some(&factored.var)
     };
+    let handle = schedule.handle_on(&path, &first);
+    let first_id = schedule.find(&handle)?.the_block()?.id.clone();
     for condition in second.sweep(second.depth()).conditions.into_iter().filter(is_guard) {
-        let guard = Guard { partials: factoring.partials.clone(), second: second.the_block()?.id.clone(), condition };
+        let guard = Guard { first: first_id.clone(), second: second.the_block()?.id.clone(), condition };
         schedule.kernels.entry(path.position).and_modify(|kernel| kernel.guards.push(guard));
     }
-    Ok(schedule.handle_on(&path, &first))
+    Ok(handle)
 }
 
 /// A condition by which a second stage skips the partial results that never get a value.
 #[derive(Clone)]
 pub struct Guard {
-    partials: Vec<Buffer>,
+    first: BlockId,
     second: BlockId,
     condition: PrimExpr,
 }
 
-/// Drops the guards against partial results that `init` now fills with the neutral value, which leaves the program
-/// that TVM has at this point.
-pub fn release_guards(schedule: &mut Schedule, init: &Path) -> Outcome<()> {
+/// Drops the guards against partial results that `init`, just split off `first`, fills with the neutral value. That
+/// leaves the program that TVM has at this point.
+pub fn release_guards(schedule: &mut Schedule, first: &BlockId, init: &Path) -> Outcome<()> {
     let guards = schedule.kernels.get(&init.position).map_or(Vec::new(), |kernel| kernel.guards.clone());
-    for guard in guards.iter().filter(|guard| guard.partials.iter().all(|partial| init.uses(Role::Write, partial))) {
+    for guard in guards.iter().filter(|guard| guard.first == *first) {
         let is_second = |stmt: &Stmt| stmt.as_block().is_some_and(|block| block.id == guard.second);
         let second = schedule.kernel(init.position).and_then(|kernel| Path::find(&kernel, init.position, is_second));
-        let reads_all = |second: &Path| guard.partials.iter().all(|partial| second.uses(Role::Read, partial));
+        let reads_all =
+            |second: &Path| init.regions(Role::Write).iter().all(|region| second.uses(Role::Read, &region.buffer));
         if let Some(second) = second.filter(reads_all).filter(|_| check_whole_domain(init, init.axes()).is_ok()) {
             let (block, conditions) = (second.the_block()?, second.sweep(second.depth()).conditions);
             let kept = conditions.into_iter().filter(|condition| !equal::same(condition, &guard.condition));

@@ -30,6 +30,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if !is_known && !family.starts_with("vthread") && tag != "cthread" {
         return Err(path.refuse(format!("cannot be bound to `{tag}`, which is no thread axis such as `threadIdx.x`")));
     }
+    if path.the_loop()?.step.is_some() {
+        return Err(path.refuse("has a step, which a thread binding cannot have"));
+    }
     make_concurrent(schedule, &path, LoopKind::Thread(tag.clone()))
 }
 
