@@ -34,7 +34,8 @@ pub fn check_reducing(stage: &Path) -> Outcome<()> {
     let (context, loops) = (stage.context(stage.scope_depth()), stage.sweep(stage.scope_depth()).loops);
     let is_affine = |predicate: &[PrimExpr]| IterMap::new(&context, &values(&block.axes), &loops, predicate).is_ok();
     let predicate: Vec<PrimExpr> = block.predicate.iter().map(|predicate| predicate.value.clone()).collect();
-    if !loops.is_empty() && !is_affine(&predicate) && !(is_taken_as_affine(&stage.stmt) && is_affine(&[])) {
+    let is_bound = loops.is_empty() || is_affine(&predicate) || is_taken_as_affine(&stage.stmt) && is_affine(&[]);
+    if !is_bound {
         return Err(stage.refuse("has axes that are not bound to splits and fusions of its loops"));
     }
     let is_reduced = |var: &Var| block.axes.iter().any(|axis| axis.var == *var && axis.kind == AxisKind::Reduce);

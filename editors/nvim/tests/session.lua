@@ -229,6 +229,25 @@ function tests.a_schedule_comes_from_a_file_or_from_the_prompt()
   assert_has(text(), 'for i_0, k, j, i_1 in')
 end
 
+function tests.a_step_asks_for_its_argument_and_is_exported()
+  open('matmul.py')
+  vim.ui.input = function(_, answer)
+    answer('2')
+  end
+  choose('i, j, k', 'split:? i by…')
+  wait('the preview', function()
+    return vim.wo.diff
+  end)
+  press('<CR>')
+  go_to('T.grid')
+  vim.cmd.TvmscriptExport()
+  wait('the window', function()
+    return vim.bo.buftype == 'nofile'
+  end)
+  assert_has(text(), 'factors=[None, 2]')
+  press('q')
+end
+
 function tests.a_refused_command_says_why()
   open('matmul.py')
   assert_has(message_from(vim.cmd.TvmscriptInferred), 'not in a TVMScript definition')

@@ -130,7 +130,8 @@ pub fn check_overwrites(writer: &Path, sweep: &Sweep, depth: usize, region: &Reg
     };
     let declares = |declared: &Region| sweep.fills(&context, &writer.bound(declared).ranges, &region.ranges);
     let is_hidden = exposes(&writer.stmt, buffer) || own.iter().all(|access| !access.is_write);
-    if !own.iter().any(fills) && !(is_hidden && writer.regions_of(Role::Write, buffer).any(declares)) {
+    let is_filled = own.iter().any(fills) || is_hidden && writer.regions_of(Role::Write, buffer).any(declares);
+    if !is_filled {
         return Err(writer.refuse(format!(
             "may leave some elements of `{}` as they are, and copying back would overwrite them",
             buffer.name

@@ -43,10 +43,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     }
     let dtype = loops.iter().map(|old| old.var.dtype()).max_by_key(|dtype| dtype.bits).unwrap_or(innermost.var.dtype());
     let mut sizes = loops.iter().filter_map(|old| old.range.extent.as_int());
-    if !sizes
-        .try_fold(1i64, |product, size| product.checked_mul(size).filter(|_| size > 0))
-        .is_some_and(|product| dtype.wrap(product) == product)
-    {
+    let product = sizes.try_fold(1i64, |product, size| product.checked_mul(size).filter(|_| size > 0));
+    if product.is_none_or(|product| dtype.wrap(product) != product) {
         return Err(top.refuse(format!("and the loops in it have no iterations, or more than {dtype} can count")));
     }
 
