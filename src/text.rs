@@ -98,3 +98,20 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .min()
         .map(|(_, candidate)| candidate)
 }
+
+/// Sorts edits, drops those inside another, and joins those that touch.
+pub fn settled(mut edits: Vec<TextEdit>) -> Vec<TextEdit> {
+    edits.sort_by_key(|edit| (edit.range.start(), !edit.range.is_empty(), std::cmp::Reverse(edit.range.end())));
+    let mut kept: Vec<TextEdit> = Vec::new();
+    for edit in edits {
+        match kept.last_mut() {
+            Some(last) if edit.range.start() < last.range.end() => {}
+            Some(last) if edit.range.start() == last.range.end() => {
+                last.range = last.range.cover(edit.range);
+                last.text += &edit.text;
+            }
+            _ => kept.push(edit),
+        }
+    }
+    kept
+}

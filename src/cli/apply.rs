@@ -9,6 +9,7 @@ use crate::passes;
 use crate::rewrite::{self, Declined, Step};
 use crate::testing::Program;
 use crate::text::lines;
+use crate::workspace::Settings;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("steps").required(true))]
@@ -17,6 +18,9 @@ pub struct Options {
     /// A pass, such as `LambdaLift` or `'relax.DeadCodeElimination(["main"])'`. Several run in order.
     #[arg(long = "pass", value_name = "CALL", group = "steps")]
     passes: Vec<String>,
+    /// A list of passes that is built in, or named in the settings.
+    #[arg(long, value_name = "NAME", group = "steps")]
+    pipeline: Option<String>,
     /// A file of calls in TVM's schedule API, with `sch` already bound.
     #[arg(long, value_name = "SCRIPT", group = "steps")]
     schedule: Option<PathBuf>,
@@ -26,19 +30,27 @@ pub struct Options {
     /// Print a unified diff instead of the whole file.
     #[arg(long)]
     diff: bool,
+    /// Also print the program after each pass, on standard error.
+    #[arg(long, conflicts_with = "schedule")]
+    print_after_all: bool,
 }
 
 pub fn run(options: &Options) -> Outcome {
     let script = options.schedule.as_deref().map(files::read).transpose()?;
-    let mut steps = options
-        .passes
-        .iter()
-        .map(|call| script::read_call(call).map(Step::Pass))
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Failure::Unable)?;
+    let subject = Subject::open(&options.target)?;
+    let calls = match &options.pipeline {
+        Some(name) => pipeline(name, &files::settings(subject.path())?)?,
+        None => options.passes.clone(),
+    };
+    let steps = calls.iter().map(|call| script::read_call(call).map(Step::Pass));
+    let mut steps = steps.collect::<Result<Vec<_>, _>>().map_err(Failure::Unable)?;
+    if options.print_after_all {
+        print_after_each(&subject, &calls, &steps);
+    }
     steps.extend(script.as_deref().map(Step::Script));
-    let Target { file, site } = match Subject::open(&options.target)? {
-        Subject::Written(target) => target,
+    let (file, site) = match subject {
+        Subject::Written(Target { file, site }) => (file, Some(site)),
+        Subject::Relay(file) => (file, None),
         Subject::Saved(path, program) => return apply_to_saved(options, &path, &program, &steps),
     };
     if options.write && files::is_stdin(&file.path) {
@@ -53,18 +65,46 @@ pub fn run(options: &Options) -> Outcome {
         }
         if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
     };
-    let edits = rewrite::run_steps(&file.analysis, site, &steps).map_err(explain)?;
-    let (old, new) = (file.text(), file.edited(&edits));
-    if edits.is_empty() {
+    let old = file.text();
+    let new = match site {
+        Some(site) => file.edited(&rewrite::run_steps(&file.analysis, site, &steps).map_err(explain)?),
+        None => rewrite::relay::run_steps(&old, &steps).map_err(explain)?,
+    };
+    if new == old {
         eprintln!("nothing to change");
     }
-    note_long_constants(&file, site, &steps);
+    site.into_iter().for_each(|site| note_long_constants(&file, site, &steps));
     match (options.write, options.diff) {
-        (true, _) if edits.is_empty() => Ok(()),
+        (true, _) if new == old => Ok(()),
         (true, _) => files::replace(&file.path, &new),
         (_, true) => output(&files::unified_diff(&file.path, &old, &new)),
         _ => output(&new),
     }
+}
+
+fn pipeline(name: &str, settings: &Settings) -> Result<Vec<String>, Failure> {
+    let mut all = settings.all_pipelines();
+    all.remove(name).ok_or_else(|| {
+        let known: Vec<String> = all.into_keys().collect();
+        Failure::Unable(format!("there is no pipeline `{name}`; the choices are {}", known.join(", ")))
+    })
+}
+
+/// It stops at a refusal, which the run itself then explains.
+fn print_after_each(subject: &Subject, calls: &[String], steps: &[Step]) -> Option<()> {
+    let show = |call: &str, text: &str| eprintln!("{}", super::printable(&format!("# After {call}\n{text}")));
+    if let Subject::Relay(file) = subject {
+        let next = |text: String, (call, step): (&String, &Step)| {
+            rewrite::relay::run_steps(&text, std::slice::from_ref(step)).ok().inspect(|text| show(call, text))
+        };
+        return calls.iter().zip(steps).try_fold(file.text(), next).map(drop);
+    }
+    let mut program = subject.program().ok()?;
+    for (call, step) in calls.iter().zip(steps) {
+        program.module = rewrite::run_on_module(program.module, std::slice::from_ref(step), None).ok()?;
+        show(call, &program.text());
+    }
+    Some(())
 }
 
 /// Says which calls `FoldConstant` has left because their results are too long to write.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-use super::files::{self, File, python_files};
+use super::files::{self, File, source_files};
 use super::progress::Progress;
 use super::report::{excerpt, github, json, sarif, sarif_result};
 use super::{Failure, Outcome, all_readable, output, statistics};
@@ -48,7 +48,7 @@ struct Checked {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let paths = python_files(&options.paths);
+    let paths = source_files(&options.paths);
     let is_alone = paths.len() == 1;
     let check = |path: Result<PathBuf, Failure>| {
         let file = File::open(&path?)?;

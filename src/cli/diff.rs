@@ -77,6 +77,9 @@ pub fn run(options: &Options) -> Outcome {
 
 /// The line and column of a side, unless it was loaded from saved IR.
 fn position(subject: &Subject, program: &Program, side: &Side) -> Option<(u32, u32)> {
-    let Subject::Written(Target { file, .. }) = subject else { return None };
-    Some(file.line_column(program.locate(&file.analysis, side)?.start()))
+    match subject {
+        Subject::Written(Target { file, .. }) => Some(file.line_column(program.locate(&file.analysis, side)?.start())),
+        Subject::Relay(file) => side.origin.line.map(|_| file.line_column(side.origin.range.start())),
+        Subject::Saved(..) => None,
+    }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::Failure;
 use crate::diagnostic::{Diagnostic, Severity};
-use crate::text::{MAX_FILE_BYTES, TextEdit, TextRange, TextSize, apply_edits};
-use crate::workspace::{Analysis, Document, Encoding, Notebook, Purpose, Settings, TooLarge};
+use crate::text::{MAX_FILE_BYTES, TextEdit, TextSize, apply_edits};
+use crate::workspace::{Analysis, Document, Encoding, Language, Notebook, Purpose, Settings, TooLarge};
 
 pub struct File {
     pub path: PathBuf,
@@ -40,14 +40,15 @@ pub fn read(path: &Path) -> Result<String, Failure> {
     String::from_utf8(bytes).map_err(|_| unable(path, "the file is not UTF-8; save it in that encoding"))
 }
 
+pub fn settings(path: &Path) -> Result<Settings, Failure> {
+    let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
+    Settings::nearest(absolute.parent().unwrap_or(&absolute), |path| std::fs::read_to_string(path).ok())
+        .map_err(Failure::Unable)
+}
+
 impl File {
     pub fn open(path: &Path) -> Result<File, Failure> {
-        let text = read(path)?;
-        let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
-        let settings =
-            Settings::nearest(absolute.parent().unwrap_or(&absolute), |path| std::fs::read_to_string(path).ok())
-                .map_err(Failure::Unable)?;
-        File::of(path, text, settings)
+        File::of(path, read(path)?, settings(path)?)
     }
 
     pub fn of(path: &Path, text: String, settings: Settings) -> Result<File, Failure> {
@@ -56,7 +57,8 @@ impl File {
             false => Ok((None, text)),
         }
         .map_err(|error| unable(path, format!("it is not a Jupyter notebook of format 4: {error}")))?;
-        let document = Document::new(&code).map_err(|error| unable(path, error))?;
+        let document =
+            Document::of(Language::of_path(&path.to_string_lossy()), &code).map_err(|error| unable(path, error))?;
         Ok(File { path: path.into(), analysis: Analysis::new(document, settings, Purpose::Batch, None), notebook })
     }
 
@@ -70,8 +72,7 @@ impl File {
     }
 
     pub fn edited(&self, edits: &[TextEdit]) -> String {
-        let document = &self.analysis.document;
-        let plain = || apply_edits(&document.slice(TextRange::up_to(document.end())), edits);
+        let plain = || apply_edits(&self.analysis.document.text(), edits);
         self.notebook.as_ref().map_or_else(plain, |notebook| notebook.edited(edits))
     }
 
@@ -107,6 +108,12 @@ impl File {
     }
 }
 
+/// Writes a file that must not exist yet.
+pub fn create(path: &Path, text: &str) -> Result<(), Failure> {
+    let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| unable(path, format!("cannot create it: {error}")))
+}
+
 /// Replaces a file's contents at once or not at all, keeping its permissions and any link to it.
 pub fn replace(path: &Path, text: &str) -> Result<(), Failure> {
     let write = || -> std::io::Result<()> {
@@ -125,8 +132,8 @@ pub fn replace(path: &Path, text: &str) -> Result<(), Failure> {
     write().map_err(|error| unable(path, format!("cannot write it, so it is unchanged: {error}")))
 }
 
-/// The named files, and the Python files and notebooks that version control does not ignore in the named folders.
-pub fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
+/// The named files, and the Python files, notebooks and Relay files that version control does not ignore in the named folders.
+pub fn source_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
     let here = [PathBuf::from(".")];
     let mut files = Vec::new();
     for path in if paths.is_empty() { &here } else { paths } {
@@ -138,7 +145,10 @@ pub fn python_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
             match entry {
                 Ok(entry)
                     if entry.file_type().is_some_and(|kind| kind.is_file())
-                        && entry.path().extension().is_some_and(|kind| kind == "py" || kind == "ipynb") =>
+                        && entry
+                            .path()
+                            .extension()
+                            .is_some_and(|kind| ["py", "ipynb", "relay", "rly"].iter().any(|known| kind == *known)) =>
                 {
                     files.push(Ok(entry.path().strip_prefix(".").unwrap_or(entry.path()).into()));
                 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-use super::files::{self, File, python_files};
+use super::files::{self, File, source_files};
 use super::{Failure, Outcome, all_readable, output, printable};
 use crate::dialect::{Dialect, Version};
 use crate::migrate;
@@ -12,7 +12,7 @@ use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Files, or folders to search for Python files and notebooks.
+    /// Files, or folders to search for Python files, notebooks and Relay files.
     #[arg(required = true)]
     paths: Vec<PathBuf>,
     /// The TVM release to write for.
@@ -45,7 +45,7 @@ pub fn run(options: &Options) -> Outcome {
     }
     let is_whole = !options.write && !options.diff && matches!(&options.paths[..], [only] if !only.is_dir());
     let migrate = |path: Result<PathBuf, Failure>| migrate(&File::open(&path?)?, options, is_whole);
-    let results: Vec<Result<Migrated, Failure>> = python_files(&options.paths).into_par_iter().map(migrate).collect();
+    let results: Vec<Result<Migrated, Failure>> = source_files(&options.paths).into_par_iter().map(migrate).collect();
     output(&results.iter().flatten().map(|migrated| migrated.output.as_str()).collect::<String>())?;
     let leftovers: Vec<&String> = results.iter().flatten().flat_map(|migrated| &migrated.leftovers).collect();
     leftovers.iter().for_each(|leftover| eprintln!("{}", printable(leftover)));
@@ -63,6 +63,17 @@ pub fn run(options: &Options) -> Outcome {
 }
 
 fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, Failure> {
+    let leftover = |left: &migrate::Leftover| format!("{}: {}", file.place(left.range.start()), left.reason);
+    if let Some(relay) = &file.analysis.relay {
+        return match migrate::relay::to_relax(relay, options.to) {
+            Ok(text) => converted(file, text, options, is_whole),
+            Err(left) => Ok(Migrated {
+                output: String::new(),
+                is_changed: false,
+                leftovers: left.iter().map(leftover).collect(),
+            }),
+        };
+    }
     let migration = migrate::migrate(&file.analysis, options.to).map_err(|why| files::unable(&file.path, why))?;
     let (old, mut new) = (file.text(), file.edited(&migration.edits));
     if options.importable {
@@ -73,7 +84,6 @@ fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, F
     if options.write && is_changed {
         files::replace(&file.path, &new)?;
     }
-    let leftover = |left: &migrate::Leftover| format!("{}: {}", file.place(left.range.start()), left.reason);
     Ok(Migrated {
         leftovers: migration.leftovers.iter().map(leftover).collect(),
         output: if is_whole {
@@ -85,4 +95,19 @@ fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, F
         },
         is_changed,
     })
+}
+
+/// The Relax for a Relay file goes into a new file beside it.
+fn converted(file: &File, text: String, options: &Options, is_whole: bool) -> Result<Migrated, Failure> {
+    let path = file.path.with_extension("py");
+    let is_changed = files::read(&path).ok().as_ref() != Some(&text);
+    if options.write && is_changed {
+        files::create(&path, &text)?;
+    }
+    let output = match (is_whole, options.write || !is_changed) {
+        (true, _) => text,
+        (_, true) => String::new(),
+        _ => files::unified_diff(&path, "", &text),
+    };
+    Ok(Migrated { output, is_changed, leftovers: Vec::new() })
 }

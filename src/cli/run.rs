@@ -81,6 +81,7 @@ impl Runnable<'_> {
             Subject::Written(Target { file, site }) => {
                 file.analysis.definitions[*site].locate(fault.origin).map(|range| file.place(range.start()))
             }
+            Subject::Relay(file) => fault.origin.line.map(|_| file.place(fault.origin.range.start())),
             Subject::Saved(..) => None,
         };
         let advice = match fault.kind {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Failure;
 use super::files::{self, File};
+use crate::diagnostic::Diagnostic;
 use crate::dialect::Dialect;
 use crate::ir::json;
 use crate::lower::Site;
@@ -13,6 +14,7 @@ use crate::testing::Program;
 /// A definition in a file, or a program that `print --format json` saved.
 pub enum Subject {
     Written(Target),
+    Relay(Rc<File>),
     Saved(PathBuf, Program),
 }
 
@@ -49,7 +51,12 @@ impl Subject {
     pub fn open(target: &str) -> Result<Subject, Failure> {
         let path = Path::new(split(target).0);
         if path.extension().is_none_or(|extension| extension != "json") {
-            return Target::find(File::open(path)?.into(), target).map(Subject::Written);
+            let file = Rc::new(File::open(path)?);
+            return match (&file.analysis.relay, split(target).1) {
+                (None, _) => Target::find(file, target).map(Subject::Written),
+                (_, Selector::Only) => Ok(Subject::Relay(file)),
+                _ => Err(files::unable(path, "a Relay file is one module, so name the file alone")),
+            };
         }
         let unable = |why: String| Failure::Unable(format!("{}: {why}", path.display()));
         let text = files::read(path)?;
@@ -77,7 +84,7 @@ impl Subject {
 
     pub fn path(&self) -> &Path {
         match self {
-            Subject::Written(target) => &target.file.path,
+            Subject::Written(Target { file, .. }) | Subject::Relay(file) => &file.path,
             Subject::Saved(path, _) => path,
         }
     }
@@ -85,8 +92,14 @@ impl Subject {
     /// Refuses a definition that has errors.
     pub fn program(&self) -> Result<Program, Failure> {
         match self {
-            Subject::Written(target @ Target { file, site }) => {
-                target.require_valid().map(|()| Program::of(&file.analysis, *site, &file.analysis.definitions[*site]))
+            Subject::Written(Target { file, site }) => {
+                let lowered = &file.analysis.definitions[*site];
+                require_valid(file, lowered.diagnostics()).map(|()| Program::of(&file.analysis, *site, lowered))
+            }
+            Subject::Relay(file) => {
+                let module = file.analysis.relay.as_ref().map(|relay| relay.module.clone()).unwrap_or_default();
+                require_valid(file, file.analysis.diagnostics().into_iter())
+                    .map(|()| Program::loaded(module, Dialect::default()))
             }
             Subject::Saved(_, program) => Ok(program.clone()),
         }
@@ -120,17 +133,11 @@ impl Target {
             choices.iter().map(choice).collect::<String>()
         )))
     }
+}
 
-    /// Refuses a definition that has errors, naming the first.
-    pub fn require_valid(&self) -> Result<(), Failure> {
-        let mut errors = self.file.analysis.definitions[self.site].diagnostics().filter(|found| found.is_error());
-        errors.next().map_or(Ok(()), |first| {
-            Err(Failure::No(format!(
-                "{}: {} [{}]",
-                self.file.place(first.range.start()),
-                first.message,
-                first.rule.code()
-            )))
-        })
-    }
+/// Names the first error, if there is one.
+fn require_valid(file: &File, mut reports: impl Iterator<Item = Diagnostic>) -> Result<(), Failure> {
+    let describe =
+        |first: Diagnostic| format!("{}: {} [{}]", file.place(first.range.start()), first.message, first.rule.code());
+    reports.find(Diagnostic::is_error).map_or(Ok(()), |first| Err(Failure::No(describe(first))))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-use super::files::{File, python_files};
+use super::files::{File, source_files};
 use super::report::excerpt;
 use super::{Failure, Outcome, printable};
 use crate::diagnostic::{Diagnostic, Rule};
@@ -30,7 +30,7 @@ struct Report {
 
 pub fn run(options: &Options) -> Outcome {
     let test = |path: Result<PathBuf, Failure>| Ok(report(&File::open(&path?)?, options.verbose));
-    let results: Vec<Result<Report, Failure>> = python_files(&options.paths).into_par_iter().map(test).collect();
+    let results: Vec<Result<Report, Failure>> = source_files(&options.paths).into_par_iter().map(test).collect();
     let total = |count: fn(&Report) -> usize| results.iter().flatten().map(count).sum::<usize>();
     let failed = total(|report| report.failed);
     let text: String = results.iter().flatten().map(|report| report.text.as_str()).collect();

@@ -11,6 +11,7 @@ pub mod hover;
 mod mentions;
 pub mod ranges;
 pub mod references;
+pub mod relay;
 pub mod rename;
 pub mod roles;
 pub mod runs;

@@ -31,7 +31,7 @@ pub fn symbols(analysis: &Analysis) -> Vec<Symbol> {
             functions.next()
         }
     });
-    sites.collect()
+    sites.chain(super::relay::symbols(analysis)).collect()
 }
 
 fn named(analysis: &Analysis, group: &Suite, kind: Kind, children: Vec<Symbol>) -> Option<Symbol> {

@@ -20,6 +20,7 @@ mod namespace;
 pub mod pytest;
 mod python;
 mod relax;
+pub mod relay;
 mod scope;
 pub mod script;
 mod statement;

@@ -20,7 +20,7 @@ use super::search::Search;
 use crate::ide::history::History;
 use crate::ide::{self, whole_file::FileAction};
 use crate::text::TextSize;
-use crate::workspace::{Analysis, Document, Settings, TooLarge};
+use crate::workspace::{Analysis, Document, Language, Settings, TooLarge};
 
 pub struct Backend {
     pub(super) client: Client,
@@ -146,7 +146,10 @@ impl Backend {
                     snapshot.document.replace(range, &change.text)?;
                     late::follow_edit(Arc::make_mut(&mut snapshot.late), range, TextSize::of(&change.text));
                 }
-                None => (snapshot.document, snapshot.late) = (Document::new(&change.text)?, Arc::default()),
+                None => {
+                    (snapshot.document, snapshot.late) =
+                        (Document::of(snapshot.document.language, &change.text)?, Arc::default())
+                }
             }
         }
         Ok(())
@@ -223,10 +226,11 @@ impl LanguageServer for Backend {
     }
 
     async fn did_open(&self, params: DidOpenTextDocumentParams) {
-        let TextDocumentItem { uri, version, text, .. } = params.text_document;
+        let TextDocumentItem { uri, version, text, language_id } = params.text_document;
+        let language = if language_id == "relay" { Language::Relay } else { Language::of_path(uri.path()) };
         self.close(&uri);
         let (settings, problem) = self.settings(&uri);
-        match Document::new(&text) {
+        match Document::of(language, &text) {
             Ok(document) => drop(lock(&self.documents).insert(uri.clone(), Snapshot::new(document, version, settings))),
             Err(why) => self.give_up(&uri, why).await,
         }
@@ -291,17 +295,20 @@ impl LanguageServer for Backend {
         let found = snapshot.query(move |analysis| {
             let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
             let offset = positions.offset(at.position);
-            Ok(ide::hover::hover(analysis, offset).or_else(|| ide::tests::hover(analysis, offset)).map(|hover| {
-                let (kind, value) = if abilities.markdown {
-                    (MarkupKind::Markdown, hover.markdown())
-                } else {
-                    (MarkupKind::PlainText, hover.plain())
-                };
-                Hover {
-                    contents: HoverContents::Markup(MarkupContent { kind, value }),
-                    range: Some(positions.range(hover.range)),
-                }
-            }))
+            Ok(ide::hover::hover(analysis, offset)
+                .or_else(|| ide::tests::hover(analysis, offset))
+                .or_else(|| ide::relay::hover(analysis, offset))
+                .map(|hover| {
+                    let (kind, value) = if abilities.markdown {
+                        (MarkupKind::Markdown, hover.markdown())
+                    } else {
+                        (MarkupKind::PlainText, hover.plain())
+                    };
+                    Hover {
+                        contents: HoverContents::Markup(MarkupContent { kind, value }),
+                        range: Some(positions.range(hover.range)),
+                    }
+                }))
         });
         found.await
     }
@@ -448,8 +455,7 @@ impl LanguageServer for Backend {
             self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
         let (title, abilities, history) = (action.title.clone(), self.abilities(), self.history.clone());
         let _progress = abilities.shows_progress.then(|| Progress::start(self.client.clone(), title.clone()));
-        let resolve = move |analysis: &Analysis| match FileAction::ALL.into_iter().find(|known| known.title() == title)
-        {
+        let resolve = move |analysis: &Analysis| match FileAction::all().find(|known| known.title() == title) {
             Some(whole) => cursor.file_edit(whole, analysis, abilities),
             None => Ok((cursor.resolve(&title, analysis, abilities, &history)?, None)),
         };

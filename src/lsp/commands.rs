@@ -23,13 +23,22 @@ use crate::workspace::{Analysis, Lowered};
 
 const COMPARE_RUNS: &str = "tvmscript.compareRuns";
 const LIST_PASSES: &str = "tvmscript.listPasses";
+const LIST_PIPELINES: &str = "tvmscript.listPipelines";
 const PREVIEW_PASS: &str = "tvmscript.previewPass";
 const PREVIEW_SCHEDULE: &str = "tvmscript.previewSchedule";
 const EXPORT_SCHEDULE: &str = "tvmscript.printSchedule";
 const PRINT_INFERRED: &str = "tvmscript.printInferred";
 
-pub const NAMES: &[&str] =
-    &[SHOW_REASON, COMPARE_RUNS, LIST_PASSES, PREVIEW_PASS, PREVIEW_SCHEDULE, EXPORT_SCHEDULE, PRINT_INFERRED];
+pub const NAMES: &[&str] = &[
+    SHOW_REASON,
+    COMPARE_RUNS,
+    LIST_PASSES,
+    LIST_PIPELINES,
+    PREVIEW_PASS,
+    PREVIEW_SCHEDULE,
+    EXPORT_SCHEDULE,
+    PRINT_INFERRED,
+];
 
 pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<Option<Value>> {
     match (params.command.as_str(), &params.arguments[..]) {
@@ -38,6 +47,7 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
             Ok(None)
         }
         (LIST_PASSES, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.passes())).await,
+        (LIST_PIPELINES, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.pipelines())).await,
         (PREVIEW_PASS, [cursor, Value::String(call)]) => {
             let call = call.clone();
             at_cursor(backend, cursor, move |target| {
@@ -141,6 +151,15 @@ impl<'a> Target<'a> {
         passes.into_iter().map(describe).collect()
     }
 
+    fn pipelines(&self) -> Value {
+        self.analysis
+            .settings
+            .all_pipelines()
+            .into_iter()
+            .map(|(name, passes)| json!({"name": name, "passes": passes}))
+            .collect()
+    }
+
     fn preview_schedule(&self, script: &str, history: &mut History) -> Result<Value> {
         let (edits, trace) = rewrite::run_schedule(self.analysis, self.site, script).map_err(|declined| {
             let mut message = explain(&declined, self.positions());
@@ -166,8 +185,16 @@ impl<'a> Target<'a> {
             return Value::Null;
         }
         let document = &self.analysis.document;
-        let text = apply_edits(&document.slice(TextRange::up_to(document.end())), &edits);
-        json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text})
+        let (text, start) =
+            (apply_edits(&document.text(), &edits), self.analysis.outline.sites[self.site].range.start());
+        // New imports stand above the definition.
+        let above =
+            &edits[..edits.partition_point(|edit| edit.range.end() < start || edit.range == TextRange::empty(start))];
+        let added: usize = above.iter().map(|edit| edit.text.matches('\n').count()).sum();
+        let removed: usize = above.iter().map(|edit| document.slice(edit.range).matches('\n').count()).sum();
+        let mut position = self.positions().range(TextRange::empty(start)).start;
+        position.line = (position.line + added as u32).saturating_sub(removed as u32);
+        json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text, "position": position})
     }
 
     fn compare(&self, other: &Other, budget: &Budget) -> Result<Value> {

@@ -7,7 +7,7 @@ use super::actions::failed;
 use super::convert::{Abilities, Positions};
 use super::documents::Snapshot;
 use crate::ide::references::Symbol;
-use crate::ide::{completion, fixes, hints, rename, signature, symbols};
+use crate::ide::{completion, fixes, hints, relay, rename, signature, symbols};
 use crate::text::TextRange;
 use crate::workspace::Analysis;
 
@@ -33,6 +33,9 @@ pub fn capabilities() -> ServerCapabilities {
     }
 }
 
+/// A place that has a name, and whether the name is bound there.
+type Occurrence = (TextRange, bool);
+
 /// A question about one version of a document.
 pub struct Request<'a> {
     pub analysis: &'a Analysis,
@@ -54,21 +57,33 @@ impl Request<'_> {
         Symbol::at(self.analysis, self.positions().offset(at))
     }
 
+    /// Where the name at a position is defined, and each place that has it.
+    fn occurrences(&self, at: Position) -> Option<(Option<TextRange>, Vec<Occurrence>)> {
+        if let Some((name, _)) = relay::name_at(self.analysis, self.positions().offset(at)) {
+            let uses = name.uses.iter().map(|range| (*range, false));
+            return Some((Some(name.range), [(name.range, true)].into_iter().chain(uses).collect()));
+        }
+        let symbol = self.symbol(at)?;
+        let all =
+            symbol.occurrences(self.analysis).into_iter().map(|occurrence| (occurrence.range, occurrence.is_write));
+        Some((symbol.definition(self.analysis), all.collect()))
+    }
+
     pub fn definition(&self, at: Position) -> Option<GotoDefinitionResponse> {
-        Some(self.location(self.symbol(at)?.definition(self.analysis)?).into())
+        let in_relay = relay::name_at(self.analysis, self.positions().offset(at)).map(|(name, _)| name.range);
+        Some(self.location(in_relay.or_else(|| self.symbol(at)?.definition(self.analysis))?).into())
     }
 
     pub fn references(&self, at: Position, context: ReferenceContext) -> Option<Vec<Location>> {
-        let symbol = self.symbol(at)?;
-        let left_out = symbol.definition(self.analysis).filter(|_| !context.include_declaration);
-        let ranges = symbol.occurrences(self.analysis).into_iter().map(|occurrence| occurrence.range);
-        Some(ranges.filter(|range| Some(*range) != left_out).map(|range| self.location(range)).collect())
+        let (definition, all) = self.occurrences(at)?;
+        let wanted = all.into_iter().filter(|(range, _)| context.include_declaration || Some(*range) != definition);
+        Some(wanted.map(|(range, _)| self.location(range)).collect())
     }
 
     pub fn highlights(&self, at: Position) -> Option<Vec<DocumentHighlight>> {
-        let highlights = self.symbol(at)?.occurrences(self.analysis).into_iter().map(|occurrence| DocumentHighlight {
-            range: self.positions().range(occurrence.range),
-            kind: Some(if occurrence.is_write { DocumentHighlightKind::WRITE } else { DocumentHighlightKind::READ }),
+        let highlights = self.occurrences(at)?.1.into_iter().map(|(range, is_write)| DocumentHighlight {
+            range: self.positions().range(range),
+            kind: Some(if is_write { DocumentHighlightKind::WRITE } else { DocumentHighlightKind::READ }),
         });
         Some(highlights.collect())
     }

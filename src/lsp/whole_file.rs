@@ -18,7 +18,7 @@ impl Cursor {
             let data = serde_json::to_value(self).ok();
             Some(CodeAction { title: action.title(), kind: Some(KIND), edit, data, ..CodeAction::default() }.into())
         };
-        FileAction::ALL.into_iter().filter(|action| action.is_offered(analysis, offset)).filter_map(describe).collect()
+        FileAction::all().filter(|action| action.is_offered(analysis, offset)).filter_map(describe).collect()
     }
 
     /// The edit, and a message if something is left to do by hand.

@@ -5,7 +5,7 @@ use super::imports::Imports;
 use crate::dialect::{Dialect, Version};
 use crate::syntax::ast::{Argument, ArgumentKind, Expr, ExprKind, Span};
 use crate::syntax::{Placed, Source};
-use crate::text::{TextEdit, TextRange, TextSize, apply_edits, lines};
+use crate::text::{TextEdit, TextRange, TextSize, apply_edits, lines, settled};
 use crate::workspace::Analysis;
 
 pub struct Edit {
@@ -217,21 +217,4 @@ impl<'a> Editor<'a> {
             self.late.iter().chain(&self.edits).filter(|edit| is_wanted(edit)).map(|edit| edit.edit.clone()).collect(),
         )
     }
-}
-
-/// Sorts edits, drops those inside another, and joins those that touch.
-fn settled(mut edits: Vec<TextEdit>) -> Vec<TextEdit> {
-    edits.sort_by_key(|edit| (edit.range.start(), !edit.range.is_empty(), std::cmp::Reverse(edit.range.end())));
-    let mut kept: Vec<TextEdit> = Vec::new();
-    for edit in edits {
-        match kept.last_mut() {
-            Some(last) if edit.range.start() < last.range.end() => {}
-            Some(last) if edit.range.start() == last.range.end() => {
-                last.range = last.range.cover(edit.range);
-                last.text += &edit.text;
-            }
-            _ => kept.push(edit),
-        }
-    }
-    kept
 }

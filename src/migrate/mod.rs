@@ -10,6 +10,7 @@ mod graph;
 mod importable;
 mod imports;
 mod kernel;
+pub mod relay;
 mod table;
 mod walk;
 

@@ -169,9 +169,7 @@ impl<'a> Walk<'a> {
             match &statement.kind {
                 StatementKind::Import(imports) => self.editor.import(&source, statement.span, imports),
                 kind => kind.for_each_expr(&mut |expr, is_target| {
-                    if !(is_target && matches!(expr.kind, ExprKind::Name)) || !self.function.renamed.is_empty() {
-                        self.expr(source, expr, !is_target);
-                    }
+                    self.expr(source, expr, !is_target);
                 }),
             }
             match self.function.kind {

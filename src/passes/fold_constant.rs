@@ -23,6 +23,7 @@ use crate::interp::{self, Budget};
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Definition, Module, PrimExpr, Type, Var};
+use crate::lower::script::Invocation;
 use crate::ops::{self, Compute};
 use crate::tensor::Tensor;
 
@@ -30,16 +31,30 @@ pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "FoldConstant",
     doc: "Computes calls whose operands are all constants.",
-    transform: |module, call| {
-        call.bind([]).map_err(Refusal::misuse)?;
-        let overwrites = Overwrites::new(module);
-        each_function(module, |function| {
-            let folded = function.walk(&mut Folder::new(module, &overwrites, function, BUDGET));
-            Ok(prune::unused_bindings(folded.as_ref().unwrap_or(function)).map(|(pruned, _)| pruned).or(folded))
-        })
-    },
+    transform: |module, call| fold(module, call, Policy::Relax),
     offer,
 };
+
+pub const RELAY: Pass = Pass { transform: |module, call| fold(module, call, Policy::Relay), ..PASS };
+
+/// Which of the calls that could be computed are.
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    All,
+    /// Those that TVM's pass for Relax folds.
+    Relax,
+    /// All but those that make a tensor out of nothing. Static shapes and fields of literal tuples count as known.
+    Relay,
+}
+
+fn fold(module: &Module, call: &Invocation, policy: Policy) -> Result<Module, Refusal> {
+    call.bind([]).map_err(Refusal::misuse)?;
+    let overwrites = Overwrites::new(module);
+    each_function(module, |function| {
+        let folded = function.walk(&mut Folder { policy, ..Folder::new(module, &overwrites, function, BUDGET) });
+        Ok(prune::unused_bindings(folded.as_ref().unwrap_or(function)).map(|(pruned, _)| pruned).or(folded))
+    })
+}
 
 pub const ONE: Local = Local {
     name: PASS.name,
@@ -132,7 +147,7 @@ fn value_of(module: &Module, function: &Function, var: &Var, budget: Budget) -> 
     }
     let overwrites = Overwrites::new(module);
     let mut folder =
-        Folder { follows_tvm: false, in_dataflow: true, ..Folder::new(module, &overwrites, function, budget) };
+        Folder { policy: Policy::All, in_dataflow: true, ..Folder::new(module, &overwrites, function, budget) };
     for binding in chain.into_iter().rev() {
         folder.binding(binding);
         folder.known.get(&binding.var)?;
@@ -187,8 +202,7 @@ struct Folder<'a> {
     first: Option<Var>,
     notes: Vec<Refusal>,
     in_dataflow: bool,
-    /// Leave what TVM leaves, though it could be computed.
-    follows_tvm: bool,
+    policy: Policy,
     stops_early: bool,
 }
 
@@ -206,7 +220,7 @@ impl<'a> Folder<'a> {
             first: None,
             notes: Vec::new(),
             in_dataflow: false,
-            follows_tvm: true,
+            policy: Policy::Relax,
             stops_early: false,
         }
     }
@@ -220,7 +234,7 @@ impl<'a> Folder<'a> {
                 fields.iter().map(|field| self.closed(field)).collect::<Option<_>>().map(Expr::Tuple)
             }
             Expr::Field(tuple, index)
-                if !self.follows_tvm
+                if self.policy != Policy::Relax
                     && let Expr::Tuple(fields) = self.closed(tuple)? =>
             {
                 fields.get(*index).cloned()
@@ -259,10 +273,14 @@ impl<'a> Folder<'a> {
     fn evaluate(&self, value: &Expr) -> Option<Expr> {
         let call = value.as_call()?;
         let (name, read) = (call.op_name()?, read_operands(value));
+        if let (Policy::Relay, "shape_of", [operand]) = (self.policy, name, &call.args[..]) {
+            return self.closed(&Expr::Shape(operand.ty().as_tensor()?.dims()?.clone()));
+        }
         read.iter().try_for_each(|operand| self.closed(operand).map(drop))?;
-        let is_allowed = match self.follows_tvm {
-            true => self.is_folded_by_tvm(call, name),
-            false => crate::analysis::effects::is_pure(value) && !self.overwrites.writes(value),
+        let is_allowed = match self.policy {
+            Policy::Relax => self.is_folded_by_tvm(call, name),
+            Policy::Relay if matches!(name, "full" | "zeros" | "ones" | "nn.dropout") => false,
+            _ => crate::analysis::effects::is_pure(value) && !self.overwrites.writes(value),
         };
         let args = call.args.iter().map(|arg| self.closed(arg).unwrap_or_else(|| arg.clone())).collect();
         let closed = is_allowed.then(|| Call { args, ..call.clone() })?;
@@ -291,6 +309,15 @@ impl<'a> Folder<'a> {
         Some(Call { args, ..call.clone() }.into())
     }
 
+    /// The field of a tuple that is spelt out.
+    fn projected(&self, value: &Expr) -> Option<Expr> {
+        let (Expr::Field(tuple, index), Policy::Relay) = (value, self.policy) else { return None };
+        let Expr::Tuple(fields) = tuple.as_var().and_then(|var| self.known.get(var)).unwrap_or(tuple) else {
+            return None;
+        };
+        fields.get(*index).cloned()
+    }
+
     fn is_overwritten(&self, var: &Var) -> bool {
         self.overwritten.get_or_init(|| self.overwrites.of(self.function)).contains(var)
     }
@@ -299,6 +326,7 @@ impl<'a> Folder<'a> {
 impl Walker for Folder<'_> {
     fn expr(&mut self, expr: &Expr) -> Option<Expr> {
         match expr {
+            Expr::Func(inner) if self.policy == Policy::Relay && inner.attrs.value.get("Primitive").is_some() => None,
             Expr::If(_) | Expr::Func(_) => expr.descend(self),
             _ if self.rebinder.is_idle() => None,
             _ => self.rebinder.expr(expr),
@@ -311,12 +339,14 @@ impl Walker for Folder<'_> {
         }
         let mut changed = self.expr(&binding.value);
         changed = self.with_shapes(changed.as_ref().unwrap_or(&binding.value)).or(changed);
+        changed = self.projected(changed.as_ref().unwrap_or(&binding.value)).or(changed);
         let value = changed.as_ref().unwrap_or(&binding.value);
         let is_call = value.as_call().is_some();
         let known =
             (binding.form != Form::MatchCast).then(|| if is_call { self.evaluate(value) } else { self.closed(value) });
         if let Some(known) = known.flatten().filter(|_| !self.is_overwritten(&binding.var)) {
-            let is_written = matches!(value, Expr::Const(_)) || is_call && is_readable(&known);
+            let is_written =
+                matches!(value, Expr::Const(_)) || is_call && (self.policy == Policy::Relay || is_readable(&known));
             if is_written && matches!(known, Expr::Const(_)) {
                 self.rebinder.replace(&binding.var, known.clone());
             }

@@ -66,6 +66,26 @@ pub const ALL: &[Pass] = &[
     bind_sizes::PASS,
 ];
 
+pub const PIPELINES: &[(&str, &[&str])] = &[(
+    "tidy",
+    &["CanonicalizeBindings", "FoldConstant", "EliminateCommonSubexpr", "CanonicalizeBindings", "DeadCodeElimination"],
+)];
+
+/// Those whose effect can be written in Relay.
+pub const RELAY: &[Pass] = &[fold_constant::RELAY, dead_code::PASS, common_subexpr::PASS];
+/// After these, a graph has no aliases, nothing unused, and one order.
+pub const NORMAL_FORM: &[Pass] = &[canonicalize::PASS, dead_code::PASS, topological_sort::PASS];
+pub const DEAD_CODE: Pass = dead_code::PASS;
+
+/// The version for Relay of the pass that a call names.
+pub fn lookup_for_relay(path: &str) -> Result<&'static Pass, Refusal> {
+    let name = lookup(path.trim_start_matches("tvm.").trim_start_matches("relay."))?.name;
+    RELAY.iter().find(|pass| pass.name == name).ok_or_else(|| {
+        let known: Vec<&str> = RELAY.iter().map(|pass| pass.name).collect();
+        Refusal::misuse(format!("`{name}` is not implemented for Relay, which has {}", known.join(", ")))
+    })
+}
+
 impl Pass {
     /// Functions that it leaves alone are returned as the same nodes.
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {

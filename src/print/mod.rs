@@ -6,6 +6,7 @@ mod module;
 mod names;
 mod prim;
 mod relax;
+pub mod relay;
 mod render;
 mod scope;
 mod tir;
@@ -138,10 +139,14 @@ pub fn buffer_type(buffer: &Buffer) -> String {
 
 /// The text of a type rule's message, with the IR in it spelt out.
 pub fn message(message: &Message, dialect: Dialect) -> String {
-    let mut parts = message.parts.iter().map(|part| match part {
+    filled(message, |part| match part {
         Part::Sizes(dims) => fragment(dialect, |printer| Doc::new(Form::Tuple, printer.sizes(dims))),
         Part::Type(part) => ty(part, dialect),
         Part::Size(size) => prim(size),
-    });
+    })
+}
+
+fn filled(message: &Message, spell: impl FnMut(&Part) -> String) -> String {
+    let mut parts = message.parts.iter().map(spell);
     message.text.split("{}").flat_map(|piece| [piece.to_string(), parts.next().unwrap_or_default()]).collect()
 }

@@ -292,8 +292,9 @@ impl Printer<'_> {
             Expr::DType(value) => self.r("dtype").call([dtype(*value)]),
             Expr::Tuple(fields) if fields.is_empty() => self.r("tuple").call([]),
             Expr::Tuple(fields) => Doc::new(Form::Tuple, self.exprs(fields)),
-            Expr::Field(tuple, index) if matches!(**tuple, Expr::Tuple(_)) && self.style.faithful => {
-                self.r("TupleGetItem").call([self.expr(tuple), Doc::int(*index as i64)])
+            // Python would pick the field itself, and `R.TupleGetItem` takes no Python tuple.
+            Expr::Field(tuple, index) if let (Expr::Tuple(fields), true) = (&**tuple, self.style.faithful) => {
+                self.r("TupleGetItem").call([self.r("tuple").call(self.exprs(fields)), Doc::int(*index as i64)])
             }
             Expr::Field(tuple, index) => self.expr(tuple).index([Doc::int(*index as i64)]),
             Expr::Call(call) => match &call.callee {

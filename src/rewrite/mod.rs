@@ -10,6 +10,7 @@ mod habits;
 mod layout;
 mod locate;
 mod merge;
+pub mod relay;
 mod selection;
 mod source;
 mod steps;

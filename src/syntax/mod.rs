@@ -10,6 +10,7 @@ mod convert;
 mod edit;
 mod line;
 pub mod literal;
+pub mod relay;
 mod scan;
 mod shape;
 mod token;

@@ -215,15 +215,13 @@ impl<'a> Tvm<'a> {
     fn verify_trace(&mut self, call: &Call) -> Done {
         let start = self.understood(call.get(1, "mod"), call)?;
         let value = call.get(0, "sch");
-        let (Some(Object::Schedule(_, _, steps)), Some(reached)) =
+        let (Some(Object::Schedule(taken, _, steps)), Some(reached)) =
             (self.object(value), value.and_then(|value| self.shown(value)))
         else {
             return Err(unfollowed(call));
         };
         let (mut schedule, steps) = (Schedule::new(start.module.clone()), steps.clone());
-        for step in &steps {
-            schedule.call(step).map_err(|refusal| call.stop(Cause::RefusedStep, refusal.message))?;
-        }
+        schedule.replay(taken.trace()).map_err(|refusal| call.stop(Cause::RefusedStep, refusal.message))?;
         let replayed = self.add(Object::Schedule(schedule, start, steps));
         match self.shown(&replayed).map(|again| again.compare(&reached, Options::default())) {
             Some(Verdict::Equal) => Ok(replayed),

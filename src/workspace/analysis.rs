@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::members::{Job, Lowered, Member};
-use super::{Document, Settings};
+use super::{Document, Language, Settings};
 use crate::analysis::regions;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence, Version};
@@ -31,6 +31,8 @@ pub struct Analysis {
     pub outline: Outline,
     /// One for each site of the outline.
     pub definitions: Vec<Lowered>,
+    /// Present for Relay text, which has no sites.
+    pub relay: Option<lower::relay::File>,
     purpose: Purpose,
 }
 
@@ -41,7 +43,8 @@ impl Analysis {
         let (fixed, stated, project) = (settings.tvm_version, stated_version(&document), settings.project_version);
         let detect = |seen| fixed.map_or_else(|| Dialect::detect(seen, stated, project), Dialect::of);
         let dialect = previous.map_or_else(|| detect(outline.evidence), |previous| previous.dialect);
-        let mut analysis = Analysis { document, settings, dialect, outline, definitions: Vec::new(), purpose };
+        let relay = (document.language == Language::Relay).then(|| lower::relay::lower(&document.text()));
+        let mut analysis = Analysis { document, settings, dialect, outline, definitions: Vec::new(), relay, purpose };
         analysis.definitions = analysis.lower_all(previous.map_or(&[], |previous| &previous.definitions));
         // The spellings inside functions are only seen by lowering them, and may overturn the first guess.
         analysis.dialect = detect(analysis.evidence());
@@ -169,6 +172,7 @@ impl Analysis {
     pub fn diagnostics_with(&self, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
         found.extend(self.outline.diagnostics.iter().cloned());
         found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
+        found.extend(self.relay.iter().flat_map(|relay| relay.diagnostics.iter().cloned()));
         if self.dialect.tirx {
             let message = "`tvm.script.tir` is `tvm.script.tirx` in the TVM version of this file";
             found.extend(
@@ -194,7 +198,9 @@ impl Analysis {
         // The comment ends the line, which may be very long.
         let line = self.document.line_at(diagnostic.range.start());
         let rest = self.document.slice(TextRange::new(diagnostic.range.start(), line.end()));
-        let codes = rest.rsplit_once("# tvmscript: ignore[").and_then(|(_, codes)| codes.split_once(']'));
+        let codes = rest
+            .rsplit_once(if self.relay.is_some() { "// tvmscript: ignore[" } else { "# tvmscript: ignore[" })
+            .and_then(|(_, codes)| codes.split_once(']'));
         codes.is_some_and(|(codes, _)| codes.split(',').any(|code| code.trim() == diagnostic.rule.code()))
     }
 }

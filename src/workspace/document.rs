@@ -26,22 +26,42 @@ pub struct LineColumn {
 #[error("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)]
 pub struct TooLarge;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Language {
+    #[default]
+    Python,
+    Relay,
+}
+
+impl Language {
+    pub fn of_path(path: &str) -> Language {
+        if path.ends_with(".relay") || path.ends_with(".rly") { Language::Relay } else { Language::Python }
+    }
+}
+
 /// One version of a file. Cloning is cheap, so a clone serves as a snapshot.
 #[derive(Clone, Default)]
 pub struct Document {
     text: Rope,
+    /// Empty for Relay, which is parsed whole.
     tree: Tree,
+    pub language: Language,
 }
 
 impl Document {
     pub fn new(text: &str) -> Result<Document, TooLarge> {
+        Document::of(Language::Python, text)
+    }
+
+    pub fn of(language: Language, text: &str) -> Result<Document, TooLarge> {
         const WORTH_TWO_THREADS: usize = 1 << 18;
         let (text, tree) = match text.len() {
             length if length > MAX_FILE_BYTES => return Err(TooLarge),
+            _ if language == Language::Relay => (Rope::from_str(text), Tree::default()),
             WORTH_TWO_THREADS.. => rayon::join(|| Rope::from_str(text), || Tree::parse(text)),
             _ => (Rope::from_str(text), Tree::parse(text)),
         };
-        Ok(Document { text, tree })
+        Ok(Document { text, tree, language })
     }
 
     pub fn tree(&self) -> &Tree {
@@ -67,7 +87,9 @@ impl Document {
         let start = self.text.byte_to_char(range.start().into());
         self.text.remove(start..self.text.byte_to_char(range.end().into()));
         self.text.insert(start, text);
-        self.tree = self.tree.edited(&self.text, range, TextSize::of(text));
+        if self.language == Language::Python {
+            self.tree = self.tree.edited(&self.text, range, TextSize::of(text));
+        }
         Ok(())
     }
 

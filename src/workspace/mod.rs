@@ -9,7 +9,7 @@ mod settings;
 mod warnings;
 
 pub use analysis::{Analysis, Purpose};
-pub use document::{Document, Encoding, LineColumn, TooLarge};
+pub use document::{Document, Encoding, Language, LineColumn, TooLarge};
 pub use members::{Lowered, Member, member_statements};
 pub use notebook::Notebook;
 pub use settings::Settings;

@@ -17,6 +17,9 @@ pub struct Settings {
     /// The level of a rule, by its code, where that is not its usual one. `None` turns it off.
     #[serde(default, deserialize_with = "levels")]
     pub rules: BTreeMap<Rule, Option<Severity>>,
+    /// Named lists of passes, each written as a call.
+    #[serde(default)]
+    pub pipelines: BTreeMap<String, Vec<String>>,
     /// The release that the project pins or has installed, which settles what a file's text leaves open.
     #[serde(skip)]
     pub project_version: Option<Version>,
@@ -86,6 +89,13 @@ impl Settings {
         self.rules.get(&rule).copied().unwrap_or(Some(rule.severity()))
     }
 
+    /// The pipelines that are built in, and those of the settings, which may replace them.
+    pub fn all_pipelines(&self) -> BTreeMap<String, Vec<String>> {
+        let built_in =
+            |(name, passes): &(&str, &[&str])| (name.to_string(), passes.iter().map(ToString::to_string).collect());
+        crate::passes::PIPELINES.iter().map(built_in).chain(self.pipelines.clone()).collect()
+    }
+
     pub fn for_release(&self, version: Version) -> Settings {
         Settings { tvm_version: Some(version), ..self.clone() }
     }
@@ -93,6 +103,7 @@ impl Settings {
     /// These settings, with whatever `stronger` sets taken from it.
     pub fn overridden_by(mut self, stronger: &Settings) -> Settings {
         self.rules.extend(&stronger.rules);
+        self.pipelines.extend(stronger.pipelines.clone());
         Settings { tvm_version: stronger.tvm_version.or(self.tvm_version), ..self }
     }
 }

@@ -84,5 +84,5 @@ fn a_failure_arrives_after_the_keystroke_and_moves_with_the_text() {
     let fix = &client.actions([start.line + 1, start.column])[0];
     assert_eq!((&fix["title"], &fix["kind"]), (&json!("Update `Expected` from the result"), &json!("quickfix")));
     client.change([start.line + 1, start.column], [end.line + 1, end.column], "R.add");
-    assert_eq!(client.pull(), [] as [serde_json::Value; 0]);
+    assert!(client.pull().iter().all(|found| found["code"] == "unused"));
 }

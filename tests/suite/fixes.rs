@@ -192,3 +192,11 @@ fn check_applies_only_the_safe_fixes_and_writes_sarif() {
     assert_eq!(race["locations"][0]["physicalLocation"]["artifactLocation"]["uri"], "a%20b.py");
     assert_eq!(race["locations"][0]["physicalLocation"]["region"]["startLine"], 14);
 }
+
+#[test]
+fn respells_an_old_name() {
+    assert_eq!(
+        offered(&ROW_SUM.replace("T.sblock(", "T.$block(")),
+        [("Use the current spelling".into(), ROW_SUM.into())]
+    );
+}

@@ -18,6 +18,7 @@ mod layers;
 mod navigation;
 mod passes;
 mod programs;
+mod relay;
 mod running;
 mod schedules;
 mod server;

@@ -2,7 +2,7 @@
 ---@type vim.lsp.Config
 return {
   cmd = { 'tvmscript', 'server' },
-  filetypes = { 'python' },
+  filetypes = { 'python', 'relay' },
   -- The server finds each file's settings by itself, so one of it serves every project.
   reuse_client = function(client, config)
     return client.name == config.name

@@ -11,6 +11,10 @@ vim.api.nvim_create_user_command('TvmscriptPass', function(command)
   require('tvmscript').apply_pass(command.fargs[1])
 end, { nargs = '?', desc = 'Preview and apply a pass' })
 
+vim.api.nvim_create_user_command('TvmscriptPipeline', function(command)
+  require('tvmscript').step_pipeline(command.fargs[1])
+end, { nargs = '?', desc = 'Preview and apply the passes of a pipeline one by one' })
+
 vim.api.nvim_create_user_command('TvmscriptSchedule', function(command)
   require('tvmscript').apply_schedule(command.fargs[1])
 end, { nargs = '?', complete = 'file', desc = 'Preview and apply a schedule' })

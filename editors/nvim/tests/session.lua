@@ -3,6 +3,7 @@
 
 vim.opt.runtimepath:prepend('editors/nvim')
 vim.cmd.runtime('plugin/tvmscript.lua')
+vim.cmd.runtime('ftdetect/relay.lua')
 vim.o.swapfile = false
 
 -- Stands in for the user's own Python server.
@@ -61,6 +62,11 @@ local function hover(pattern)
   return shown
 end
 
+-- Hints do not count.
+local function problems()
+  return vim.diagnostic.get(0, { severity = { min = vim.diagnostic.severity.WARN } })
+end
+
 local function choose(pattern, title)
   go_to(pattern)
   vim.ui.select = function(items, _, pick)
@@ -94,14 +100,14 @@ function tests.a_mistake_is_marked_and_cleared()
   local row, column = vim.fn.line('.') - 1, vim.fn.col('.') - 1
   vim.api.nvim_buf_set_text(0, row, column, row, column + #'R.exp', { '"é😀" and R.exq' })
   wait('the error', function()
-    return #vim.diagnostic.get(0) > 0
+    return #problems() > 0
   end)
-  local found = vim.diagnostic.get(0)
+  local found = problems()
   assert(#found == 1 and found[1].code == 'unknown-member', vim.inspect(found))
   assert(vim.fn.getline(row + 1):sub(found[1].col + 1, found[1].end_col) == 'exq', vim.inspect(found))
   vim.cmd.undo()
   wait('the error to go', function()
-    return #vim.diagnostic.get(0) == 0
+    return #problems() == 0
   end)
 end
 
@@ -198,6 +204,40 @@ function tests.a_pass_is_previewed_and_applied_only_when_accepted()
   assert(vim.bo.modified and text() == proposed, 'the buffer differs from its preview')
   vim.cmd.undo()
   assert(text() == before, 'one undo does not restore the text')
+end
+
+function tests.a_pipeline_is_previewed_pass_by_pass()
+  open('graph.py')
+  go_to('def layer')
+  local source, titles = vim.api.nvim_get_current_buf(), {}
+  local told = message_from(function()
+    vim.cmd('TvmscriptPipeline tidy')
+    local timer = assert(vim.uv.new_timer())
+    timer:start(20, 20, vim.schedule_wrap(function()
+      if vim.wo.winbar ~= '' then
+        table.insert(titles, vim.wo.winbar)
+        press('<CR>')
+      end
+    end))
+    vim.wait(10000, function()
+      return not table.concat(vim.api.nvim_buf_get_lines(source, 0, -1, true)):find('unused')
+    end)
+    timer:close()
+  end)
+  assert_has(told, 'the pipeline tidy is finished')
+  assert(#titles > 1, vim.inspect(titles))
+  assert_has(titles[1], 'Enter applies ')
+  assert_has(titles[#titles], ' of 5')
+end
+
+function tests.relay_is_highlighted_and_checked()
+  vim.cmd.edit(vim.fn.tempname() .. '.relay')
+  vim.api.nvim_buf_set_lines(0, 0, -1, true, { '#[version = "0.0.5"]', 'def @main() { %missing }' })
+  assert(vim.bo.filetype == 'relay' and vim.fn.synID(2, 1, 1) > 0, 'there is no highlighting')
+  assert(vim.wait(10000, function()
+    return #problems() == 1
+  end))
+  vim.cmd.bwipeout({ bang = true })
 end
 
 function tests.a_preview_of_an_older_text_is_not_applied()
@@ -333,7 +373,7 @@ function tests.a_test_has_a_lens_and_its_failure_a_warning()
   end)
   vim.cmd('silent %substitute/R.add(v, v)/R.multiply(v, v)/')
   wait('a warning', function()
-    return #vim.diagnostic.get(0) == 1
+    return #problems() == 1
   end)
   apply('R.multiply', 'Update `Expected`')
   assert_has(text(), 'doubled = R.add(v, v)  # all that is left')

@@ -12,6 +12,28 @@ export async function applyPass(target: Target, views: Views, given?: string): P
   }
 }
 
+/** Each pass that changes something is previewed, and becomes an undo step. Discarding one ends the pipeline. */
+export async function stepPipeline(start: Target, views: Views, given?: string): Promise<void> {
+  const items = (await start.pipelines()).map(({ name, passes }) => ({ label: name, detail: passes.join(", "), passes }));
+  const picked =
+    items.find(({ label }) => label === given) ??
+    (await vscode.window.showQuickPick(items, { title: "Step Through Pipeline" }));
+  let target = start;
+  for (const [index, call] of (picked?.passes ?? []).entries()) {
+    const preview = await target.preview("Pass", call);
+    const title = `Apply ${call}, pass ${String(index + 1)} of ${String(picked?.passes.length)}?`;
+    if (preview !== null) {
+      if (!(await review(target, views, preview, title))) {
+        return;
+      }
+      target = target.after(preview);
+    }
+  }
+  if (picked !== undefined) {
+    inform(`the pipeline ${picked.label} is finished`);
+  }
+}
+
 export async function applySchedule(target: Target, views: Views, given?: string): Promise<void> {
   const script = given === undefined ? await askForSchedule() : await filledIn(given);
   if (script !== undefined) {
@@ -112,15 +134,22 @@ async function filledIn(script: string): Promise<string | undefined> {
   return filled;
 }
 
-async function review(target: Target, views: Views, preview: Preview | null): Promise<void> {
+/** Returns whether the change was applied. */
+async function review(
+  target: Target,
+  views: Views,
+  preview: Preview | null,
+  title = "Apply this change?",
+): Promise<boolean> {
   if (preview === null) {
     void vscode.window.showInformationMessage("TVMScript: nothing to change");
-    return;
+    return false;
   }
   const choice = await views.whileComparing("TVMScript Preview", target.document.getText(), preview.text, () =>
-    vscode.window.showQuickPick(["Apply", "Discard"], { title: "Apply this change?", ignoreFocusOut: true }),
+    vscode.window.showQuickPick(["Apply", "Discard"], { title, ignoreFocusOut: true }),
   );
   if (choice === "Apply") {
     await target.apply(preview);
   }
+  return choice === "Apply";
 }

@@ -1,7 +1,7 @@
 // Connects the commands to the server.
 
 import * as vscode from "vscode";
-import { applyPass, applySchedule, compareRuns, explainRefusals, exportSchedule, showInferred } from "./commands";
+import * as commands from "./commands";
 import { warn } from "./messages";
 import { Server } from "./server";
 import { Target } from "./target";
@@ -21,12 +21,13 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       }
     });
   context.subscriptions.push(
-    atCursor("tvmscript.applyPass", applyPass),
-    atCursor("tvmscript.applySchedule", applySchedule),
-    atCursor("tvmscript.exportSchedule", exportSchedule),
-    atCursor("tvmscript.compareRuns", compareRuns),
-    atCursor("tvmscript.showInferred", showInferred),
-    atCursor("tvmscript.whyNot", explainRefusals),
+    atCursor("tvmscript.applyPass", commands.applyPass),
+    atCursor("tvmscript.stepPipeline", commands.stepPipeline),
+    atCursor("tvmscript.applySchedule", commands.applySchedule),
+    atCursor("tvmscript.exportSchedule", commands.exportSchedule),
+    atCursor("tvmscript.compareRuns", commands.compareRuns),
+    atCursor("tvmscript.showInferred", commands.showInferred),
+    atCursor("tvmscript.whyNot", commands.explainRefusals),
     vscode.commands.registerCommand("tvmscript.restart", () => server.restart()),
     vscode.commands.registerCommand("tvmscript.showLog", () => {
       server.log.show();

@@ -11,7 +11,10 @@ import {
 import { showingRefusals, warn } from "./messages";
 import { withoutCrossCellErrors } from "./notebooks";
 
-const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].map((scheme) => ({ scheme, language: "python" }));
+const LANGUAGES = ["python", "relay"];
+const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].flatMap((scheme) =>
+  LANGUAGES.map((language) => ({ scheme, language })),
+);
 const SETTINGS_FILES = "**/{tvmscript.toml,pyproject.toml,requirements.txt}";
 
 /** The editor's settings, under the keys of the settings file. */
@@ -40,11 +43,11 @@ export class Server {
   constructor(private readonly context: vscode.ExtensionContext) {
     this.status.name = "TVMScript";
     this.status.command = "tvmscript.showLog";
-    const showBesidePython = (editor: vscode.TextEditor | undefined): void => {
-      this.status[editor?.document.languageId === "python" ? "show" : "hide"]();
+    const showBesideCode = (editor: vscode.TextEditor | undefined): void => {
+      this.status[LANGUAGES.includes(editor?.document.languageId ?? "") ? "show" : "hide"]();
     };
-    showBesidePython(vscode.window.activeTextEditor);
-    const switched = vscode.window.onDidChangeActiveTextEditor(showBesidePython);
+    showBesideCode(vscode.window.activeTextEditor);
+    const switched = vscode.window.onDidChangeActiveTextEditor(showBesideCode);
     context.subscriptions.push(this.log, this.status, this.settingsFiles, switched);
   }
 

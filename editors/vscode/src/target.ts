@@ -14,6 +14,8 @@ export interface Preview {
   edit: lsp.WorkspaceEdit;
   /** The whole document after the edit. */
   text: string;
+  /** Where the definition starts then. */
+  position: lsp.Position;
 }
 
 export class Target {
@@ -37,6 +39,15 @@ export class Target {
 
   passes(): Promise<Pass[]> {
     return this.execute("tvmscript.listPasses");
+  }
+
+  pipelines(): Promise<{ name: string; passes: string[] }[]> {
+    return this.execute("tvmscript.listPipelines");
+  }
+
+  /** The same definition, once a preview is applied. */
+  after(preview: Preview): Target {
+    return new Target(this.client, this.document, this.client.protocol2CodeConverter.asPosition(preview.position));
   }
 
   preview(step: "Pass" | "Schedule", source: string): Promise<Preview | null> {

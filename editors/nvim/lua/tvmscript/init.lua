@@ -49,6 +49,49 @@ function M.apply_pass(call)
   end)
 end
 
+--- Previews each pass that changes something. Each is an undo step, and discarding one ends the pipeline.
+---@param target tvmscript.Target
+---@param pipeline { name: string, passes: string[] }
+---@param index integer
+local function step(target, pipeline, index)
+  local call = pipeline.passes[index]
+  if not call then
+    return vim.notify(('tvmscript: the pipeline %s is finished'):format(pipeline.name))
+  end
+  target:execute('previewPass', call, function(preview)
+    if not preview then
+      return step(target, pipeline, index + 1)
+    end
+    views.compare(target.buffer, preview.text, function()
+      if target:apply(preview.edit) then
+        step(target:moved_to(preview.position), pipeline, index + 1)
+      end
+    end, ('%s, pass %d of %d'):format(call, index, #pipeline.passes))
+  end)
+end
+
+---@param name string?
+function M.step_pipeline(name)
+  local target = Target.at_cursor()
+  if not target then
+    return
+  end
+  target:execute('listPipelines', nil, function(pipelines)
+    local function start(pipeline)
+      return pipeline and step(target, pipeline, 1)
+    end
+    local function listed(pipeline)
+      return ('%s: %s'):format(pipeline.name, table.concat(pipeline.passes, ', '))
+    end
+    for _, pipeline in ipairs(pipelines) do
+      if pipeline.name == name then
+        return start(pipeline)
+      end
+    end
+    vim.ui.select(pipelines, { prompt = 'Step through pipeline', format_item = listed }, start)
+  end)
+end
+
 ---@param path string? of a schedule script
 function M.apply_schedule(path)
   local target = Target.at_cursor()

@@ -46,13 +46,25 @@ function Target:execute(name, argument, on_result)
   end
 end
 
+--- The same buffer as it is now, at another position.
+---@param position lsp.Position
+---@return tvmscript.Target
+function Target:moved_to(position)
+  local buffer = self.buffer
+  local cursor = { uri = self.cursor.uri, version = vim.lsp.util.buf_versions[buffer], position = position }
+  local moved = { client = self.client, buffer = buffer, tick = vim.b[buffer].changedtick, cursor = cursor }
+  return setmetatable(moved, Target)
+end
+
 ---@param edit lsp.WorkspaceEdit
+---@return boolean? is_applied
 function Target:apply(edit)
   -- Neovim's own check of the edit's version lets version 0 through.
   if not vim.api.nvim_buf_is_loaded(self.buffer) or vim.b[self.buffer].changedtick ~= self.tick then
     return warn('the file has changed since the preview was made, so nothing was applied')
   end
   vim.lsp.util.apply_workspace_edit(edit, self.client.offset_encoding)
+  return true
 end
 
 return Target

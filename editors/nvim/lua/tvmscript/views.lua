@@ -32,13 +32,14 @@ end
 ---@param source integer
 ---@param proposed string
 ---@param on_accept fun()
-function M.compare(source, proposed, on_accept)
+---@param change string? what to call it
+function M.compare(source, proposed, on_accept, change)
   local origin = vim.api.nvim_get_current_win()
   local before = open('tab', vim.api.nvim_buf_get_lines(source, 0, -1, true))
   vim.cmd.diffthis()
   local after = open('vertical rightbelow', lines_of(proposed))
   vim.cmd.diffthis()
-  vim.wo[0][0].winbar = 'Enter applies this change, q discards it'
+  vim.wo[0][0].winbar = ('Enter applies %s, q discards it'):format(((change or 'this change'):gsub('%%', '%%%%')))
 
   local function close()
     for _, buffer in ipairs(vim.tbl_filter(vim.api.nvim_buf_is_valid, { before, after })) do
