@@ -99,7 +99,7 @@ impl Mender<'_> {
             StmtKind::Store { buffer: buffer.clone(), indices: indices.clone(), value: zero },
             Default::default(),
         );
-        let init = Some(Clause::unwritten(vec![store].into()));
+        let init = Some(Clause::unwritten(vec![store]));
         Some(("Start the sum at zero with `T.init`".into(), Block { init, ..block.clone() }))
     }
 }

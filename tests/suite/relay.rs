@@ -61,9 +61,9 @@ fn check_fold(before: &str, given: &[Tensor], expected: &str, all: &[Tensor]) {
 
 #[test]
 fn folds_a_concatenation_of_vectors() {
-    let data = floats(&[3], &[4, 5, 6]);
+    let all = [floats(&[3], &[4, 5, 6]), floats(&[6], &[4, 5, 6, 4, 5, 6])];
     let before = "def @main() {\n  %0 = ($0, $0);\n  concatenate(%0)\n}";
-    check_fold(before, &[data.clone()], "def @main() {\n  $1\n}", &[data, floats(&[6], &[4, 5, 6, 4, 5, 6])]);
+    check_fold(before, &all[..1], "def @main() {\n  $1\n}", &all);
 }
 
 #[test]
@@ -78,13 +78,8 @@ fn folds_a_chain_and_keeps_what_depends_on_a_parameter() {
     let head = "def @main(%x: Tensor[(1, 2, 3), float32]) {\n";
     let before = "  %0 = add($0, $0);\n  %1 = multiply(%0, 3f);\n  %2 = add(%x, %1);  // kept\n  add(%2, $0)\n}";
     let expected = "  %2 = add(%x, $1);  // kept\n  add(%2, $0)\n}";
-    let data = floats(&[3], &[1, 0, 5]);
-    check_fold(
-        &[head, before].concat(),
-        &[data.clone()],
-        &[head, expected].concat(),
-        &[data, floats(&[3], &[6, 0, 30])],
-    );
+    let all = [floats(&[3], &[1, 0, 5]), floats(&[3], &[6, 0, 30])];
+    check_fold(&[head, before].concat(), &all[..1], &[head, expected].concat(), &all);
 }
 
 #[test]
