@@ -52,11 +52,12 @@ impl File {
     }
 
     pub fn of(path: &Path, text: String, settings: Settings) -> Result<File, Failure> {
-        let (notebook, code) = match path.extension().is_some_and(|extension| extension == "ipynb") {
-            true => Notebook::read(text).map(|(notebook, code)| (Some(notebook), code)),
-            false => Ok((None, text)),
-        }
-        .map_err(|error| unable(path, format!("it is not a Jupyter notebook of format 4: {error}")))?;
+        let (notebook, code) =
+            match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ipynb")) {
+                true => Notebook::read(text).map(|(notebook, code)| (Some(notebook), code)),
+                false => Ok((None, text)),
+            }
+            .map_err(|error| unable(path, format!("it is not a Jupyter notebook of format 4: {error}")))?;
         let document =
             Document::of(Language::of_path(&path.to_string_lossy()), &code).map_err(|error| unable(path, error))?;
         Ok(File { path: path.into(), analysis: Analysis::new(document, settings, Purpose::Batch, None), notebook })
@@ -145,10 +146,9 @@ pub fn source_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
             match entry {
                 Ok(entry)
                     if entry.file_type().is_some_and(|kind| kind.is_file())
-                        && entry
-                            .path()
-                            .extension()
-                            .is_some_and(|kind| ["py", "ipynb", "relay", "rly"].iter().any(|known| kind == *known)) =>
+                        && entry.path().extension().is_some_and(|kind| {
+                            ["py", "ipynb", "relay", "rly"].iter().any(|known| kind.eq_ignore_ascii_case(known))
+                        }) =>
                 {
                     files.push(Ok(entry.path().strip_prefix(".").unwrap_or(entry.path()).into()));
                 }

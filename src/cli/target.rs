@@ -98,8 +98,13 @@ impl Subject {
             }
             Subject::Relay(file) => {
                 let module = file.analysis.relay.as_ref().map(|relay| relay.module.clone()).unwrap_or_default();
-                require_valid(file, file.analysis.diagnostics().into_iter())
-                    .map(|()| Program::loaded(module, Dialect::default()))
+                let reports = file.analysis.diagnostics();
+                require_valid(file, reports.iter().cloned())?;
+                match reports.first() {
+                    Some(limit) => Err(files::unable(&file.path, &limit.message)),
+                    None if module.functions.is_empty() => Err(files::unable(&file.path, "it holds no Relay function")),
+                    None => Ok(Program::loaded(module, Dialect::default())),
+                }
             }
             Subject::Saved(_, program) => Ok(program.clone()),
         }

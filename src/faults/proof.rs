@@ -110,6 +110,8 @@ impl<'a> Facts<'a> {
     /// Nothing if it is not known when the statement runs.
     pub fn of(frames: &[Frame], parameters: &'a FxHashSet<Var>) -> Option<Facts<'a>> {
         const MOST_CASES: usize = 32;
+        const DEEPEST: usize = 48;
+        frames.iter().filter(|frame| matches!(frame, Frame::Loop(..))).nth(DEEPEST).is_none().then_some(())?;
         let mut facts =
             Facts { sweep: Sweep::default(), values: Substitution::default(), parameters, cases: vec![Vec::new()] };
         let mut threads: Vec<(&LoopKind, &Var)> = Vec::new();

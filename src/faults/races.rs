@@ -12,6 +12,9 @@ use crate::ir::walk::{any_prim, used_vars, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind};
 use crate::ops::intrinsics;
 
+/// Accesses are compared in pairs, so a longer loop is not checked.
+const MOST_STATEMENTS: usize = 200;
+
 fn tag(stmt: &Stmt) -> Option<LoopKind> {
     match &stmt.kind {
         StmtKind::Scope(scope) if let ScopeKind::Launch { tag, .. } = &scope.kind => {
@@ -65,15 +68,19 @@ impl Checker<'_> {
             Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name) || name == "address_of",
             kind => matches!(kind, Some(PrimKind::Call(..) | PrimKind::Opaque(_) | PrimKind::Host(..))),
         };
+        let mut statements = 0;
         let mut is_unclear = |stmt: &Stmt| {
-            matches!(
-                stmt.kind,
-                StmtKind::While { .. }
-                    | StmtKind::Break
-                    | StmtKind::Continue
-                    | StmtKind::Return(_)
-                    | StmtKind::Opaque { .. }
-            ) || tag(stmt).is_some_and(|kind| is_twin(&kind))
+            statements += 1;
+            statements > MOST_STATEMENTS
+                || matches!(
+                    stmt.kind,
+                    StmtKind::While { .. }
+                        | StmtKind::Break
+                        | StmtKind::Continue
+                        | StmtKind::Return(_)
+                        | StmtKind::Opaque { .. }
+                )
+                || tag(stmt).is_some_and(|kind| is_twin(&kind))
         };
         if self.frames.iter().any(|frame| matches!(frame, Frame::Loop(_, _, kind) if is_twin(kind)))
             || inner.body.iter().any(|stmt| stmt.any(&mut is_unclear))

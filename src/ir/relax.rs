@@ -123,7 +123,7 @@ impl Expr {
                 Type::Prim(if value.dtype() == DType::HOST_INT { DType::INT64 } else { value.dtype() })
             }
             Expr::Str(_) | Expr::DType(_) => Type::Any,
-            Expr::Tuple(fields) => Type::Tuple(fields.iter().map(Expr::ty).collect()),
+            Expr::Tuple(fields) => Type::bounded_tuple(fields.iter().map(Expr::ty).collect()),
             Expr::Field(tuple, index) => match tuple.ty() {
                 Type::Tuple(fields) if *index < fields.len() => fields[*index].clone(),
                 other => Type::Unknown(other.unknown().unwrap_or(Why::Reported)),

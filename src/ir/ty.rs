@@ -142,6 +142,17 @@ impl From<FuncType> for Type {
 }
 
 impl Type {
+    /// Tuples of tuples share their parts, so a few lines can make a type too large to visit. That one is unknown.
+    pub fn bounded_tuple(fields: Arc<[Type]>) -> Type {
+        fn fits(ty: &Type, room: &mut usize) -> bool {
+            let Type::Tuple(fields) = ty else { return true };
+            room.checked_sub(fields.len()).map(|rest| *room = rest).is_some()
+                && fields.iter().all(|field| fits(field, room))
+        }
+        let mut room = 1 << 16;
+        if fields.iter().all(|field| fits(field, &mut room)) { Type::Tuple(fields) } else { Type::Unknown(Why::Budget) }
+    }
+
     pub fn tensor(shape: Shape, dtype: Option<DType>) -> Type {
         TensorType { shape, dtype, vdevice: None }.into()
     }

@@ -3,6 +3,7 @@
 use tree_sitter::{Language, Parser, TreeCursor};
 use tree_sitter_language::LanguageFn;
 
+use crate::diagnostic::{Diagnostic, Rule};
 use crate::text::{TextRange, TextSize, range, size};
 
 unsafe extern "C" {
@@ -58,7 +59,7 @@ impl Node {
 
 pub struct Parsed {
     pub root: Node,
-    pub faults: Vec<(TextRange, String)>,
+    pub faults: Vec<Diagnostic>,
     /// The JSON after `#[metadata]`, or after `METADATA:` in version 0.0.4.
     pub metadata: Option<TextRange>,
 }
@@ -83,7 +84,7 @@ pub fn parse(text: &str) -> Parsed {
 struct Reader {
     /// By tree-sitter's number for each.
     kinds: Vec<Kind>,
-    faults: Vec<(TextRange, String)>,
+    faults: Vec<Diagnostic>,
 }
 
 impl Reader {
@@ -95,8 +96,8 @@ impl Reader {
             children: Vec::new(),
         };
         if depth > DEEPEST {
-            self.faults
-                .push((TextRange::empty(node.range.start()), format!("this nests more than {DEEPEST} levels deep")));
+            let message = format!("this nests more than {DEEPEST} levels deep, so it is not checked");
+            self.faults.push(Diagnostic::new(Rule::TooComplex, TextRange::empty(node.range.start()), message));
             return Node { kind: Kind::Error, ..node };
         }
         let known = self.faults.len();
@@ -105,8 +106,8 @@ impl Reader {
         while has_next {
             let child = cursor.node();
             if child.is_missing() {
-                self.faults
-                    .push((TextRange::empty(size(child.start_byte())), format!("`{}` is expected here", child.kind())));
+                let message = format!("`{}` is expected here", child.kind());
+                self.faults.push(Diagnostic::new(Rule::Syntax, TextRange::empty(size(child.start_byte())), message));
             }
             if child.is_named() {
                 node.children.push(self.node(cursor, depth + 1));
@@ -120,7 +121,7 @@ impl Reader {
             // It may span the rest of the file, and the parser stopped at its end.
             let last = node.children.last().map_or(node.range, |last| last.range);
             let shown = if node.range.len() > TextSize::new(200) { last } else { node.range };
-            self.faults.push((shown, "this is not valid Relay".into()));
+            self.faults.push(Diagnostic::new(Rule::Syntax, shown, "this is not valid Relay"));
         }
         node
     }

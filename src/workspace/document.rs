@@ -35,7 +35,9 @@ pub enum Language {
 
 impl Language {
     pub fn of_path(path: &str) -> Language {
-        if path.ends_with(".relay") || path.ends_with(".rly") { Language::Relay } else { Language::Python }
+        let is_relay =
+            |(_, extension): (&str, &str)| ["relay", "rly"].iter().any(|own| extension.eq_ignore_ascii_case(own));
+        if path.rsplit_once('.').is_some_and(is_relay) { Language::Relay } else { Language::Python }
     }
 }
 

@@ -15,6 +15,8 @@ mod incremental;
 mod kernels;
 mod language;
 mod layers;
+mod limits;
+mod manual;
 mod navigation;
 mod passes;
 mod programs;

@@ -52,7 +52,15 @@ impl Reader<'_> {
     pub(super) fn flattened(&mut self, value: Expr, node: &Node, name: &str) -> Expr {
         let mut inner = |part: &Expr| self.flattened(part.clone(), node, UNNAMED);
         let (value, ty) = match value {
-            Expr::Tuple(fields) => return Expr::Tuple(fields.iter().map(inner).collect()),
+            Expr::Tuple(fields) => {
+                // A name stands for its whole tuple, so a deep one needs a variable, or it could double on each line.
+                let is_nested = |field: &Expr| matches!(field, Expr::Tuple(own) if own.iter().any(|part| matches!(part, Expr::Tuple(_))));
+                let tuple = Expr::Tuple(fields.iter().map(inner).collect());
+                if !fields.iter().any(is_nested) {
+                    return tuple;
+                }
+                (tuple, None)
+            }
             Expr::Field(tuple, index) => (Expr::Field(inner(&tuple).into(), index), None),
             Expr::Call(call) => {
                 let args = call.args.iter().map(inner).collect();

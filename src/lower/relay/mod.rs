@@ -114,11 +114,10 @@ pub fn lower(text: &str) -> File {
     reader.module(&parsed.root);
     let mut file = reader.file;
     // A statement that could not be read may have bound any name, with any type.
-    if let Some(first) = parsed.faults.iter().map(|(range, _)| range.start()).min() {
+    if let Some(first) = parsed.faults.iter().map(|fault| fault.range.start()).min() {
         file.diagnostics.retain(|found| found.range.end() < first);
     }
-    file.diagnostics
-        .extend(parsed.faults.into_iter().map(|(range, message)| Diagnostic::new(Rule::Syntax, range, message)));
+    file.diagnostics.extend(parsed.faults);
     if let Some(metadata) = parsed.metadata
         && let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(json)
     {
