@@ -1,20 +1,21 @@
 //! Axes that leave their domain, or that are declared of the wrong kind.
 
 use super::Fault;
+use super::interval::Intervals;
 use super::proof::about;
 use super::walk::Checker;
 use crate::analysis::accesses::loads;
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Axis, AxisKind, Block, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
-use crate::ir::{PrimExpr, PrimKind, equal};
+use crate::ir::{BinOp, PrimExpr, PrimKind, equal};
 
 impl Checker<'_> {
     /// Returns whether every axis keeps to its domain, as far as is known.
     pub fn check_axes(&mut self, block: &Block) -> bool {
         let mut is_sound = true;
         for axis in &block.axes {
-            if let Some(fault) = self.strays(axis) {
+            if let Some(fault) = self.strays(block, axis) {
                 is_sound = false;
                 self.report(fault);
             }
@@ -28,9 +29,15 @@ impl Checker<'_> {
         is_sound
     }
 
-    fn strays(&self, axis: &Axis) -> Option<Fault> {
+    fn strays(&self, block: &Block, axis: &Axis) -> Option<Fault> {
         let is_within = |min| self.intervals.is_within(&axis.value, min, &axis.domain.extent);
         if axis.remapped || axis.domain.min.as_int().is_some_and(is_within) {
+            return None;
+        }
+        let is_guarded = guard(block, axis, &self.intervals)
+            .zip(self.intervals.of(&axis.domain.extent))
+            .is_some_and(|(last, extent)| last < extent.0);
+        if is_guarded && axis.domain.min.is_zero() && self.intervals.of(&axis.value).is_some_and(|(low, _)| low >= 0) {
             return None;
         }
         let mut facts = self.facts()?;
@@ -46,6 +53,21 @@ impl Checker<'_> {
         let is_single = self.intervals.of(&axis.value).is_some_and(|(low, high)| low == high);
         !is_single && !axis.domain.extent.is_one() && !axis.domain.extent.has_unknown_part()
     }
+}
+
+/// The greatest value that the block's `T.where` leaves an axis.
+pub fn guard(block: &Block, axis: &Axis, intervals: &Intervals) -> Option<i64> {
+    let limit = |condition: &PrimExpr| {
+        let (BinOp::Lt, value, end) = condition.as_binary()? else { return None };
+        let last = intervals.of(end)?.1.checked_sub(1)?;
+        match axis.value.as_binary() {
+            Some((BinOp::FloorDiv, dividend, divisor)) if equal::same(value, dividend) => {
+                last.checked_div_euclid(Some(intervals.of(divisor)?.0).filter(|divisor| *divisor > 0)?)
+            }
+            _ => equal::same(value, &axis.value).then_some(last),
+        }
+    };
+    block.predicate.iter().flat_map(|predicate| predicate.value.conjuncts()).find_map(limit)
 }
 
 /// Only a block of plain stores shows what its axes are for.

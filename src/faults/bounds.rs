@@ -5,9 +5,14 @@ use super::proof::about;
 use super::walk::{Access, Checker};
 use crate::diagnostic::Rule;
 use crate::ir::tir::Range;
-use crate::ir::{DType, PrimExpr};
+use crate::ir::walk::any_prim;
+use crate::ir::{DType, PrimExpr, PrimKind};
 use crate::print;
 use crate::text::counted;
+
+fn is_from_data(index: &PrimExpr) -> bool {
+    any_prim(index, |part| matches!(part.kind(), Some(PrimKind::Load(..))))
+}
 
 impl Checker<'_> {
     pub fn check_bounds(&mut self, access: &Access) {
@@ -26,7 +31,10 @@ impl Checker<'_> {
         for (axis, (index, size)) in access.indices.iter().zip(buffer.dims()).enumerate() {
             let is_narrow = index.dtype() == DType::INT32;
             let may_overflow = is_narrow && self.intervals.of(index).is_some_and(|(_, high)| high > i32::MAX.into());
-            if !may_overflow && self.intervals.is_within(index, 0, size) || !index.dtype().is_scalar() {
+            if !may_overflow && self.intervals.is_within(index, 0, size)
+                || !index.dtype().is_scalar()
+                || is_from_data(index)
+            {
                 continue;
             }
             let Some(mut facts) = self.facts() else { return };

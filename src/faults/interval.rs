@@ -18,6 +18,30 @@ impl Intervals {
         };
     }
 
+    /// Narrows a variable to a range, and returns what to restore.
+    pub fn narrow(&mut self, var: &Var, (low, high): Bounds) -> Option<Bounds> {
+        let old = self.0.get(var).copied();
+        self.set(var, Some(old.map_or((low, high), |old| (old.0.max(low), old.1.min(high)))));
+        old
+    }
+
+    /// The variable that a comparison bounds, and its bounds.
+    pub fn implied<'a>(&self, condition: &'a PrimExpr) -> Option<(&'a Var, Bounds)> {
+        let (op, left, right) = condition.as_binary()?;
+        let (var, other, is_left) =
+            left.as_var().map(|var| (var, right, true)).or(right.as_var().map(|var| (var, left, false)))?;
+        let ((low, high), gap) = (self.of(other)?, i64::from(matches!(op, BinOp::Lt | BinOp::Gt)));
+        match (op, is_left) {
+            (BinOp::Lt | BinOp::Le, true) | (BinOp::Gt | BinOp::Ge, false) => {
+                Some((var, (i64::MIN / 4, high.checked_sub(gap)?)))
+            }
+            (BinOp::Lt | BinOp::Le, false) | (BinOp::Gt | BinOp::Ge, true) => {
+                Some((var, (low.checked_add(gap)?, i64::MAX / 4)))
+            }
+            _ => None,
+        }
+    }
+
     pub fn of(&self, expr: &PrimExpr) -> Option<Bounds> {
         match (expr, expr.kind()) {
             (PrimExpr::Int(value, _), _) => Some((*value, *value)),

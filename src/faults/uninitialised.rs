@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::interval::Intervals;
+use super::interval::{Bounds, Intervals};
 use super::proof::{Facts, Frame, about};
 use super::walk::Access;
 use super::{Fault, Witness};
@@ -23,6 +23,9 @@ struct Noted {
     is_write: bool,
     origin: Origin,
     frames: Vec<Frame>,
+    bounds: Option<Vec<Bounds>>,
+    /// How often it runs, at most.
+    count: i64,
 }
 
 #[derive(Default)]
@@ -50,7 +53,7 @@ impl Scratch {
         self.0.get_mut(buffer).into_iter().for_each(|uses| uses.mentions += 1);
     }
 
-    pub fn note(&mut self, access: &Access, frames: &[Frame], may_be_skipped: bool) {
+    pub fn note(&mut self, access: &Access, frames: &[Frame], intervals: &Intervals, may_be_skipped: bool) {
         if let Some(uses) = self.0.get_mut(access.buffer) {
             uses.is_exposed |= may_be_skipped;
             uses.accesses.push(Noted {
@@ -58,6 +61,13 @@ impl Scratch {
                 is_write: access.is_write,
                 origin: access.origin,
                 frames: frames.to_vec(),
+                bounds: access.indices.iter().map(|index| intervals.of(index)).collect(),
+                count: frames.iter().fold(1, |count: i64, frame| match frame {
+                    Frame::Loop(_, range, _) => {
+                        count.saturating_mul(intervals.of(&range.extent).map_or(i64::MAX, |(_, most)| most))
+                    }
+                    _ => count,
+                }),
             });
         }
     }
@@ -125,29 +135,19 @@ fn first_fault(buffer: &Buffer, accesses: &[Noted], parameters: &FxHashSet<Var>)
 
 /// A quick guess that an earlier write covers a read. It errs only towards silence.
 fn seems_to_fill(write: &Noted, read: &Noted, is_few: bool) -> bool {
-    let summary = |access: &Noted| {
-        let (mut intervals, mut count, mut is_guarded) = (Intervals::default(), 1i64, false);
-        for frame in &access.frames {
-            match frame {
-                Frame::Loop(var, range, _) => {
-                    intervals.set(var, intervals.of_range(&range.min, &range.extent));
-                    count = count.saturating_mul(range.extent.as_int().unwrap_or(i64::MAX));
-                }
-                Frame::Value(var, value) => intervals.set(var, intervals.of(value)),
-                _ => is_guarded = true,
-            }
-        }
-        (access.indices.iter().map(|index| intervals.of(index)).collect::<Option<Vec<_>>>(), count, is_guarded)
-    };
-    // Small loops are cheap to decide exactly.
+    // Small loops are cheap to decide exactly, and tiled ones are not.
     const SMALL: i64 = 1 << 10;
-    let ((written, count, is_guarded), (wanted, ..)) = (summary(write), summary(read));
+    const SHALLOW: usize = 6;
+    let depth = |access: &Noted| access.frames.iter().filter(|frame| matches!(frame, Frame::Loop(..))).count();
+    let is_guarded = write.frames.iter().any(|frame| matches!(frame, Frame::Given(_) | Frame::Unknown));
     let is_same_iteration =
         !is_guarded && equal::same(&write.indices, &read.indices) && write.frames.len() == read.frames.len();
-    let is_inside = written.zip(wanted).is_some_and(|(written, wanted)| {
+    let is_inside = write.bounds.as_ref().zip(read.bounds.as_ref()).is_some_and(|(written, wanted)| {
         written.iter().zip(wanted).all(|(own, wanted)| own.0 <= wanted.0 && wanted.1 <= own.1)
     });
-    is_same_iteration && !is_few || is_inside && (count > SMALL || !is_few)
+    depth(write).max(depth(read)) > SHALLOW
+        || is_same_iteration && !is_few
+        || is_inside && (write.count > SMALL || !is_few)
 }
 
 /// Iterations at which a read is likely to go wrong: the first, and for few accesses those near the ends of each

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::axes::guard;
 use super::interval::Intervals;
 use super::proof::{Facts, Frame};
 use super::{Fault, uninitialised};
@@ -56,6 +57,9 @@ pub fn check(function: &PrimFunc) -> Vec<Fault> {
         stmt: function.origin,
         has_returned: false,
     };
+    // What is in bounds for one choice of the sizes is not reported. No tile divides this one.
+    const SIZE: i64 = 2039;
+    parameters.iter().for_each(|size| checker.intervals.set(size, Some((SIZE, SIZE))));
     checker.body(&function.body);
     checker.found.extend(checker.scratch.check(&parameters));
     checker.found
@@ -89,8 +93,12 @@ impl<'a> Checker<'a> {
         self.frames.push(frame);
     }
 
-    fn given(&mut self, condition: PrimExpr, part: &PrimExpr) {
-        self.within([Frame::Given(condition)], |checker| drop(checker.prim(part)));
+    fn given(&mut self, condition: PrimExpr, visit: impl FnOnce(&mut Self)) {
+        let implied: Vec<_> = condition.conjuncts().into_iter().filter_map(|own| self.intervals.implied(own)).collect();
+        let known: Vec<_> =
+            implied.into_iter().map(|(var, bounds)| (var.clone(), self.intervals.narrow(var, bounds))).collect();
+        self.within([Frame::Given(condition)], visit);
+        known.into_iter().rev().for_each(|(var, bounds)| self.intervals.set(&var, bounds));
     }
 
     fn access(&mut self, buffer: &Buffer, indices: &[PrimExpr], is_write: bool, origin: Origin) {
@@ -108,7 +116,7 @@ impl<'a> Checker<'a> {
         self.within(lanes, |checker| {
             checker.check_bounds(&access);
             checker.check_regions(&access);
-            checker.scratch.note(&access, &checker.frames, checker.has_returned);
+            checker.scratch.note(&access, &checker.frames, &checker.intervals, checker.has_returned);
         });
     }
 
@@ -132,6 +140,14 @@ impl<'a> Checker<'a> {
         let frames = values.chain(block.predicate.iter().map(|predicate| Frame::Given(predicate.value.clone())));
         self.within(frames, |checker| {
             let is_sound = checker.check_axes(block);
+            for axis in block.axes.iter().filter(|_| is_sound) {
+                if let Some(domain) = checker.intervals.of_range(&axis.domain.min, &axis.domain.extent) {
+                    checker.intervals.narrow(&axis.var, domain);
+                }
+                if let Some(last) = guard(block, axis, &checker.intervals) {
+                    checker.intervals.narrow(&axis.var, (i64::MIN / 4, last));
+                }
+            }
             block.allocs.iter().for_each(|buffer| checker.scratch.allocate(buffer));
             block.matches.iter().for_each(|matched| checker.scratch.expose(&matched.source.buffer));
             checker.blocks.push((stmt.clone(), is_sound));
@@ -155,12 +171,14 @@ impl Walker for Checker<'_> {
                 if let ("if_then_else" | "Select", [condition, then, otherwise]) = (name.as_str(), &parts[..]) =>
             {
                 self.prim(condition);
-                self.given(condition.clone(), then);
-                self.given(!condition.clone(), otherwise);
+                self.given(condition.clone(), |checker| drop(checker.prim(then)));
+                self.given(!condition.clone(), |checker| drop(checker.prim(otherwise)));
             }
             PrimKind::Binary(op @ (BinOp::And | BinOp::Or), left, right) => {
                 self.prim(left);
-                self.given(if *op == BinOp::And { left.clone() } else { !left.clone() }, right);
+                self.given(if *op == BinOp::And { left.clone() } else { !left.clone() }, |checker| {
+                    drop(checker.prim(right))
+                });
             }
             PrimKind::Load(buffer, indices) => {
                 expr.descend(self);
@@ -230,9 +248,9 @@ impl Walker for Checker<'_> {
             }
             StmtKind::If(branch) => {
                 self.prim(&branch.condition);
-                self.within([Frame::Given(branch.condition.clone())], |checker| drop(checker.body(&branch.then)));
+                self.given(branch.condition.clone(), |checker| drop(checker.body(&branch.then)));
                 let otherwise = branch.otherwise.as_ref().map_or(&[][..], |otherwise| &otherwise.value);
-                self.within([Frame::Given(!branch.condition.clone())], |checker| drop(checker.body(otherwise)));
+                self.given(!branch.condition.clone(), |checker| drop(checker.body(otherwise)));
             }
             StmtKind::Block(block) => self.block(stmt, block),
             StmtKind::Alloc { buffer, .. } => self.scratch.allocate(buffer),

@@ -30,7 +30,7 @@ pub use trace::Trace;
 pub use trace_json::script_of_json;
 
 use crate::analysis::{Refusal, regions, scratch};
-use crate::ir::tir::{BlockId, PrimFunc};
+use crate::ir::tir::{BlockId, PrimFunc, Stmt};
 use crate::ir::{Definition, Module};
 use crate::lower::script::{Datum, Invocation};
 use crate::text::nearest;
@@ -132,6 +132,24 @@ impl Schedule {
 
     pub fn module(&self) -> &Module {
         &self.module
+    }
+
+    /// How a primitive's result here may differ from TVM's, although it computes the same.
+    pub fn liberty(&self, primitive: &str) -> Option<&'static str> {
+        let is_guarded = |stmt: &Stmt| stmt.as_block().is_some_and(|block| block.predicate.is_some());
+        let mut holds_guarded = |stmt: &Stmt| {
+            stmt.as_block().is_some_and(|block| {
+                !block.axes.is_empty() && block.body.iter().any(|inner| inner.any(&mut |own| is_guarded(own)))
+            })
+        };
+        let mut kernels = self
+            .module
+            .functions
+            .iter()
+            .filter_map(|function| if let Definition::Prim(kernel) = function { Some(kernel) } else { None });
+        (primitive.starts_with("cache_")
+            && kernels.any(|kernel| kernel.body.iter().any(|stmt| stmt.any(&mut holds_guarded))))
+        .then_some("the `T.where` of an inner block does not narrow the cache")
     }
 
     pub fn into_module(self) -> Module {

@@ -381,6 +381,11 @@ impl Stage for Tvm<'_> {
             }
             (Object::Schedule(schedule, _, steps), _) => {
                 let step = call.invocation.as_ref()?;
+                if let Some(how) = schedule.liberty(&step.name) {
+                    return Some(Err(
+                        call.stop(Cause::Unfollowed, format!("`{}` may differ from TVM's here: {how}", step.name))
+                    ));
+                }
                 let result = schedule.call(step).map_err(|refusal| match refusal.is_misuse {
                     true => call.stop(Cause::Unfollowed, refusal.message),
                     false => call.stop(Cause::RefusedStep, format!("`{}` is refused: {}", call.name, refusal.message)),

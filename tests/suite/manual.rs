@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use tvmscript_analyzer::diagnostic::Rule;
-use tvmscript_analyzer::{ops, schedule};
+use tvmscript_analyzer::{ops, passes, schedule};
 
 use crate::support::{BINARY, root};
 
@@ -32,6 +32,8 @@ fn the_reference_pages_are_current() {
         format!("## {} ({})\n\n{text}\n{example}", rule.code(), rule.severity().name())
     };
     check_page("rules.md", "Rules", &Rule::ALL.iter().map(section).collect::<Vec<_>>().join("\n"));
+    let passes = passes::ALL.iter().map(|pass| (format!("{}.{}", pass.namespace, pass.name), pass.doc));
+    check_page("passes.md", "Passes", &table("Pass", passes));
     let primitives = schedule::PRIMITIVES.iter().chain(schedule::queries());
     let primitives = primitives.map(|own| (format!("{}({})", own.name, own.params.join(", ")), own.doc));
     check_page("primitives.md", "Schedule primitives", &table("Primitive", primitives));

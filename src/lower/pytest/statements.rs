@@ -188,6 +188,9 @@ impl<'a> Lowerer<'a> {
                 return Ok(None);
             }
             None if returned.is_err() => return returned,
+            None if source.text(classes.value.span) == "RuntimeError" => {
+                (Cause::Unfollowed, "one of TVM's internal checks may fail here")
+            }
             None if test.stage.certainties() - certainties >= placed.body().count().max(1) => {
                 (Cause::Assertion, "nothing in this block raises an exception")
             }
