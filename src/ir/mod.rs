@@ -8,6 +8,7 @@ mod dtype;
 pub mod equal;
 pub mod json;
 mod module;
+pub mod nested;
 mod operator;
 mod origin;
 mod prim;
