@@ -1,7 +1,7 @@
 //! What the passes that change a function's signature share.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::blocks::expand;
 use crate::analysis::{bindings, uses};
@@ -19,6 +19,12 @@ pub fn relax_functions(module: &Module) -> impl Iterator<Item = &Function> {
         .functions
         .iter()
         .filter_map(|function| if let Definition::Relax(function) = function { Some(&**function) } else { None })
+}
+
+/// Takes the first of `stem`, `stem1`, `stem2` and so on that is free, trying from `first` on.
+pub fn numbered_name(stem: &SmolStr, first: usize, taken: &mut FxHashSet<SmolStr>) -> SmolStr {
+    let mut names = (first..).map(|number| if number == 0 { stem.clone() } else { format_smolstr!("{stem}{number}") });
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
 }
 
 pub fn as_private(function: &Definition) -> Option<&Function> {

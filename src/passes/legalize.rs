@@ -9,10 +9,10 @@
 //! dtype is dynamic.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use super::blocks::{emit, expand};
-use super::{Local, Pass};
+use super::{Local, Pass, calls};
 use crate::analysis::{Refusal, bindings};
 use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::tir::{Param, PrimFunc};
@@ -96,9 +96,7 @@ impl Kernels {
         if let Some((_, global)) = made.iter().find(|(known, _)| equal::same(known, &kernel)) {
             return global.clone();
         }
-        let numbered = (made.len()..)
-            .map(|number| if number == 0 { kernel.name.clone() } else { format_smolstr!("{}{number}", kernel.name) });
-        let name = numbered.into_iter().find(|name| self.names.insert(name.clone())).unwrap_or_default();
+        let name = calls::numbered_name(&kernel.name, made.len(), &mut self.names);
         let named = PrimFunc { name: name.clone(), ..with_handles(&kernel) };
         let global = Expr::global(name, named.ty(Some(false)));
         self.functions.push(Definition::Prim(named.into()));
@@ -155,7 +153,7 @@ fn spelt_out(ty: &Type) -> Type {
 }
 
 /// A signature can only name the sizes that are declared above the module, so a buffer with others is matched.
-fn with_handles(kernel: &PrimFunc) -> PrimFunc {
+pub fn with_handles(kernel: &PrimFunc) -> PrimFunc {
     let param = |param: &Param| match param {
         Param::Buffer { buffer, .. } if uses_var(&buffer.shape, |size| size.naming != Naming::Generic) => {
             let handle = Var::new(

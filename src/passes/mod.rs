@@ -10,6 +10,7 @@ mod decompose;
 mod expand_tuples;
 mod extract;
 mod fold_constant;
+mod fusion;
 mod inline;
 mod lambda_lift;
 mod legalize;
@@ -59,6 +60,9 @@ pub const ALL: &[Pass] = &[
     expand_tuples::PASS,
     decompose::PASS,
     legalize::PASS,
+    fusion::annotate::PASS,
+    fusion::fuse_ops::PASS,
+    fusion::fuse_tir::PASS,
     to_dataflow::PASS,
     to_non_dataflow::PASS,
     topological_sort::PASS,
