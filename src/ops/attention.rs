@@ -5,7 +5,7 @@ use super::intrinsics;
 use super::kernel::{UNCOVERED, require};
 use super::nn::softmax;
 use super::record::{AttrKind, Op, Param, attr, operand};
-use super::{Kernel, Site, Typed};
+use super::{Kernel, Precision, Site, Typed};
 use crate::ir::relax::{Call, Callee};
 use crate::ir::{Attr, BinOp, DType, PrimExpr, Shape, Type};
 
@@ -17,9 +17,11 @@ const PARAMS: &[Param] =
 
 pub const OPS: &[Op] = &[
     Op::new("nn.attention", "softmax(query @ key * scale) @ value, for each head.", PARAMS, biased)
+        .precision(Precision::Half)
         .computed(compute_attention)
         .prepared(name_by_bias),
     Op::new("nn.attention_bias", "Attention with a bias added before the softmax.", PARAMS, biased)
+        .precision(Precision::Half)
         .computed(compute_attention)
         .prepared(name_by_bias),
     Op::new(
@@ -39,6 +41,7 @@ pub const OPS: &[Op] = &[
         ],
         attention,
     )
+    .precision(Precision::Half)
     .prepared(|call| {
         // The keys are packed like the queries unless the call says otherwise.
         if (5..7).contains(&call.args.len()) {

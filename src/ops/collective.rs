@@ -3,7 +3,7 @@
 use super::elementwise::same_type;
 use super::record::{AttrKind, Op, Param, attr, flag, int, operand, text};
 use super::site::with_size;
-use super::{Site, Typed};
+use super::{Site, Typed, relayout};
 use crate::ir::{BinOp, PrimExpr, Type};
 
 const WORKERS: Param = attr("num_workers", AttrKind::Int);
@@ -15,14 +15,16 @@ pub const OPS: &[Op] = &[
         "Combines the tensors of all workers, and gives each the result.",
         &[operand("x"), text("op_type", "sum"), IN_GROUP],
         |site| site.choice("op_type", &["sum", "prod", "min", "max", "avg"]).and_then(|_| same_type(site)),
-    ),
+    )
+    .in_any_layout(relayout::unary),
     Op::new(
         "ccl.allgather",
         "Joins the tensors of all workers along the first axis.",
         &[operand("x"), WORKERS, IN_GROUP],
         allgather,
     ),
-    Op::new("ccl.broadcast_from_worker0", "Gives every worker the tensor of the first.", &[operand("x")], same_type),
+    Op::new("ccl.broadcast_from_worker0", "Gives every worker the tensor of the first.", &[operand("x")], same_type)
+        .in_any_layout(relayout::unary),
     Op::new(
         "ccl.scatter_from_worker0",
         "Cuts the first worker's tensor along an axis, and gives each worker one part.",

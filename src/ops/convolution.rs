@@ -3,8 +3,9 @@
 use super::element::{Combiner, compare, is_within, load};
 use super::kernel::require;
 use super::record::{AttrKind, OUT_DTYPE, Op, attr, int, ints, operand, text};
-use super::window::{Layout, Sliding, Window, complete_lists, data_layout};
-use super::{Kernel, Site, Typed};
+use super::storage::Layout;
+use super::window::{Sliding, Window, complete_lists, data_layout};
+use super::{Kernel, Precision, Site, Typed, relayout};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::{BinOp, PrimExpr, TensorType, Type};
@@ -28,7 +29,7 @@ macro_rules! convolution {
                 OUT_DTYPE,
             ],
             |site| convolve(site, $spatial, $kernel, $sizes),
-        )
+        ).precision(Precision::Half).in_chosen_layout(relayout::convolution)
         .prepared(complete_lists::<$spatial>)
         .computed(|kernel| compute(kernel, $spatial, $kernel))
     };

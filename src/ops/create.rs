@@ -17,8 +17,10 @@ const DIAGONAL: Param = scalar("k").or(Default::Int(0));
 
 pub const OPS: &[Op] = &[
     Op::new("zeros", "A tensor of zeros.", &[shape("shape"), DTYPE], |site| of_shape(site, site.shape(0)?))
+        .in_any_precision()
         .computed(|kernel| kernel.finish(|_| 0.into())),
     Op::new("ones", "A tensor of ones.", &[shape("shape"), DTYPE], |site| of_shape(site, site.shape(0)?))
+        .in_any_precision()
         .computed(|kernel| kernel.finish(|_| 1.into())),
     Op::new("zeros_like", "Zeros in the shape of a tensor.", LIKE, like).computed(|kernel| kernel.finish(|_| 0.into())),
     Op::new("ones_like", "Ones in the shape of a tensor.", LIKE, like).computed(|kernel| kernel.finish(|_| 1.into())),
@@ -31,6 +33,7 @@ pub const OPS: &[Op] = &[
             Ok(value.with_shape(shape).with_dtype(site.dtype("dtype")?.or(value.dtype)).into())
         },
     )
+    .in_any_precision()
     .computed(compute_full),
     Op::new(
         "full_like",
@@ -38,6 +41,7 @@ pub const OPS: &[Op] = &[
         &[operand("x"), operand("fill_value"), DTYPE.optional()],
         |site| site.exactly_ranked(1, 0).and_then(|_| like(site)),
     )
+    .in_any_precision()
     .computed(compute_full),
     Op::new(
         "eye",
@@ -45,6 +49,7 @@ pub const OPS: &[Op] = &[
         &[scalar("n"), scalar("m").optional(), DIAGONAL, dtype("dtype", "float32")],
         |site| of_shape(site, Shape::from_iter([size(site, 0)?, size(site, 1)?])),
     )
+    .in_any_precision()
     .computed(|kernel| compute_eye(kernel, 2))
     .prepared(|call| {
         if let [rows, _] = &call.args[..] {
@@ -66,6 +71,7 @@ pub const OPS: &[Op] = &[
         &[scalar("start"), scalar("end").optional(), scalar("step").or(Default::Int(1)), DTYPE.optional()],
         arange,
     )
+    .in_any_precision()
     .computed(compute_arange)
     .prepared(complete_range),
     Op::new(
@@ -74,6 +80,7 @@ pub const OPS: &[Op] = &[
         &[scalar("window_size"), scalar("periodic"), scalar("alpha"), scalar("beta"), DTYPE],
         hamming_window,
     )
+    .in_any_precision()
     .computed(compute_hamming_window),
     Op::new("tril", "Zeroes the elements above the k-th diagonal.", &[operand("x"), DIAGONAL], triangle)
         .computed(|kernel| compute_triangle(kernel, BinOp::Le)),

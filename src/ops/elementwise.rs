@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::checks::shared_device;
 use super::record::{DTYPE, Op, dtype, operand, scalar};
-use super::{Kernel, Site, Typed, intrinsics};
+use super::{Kernel, Precision, Site, Typed, intrinsics, relayout};
 use crate::ir::{BinOp, DType, PrimExpr, Shape, TensorType, Type, equal};
 
 /// One operand; `$x` is its element.
 macro_rules! unary {
     ($name:literal, $doc:literal, $infer:expr, |$x:ident| $element:expr) => {
-        Op::new($name, $doc, const { &[operand("x")] }, $infer).computed(|kernel| {
+        Op::new($name, $doc, const { &[operand("x")] }, $infer).pointwise().computed(|kernel| {
             kernel.elementwise(|operands| {
                 let $x = operands[0].clone();
                 $element.into()
@@ -29,12 +29,15 @@ macro_rules! math {
 
 macro_rules! binary {
     ($name:literal, $doc:literal, $infer:expr, |$x:ident, $y:ident| $element:expr) => {
-        Op::new($name, $doc, const { &[operand("x1"), operand("x2")] }, $infer).computed(|kernel| {
-            kernel.elementwise(|operands| {
-                let ($x, $y) = (operands[0].clone(), operands[1].clone());
-                $element.into()
+        Op::new($name, $doc, const { &[operand("x1"), operand("x2")] }, $infer)
+            .in_any_precision()
+            .in_any_layout(relayout::broadcast)
+            .computed(|kernel| {
+                kernel.elementwise(|operands| {
+                    let ($x, $y) = (operands[0].clone(), operands[1].clone());
+                    $element.into()
+                })
             })
-        })
     };
     ($name:literal, $doc:literal, $op:ident) => {
         binary!($name, $doc, if BinOp::$op.is_comparison() { comparison } else { arithmetic }, |x, y| PrimExpr::binary(
@@ -106,22 +109,26 @@ pub const OPS: &[Op] = &[
     binary!("bitwise_xor", "The bits set in exactly one.", arithmetic, |x, y| intrinsics::call("bitwise_xor", [x, y])),
     binary!("left_shift", "x1 shifted left by x2 bits.", arithmetic, |x, y| intrinsics::call("shift_left", [x, y])),
     binary!("right_shift", "x1 shifted right by x2 bits.", arithmetic, |x, y| intrinsics::call("shift_right", [x, y])),
-    Op::new("astype", "Converts to another dtype.", const { &[operand("x"), DTYPE] }, astype).computed(copy),
+    Op::new("astype", "Converts to another dtype.", const { &[operand("x"), DTYPE] }, astype)
+        .pointwise()
+        .computed(copy),
     Op::new(
         "wrap_param",
         "Marks a parameter whose dtype is converted when the model is built.",
         const { &[operand("data"), dtype("dtype", "float32")] },
         astype,
     )
+    .precision(Precision::Dropped)
     .computed(copy),
-    Op::new("log_add_exp", "log(exp(x1) + exp(x2)).", const { &[operand("x1"), operand("x2")] }, arithmetic).computed(
-        |kernel| {
+    Op::new("log_add_exp", "log(exp(x1) + exp(x2)).", const { &[operand("x1"), operand("x2")] }, arithmetic)
+        .in_any_precision()
+        .in_any_layout(relayout::broadcast)
+        .computed(|kernel| {
             kernel.elementwise(|x| {
                 let exp = |x: &PrimExpr| intrinsics::call("exp", [x.clone()]);
                 intrinsics::call("log", [exp(&x[0])? + exp(&x[1])?])
             })
-        },
-    ),
+        }),
     Op::new("clip", "Limits values to a range.", const { &[operand("x"), scalar("min"), scalar("max")] }, |site| {
         site.scalar(1)?;
         site.scalar(2)?;
@@ -139,6 +146,8 @@ pub const OPS: &[Op] = &[
         const { &[operand("x1"), operand("x2"), operand("x3")] },
         fma,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::ternary)
     .computed(|kernel| kernel.elementwise(|x| Some(x[0].clone() * &x[1] + &x[2]))),
     Op::new(
         "where",

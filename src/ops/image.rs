@@ -6,8 +6,9 @@ use super::kernel::{UNCOVERED, require};
 use super::nn::padded;
 use super::record::{AttrKind, Default, OUT_DTYPE, Op, Param, ParamKind, attr, flag, float, int, operand, text};
 use super::site::float_of;
-use super::window::{Layout, data_layout};
-use super::{Kernel, Site, Typed};
+use super::storage::Layout;
+use super::window::data_layout;
+use super::{Kernel, Site, Typed, relayout};
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
 use crate::ir::{Attr, BinOp, DType, PrimExpr, Shape, Type};
@@ -32,6 +33,8 @@ macro_rules! resize {
             ],
             |site| resize(site, $spatial),
         )
+        .in_any_precision()
+        .in_chosen_layout(relayout::resize)
         .prepared(type_region::<$spatial>)
         .computed(|kernel| compute_resize(kernel, $spatial))
     };
@@ -53,6 +56,7 @@ pub const OPS: &[Op] = &[
         ],
         grid_sample,
     )
+    .in_any_precision()
     .computed(compute_grid_sample),
     Op::new(
         "image.affine_grid",
@@ -60,6 +64,7 @@ pub const OPS: &[Op] = &[
         &[operand("data"), Param::new("size", ParamKind::Sizes(2)), flag("align_corners", true)],
         affine_grid,
     )
+    .in_any_precision()
     .computed(compute_affine_grid),
 ];
 

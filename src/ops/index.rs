@@ -4,7 +4,7 @@ use super::checks::is_signed;
 use super::element::{broadcast, clamped, compare, is_within, load, load_index, with};
 use super::kernel::{UNCOVERED, require};
 use super::record::{AttrKind, Op, attr, int, operand, scalar, tensors, text};
-use super::{Kernel, Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed, relayout};
 use crate::diagnostic::Rule;
 use crate::ir::{BinOp, DType, PrimExpr, Shape, Type, Why};
 
@@ -22,6 +22,7 @@ pub const OPS: &[Op] = &[
         &[operand("data"), operand("indices"), int("axis", 0)],
         gather_elements,
     )
+    .in_any_layout(relayout::gather_elements)
     .computed(compute_gather_elements),
     Op::new(
         "gather_nd",

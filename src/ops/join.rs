@@ -7,7 +7,7 @@ use super::element::{compare, load, with};
 use super::kernel::{UNCOVERED, require};
 use super::record::{AttrKind, Op, attr, int, operand, tensors, text};
 use super::site::{size_analyzer, tuple, undecided, with_size};
-use super::{Kernel, Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed, relayout};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::{Attr, BinOp, Dims, PrimExpr, Shape, TensorType, Type, Why};
@@ -17,8 +17,12 @@ const MAX_PARTS: i64 = 1 << 16;
 
 pub const OPS: &[Op] = &[
     Op::new("concat", "Joins tensors along an axis.", &[tensors("tensors"), int("axis", 0)], concat)
+        .in_any_precision()
+        .in_any_layout(relayout::concat)
         .computed(compute_concat),
     Op::new("stack", "Joins tensors of one shape along a new axis.", &[tensors("tensors"), int("axis", 0)], stack)
+        .in_any_precision()
+        .in_any_layout(relayout::stack)
         .computed(compute_stack),
     Op::new(
         "split",
@@ -26,6 +30,8 @@ pub const OPS: &[Op] = &[
         &[operand("x"), attr("indices_or_sections", AttrKind::Any), int("axis", 0)],
         split,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::split)
     .computed(compute_split),
     Op::new(
         "meshgrid",
@@ -33,6 +39,7 @@ pub const OPS: &[Op] = &[
         &[tensors("tensors"), text("indexing", "ij")],
         meshgrid,
     )
+    .in_any_precision()
     .computed(compute_meshgrid),
 ];
 

@@ -23,6 +23,7 @@ pub const OPS: &[Op] = &[Op::new(
     ],
     layout_transform,
 )
+.in_any_precision()
 .computed(compute_layout)
 .prepared(type_padding)];
 

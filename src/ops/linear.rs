@@ -4,7 +4,7 @@ use super::checks::shared_device;
 use super::element::{Combiner, broadcast_indices, load};
 use super::record::{OUT_DTYPE, Op, operand};
 use super::site::build;
-use super::{Kernel, Site, Typed};
+use super::{Kernel, Precision, Site, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
@@ -17,6 +17,7 @@ pub const OPS: &[Op] = &[
         &[operand("x1"), operand("x2"), OUT_DTYPE],
         matmul,
     )
+    .precision(Precision::Half)
     .computed(compute_matmul),
     Op::shorthand(
         "linear",
@@ -30,6 +31,7 @@ pub const OPS: &[Op] = &[
         &[operand("x1"), operand("x2")],
         outer,
     )
+    .precision(Precision::Half)
     .computed(|kernel| {
         let ([rows, columns], _) = kernel.buffers()?;
         kernel.finish(|at| load(&rows, &at[..1]) * load(&columns, &at[1..]))

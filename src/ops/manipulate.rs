@@ -4,7 +4,7 @@ use super::checks::is_signed;
 use super::element::{broadcast_indices, load_index, ravel, unravel, with};
 use super::record::{AttrKind, Op, attr, int, operand, shape};
 use super::site::{undecided, with_size};
-use super::{Kernel, Site, Typed};
+use super::{Kernel, Site, Typed, relayout};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::{Call, Expr};
@@ -17,6 +17,8 @@ pub const OPS: &[Op] = &[
         &[operand("x"), attr("axes", AttrKind::Ints(1)).optional()],
         permute_dims,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::permute_dims)
     .computed(compute_permute_dims),
     Op::new(
         "repeat",
@@ -24,6 +26,7 @@ pub const OPS: &[Op] = &[
         &[operand("data"), attr("repeats", AttrKind::Int), attr("axis", AttrKind::Int).optional()],
         repeat,
     )
+    .in_any_layout(relayout::along_axis)
     .computed(compute_repeat),
     Op::new(
         "reshape",
@@ -31,6 +34,7 @@ pub const OPS: &[Op] = &[
         &[operand("x"), shape("shape")],
         reshape,
     )
+    .in_any_precision()
     .computed(compute_reshape)
     .prepared(complete_shape),
     Op::new(
@@ -39,8 +43,11 @@ pub const OPS: &[Op] = &[
         &[operand("x"), shape("shape")],
         broadcast_to,
     )
+    .in_any_precision()
     .computed(|kernel| kernel.gather(broadcast_indices)),
     Op::new("expand_dims", "Inserts axes of size 1.", &[operand("x"), attr("axis", AttrKind::Ints(1))], expand_dims)
+        .in_any_precision()
+        .in_any_layout(relayout::expand_dims)
         .computed(compute_same_axes),
     Op::new(
         "squeeze",
@@ -48,20 +55,26 @@ pub const OPS: &[Op] = &[
         &[operand("x"), attr("axis", AttrKind::Ints(1)).optional()],
         squeeze,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::squeeze)
     .computed(compute_same_axes),
-    Op::new("flatten", "All elements along one axis.", &[operand("x")], flatten).computed(compute_reshape),
+    Op::new("flatten", "All elements along one axis.", &[operand("x")], flatten)
+        .in_any_precision()
+        .computed(compute_reshape),
     Op::new(
         "tile",
         "Repeats the whole tensor along each axis.",
         &[operand("data"), attr("repeats", AttrKind::Ints(1))],
         tile,
     )
+    .in_any_layout(relayout::tile)
     .computed(compute_tile),
     Op::new("flip", "Reverses one axis.", &[operand("data"), attr("axis", AttrKind::Int)], |site| {
         let data = site.tensor(0)?;
         site.axis_of("axis", &data)?;
         Ok(Type::Tensor(data))
     })
+    .in_any_layout(relayout::along_axis)
     .computed(compute_flip),
     Op::new(
         "reverse_sequence",

@@ -29,11 +29,13 @@ mod quantize;
 mod record;
 mod reduce;
 pub mod relation;
+mod relayout;
 mod scatter;
 mod search;
 mod site;
 mod slice;
 mod sort;
+mod storage;
 mod vision;
 mod window;
 
@@ -43,8 +45,10 @@ use rustc_hash::FxHashMap;
 
 pub use kernel::{Kernel, LoopProgram, loop_program};
 pub use memory::device_name;
-pub use record::{AttrKind, Compute, Default, Op, Param, ParamKind};
+pub use record::{AttrKind, Compute, Default, Op, Param, ParamKind, Precision};
+pub use relayout::{LayoutRule, Layouts, Relayout};
 pub use site::{MAX_RANK, Message, Part, Site, TypeError, Typed, build};
+pub use storage::Layout;
 
 const FAMILIES: &[&[Op]] = &[
     attention::OPS,

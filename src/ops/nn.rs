@@ -6,7 +6,7 @@ use super::kernel::{UNCOVERED, require};
 use super::manipulate::compute_reshape;
 use super::record::{AttrKind, Op, attr, float, int, operand, text};
 use super::site::{build, swap_attrs, tuple, with_size};
-use super::{Kernel, Site, Typed, intrinsics};
+use super::{Kernel, Site, Typed, intrinsics, relayout};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::{Call, Expr};
@@ -14,14 +14,19 @@ use crate::ir::{Buffer, PrimExpr, Shape, TensorType, Type};
 
 pub const OPS: &[Op] = &[
     Op::new("nn.relu", "max(x, 0).", &[operand("data")], same_type)
+        .pointwise()
         .computed(|kernel| kernel.elementwise(|x| Some(x[0].clone().max(number(0, &x[0]))))),
     Op::new("nn.silu", "x * sigmoid(x).", &[operand("data")], same_float_type)
+        .pointwise()
         .computed(|kernel| kernel.elementwise(|x| Some(x[0].clone() * intrinsics::call("sigmoid", [x[0].clone()])?))),
     Op::new("nn.gelu", "x times the standard normal distribution function of x.", &[operand("data")], same_float_type)
+        .pointwise()
         .computed(|kernel| kernel.elementwise(|x| gelu(&x[0]))),
     Op::new("nn.gelu_tanh", "GELU, approximated with tanh.", &[operand("data")], same_float_type)
+        .pointwise()
         .computed(|kernel| kernel.elementwise(|x| Some(gelu_tanh(&x[0])))),
     Op::new("nn.selu", "The scaled exponential linear unit.", &[operand("data")], same_float_type)
+        .pointwise()
         .computed(|kernel| kernel.elementwise(|x| Some(selu(&x[0])))),
     Op::shorthand("nn.relu6", "Limits values to the range from 0 to 6.", &[operand("data")], relu6),
     Op::new(
@@ -43,6 +48,7 @@ pub const OPS: &[Op] = &[
             along_axis(site)
         },
     )
+    .in_any_layout(relayout::along_axis)
     .computed(compute_prelu),
     Op::new(
         "nn.softplus",
@@ -57,6 +63,7 @@ pub const OPS: &[Op] = &[
         &[operand("data"), int("axis", -1)],
         along_axis,
     )
+    .in_any_layout(relayout::along_axis)
     .computed(compute_softmax),
     Op::new("nn.log_softmax", "The logarithm of the softmax.", &[operand("data"), int("axis", -1)], along_axis)
         .computed(compute_log_softmax),
@@ -69,6 +76,7 @@ pub const OPS: &[Op] = &[
             Ok(tuple([data.clone(), data]))
         },
     )
+    .pointwise()
     .computed(compute_dropout),
     Op::new(
         "nn.pad",
@@ -89,6 +97,7 @@ pub const OPS: &[Op] = &[
     )
     .computed(compute_pixel_shuffle),
     Op::new("nn.batch_flatten", "Merges all axes but the first.", &[operand("data")], batch_flatten)
+        .in_any_precision()
         .computed(compute_reshape),
 ];
 

@@ -5,7 +5,7 @@ use super::kernel::require;
 use super::record::{AttrKind, Op, Param, attr, flag, float, ints, operand};
 use super::reduce::{mean, moments};
 use super::site::{tuple, undecided};
-use super::{Kernel, Site, Typed};
+use super::{Kernel, Site, Typed, relayout};
 use crate::diagnostic::Rule;
 use crate::ir::{Buffer, PrimExpr, Shape, Type};
 
@@ -37,6 +37,7 @@ pub const OPS: &[Op] = &[
         ],
         batch_norm,
     )
+    .in_any_layout(relayout::batch_norm)
     .computed(compute_batch_norm),
     Op::new(
         "nn.layer_norm",
@@ -44,6 +45,8 @@ pub const OPS: &[Op] = &[
         &[DATA, GAMMA, BETA, AXES, EPSILON, CENTER, SCALE],
         over_axes,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::normalization)
     .computed(compute_layer_norm),
     Op::new(
         "nn.rms_norm",
@@ -51,6 +54,8 @@ pub const OPS: &[Op] = &[
         &[DATA, operand("weight"), ints("axes", 1, -1), EPSILON],
         over_axes,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::normalization)
     .computed(compute_rms_norm),
     Op::new(
         "nn.group_norm",
@@ -58,6 +63,8 @@ pub const OPS: &[Op] = &[
         &[DATA, GAMMA, BETA, attr("num_groups", AttrKind::Int), CHANNEL_AXIS, AXES, EPSILON, CENTER, SCALE],
         group_norm,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::normalization)
     .computed(compute_group_norm),
     Op::new(
         "nn.instance_norm",
@@ -65,6 +72,8 @@ pub const OPS: &[Op] = &[
         &[DATA, GAMMA, BETA, CHANNEL_AXIS, AXES, EPSILON, CENTER, SCALE],
         per_channel,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::normalization)
     .computed(compute_instance_norm),
 ];
 

@@ -4,8 +4,9 @@ use super::element::{Combiner, load};
 use super::kernel::{require, require_averageable};
 use super::record::{AttrKind, Op, Param, attr, flag, ints, operand, text};
 use super::site::swap_attrs;
-use super::window::{Layout, Sliding, Window, complete_lists, data_layout, default_out_layout};
-use super::{Kernel, Site, Typed};
+use super::storage::Layout;
+use super::window::{Sliding, Window, complete_lists, data_layout, default_out_layout};
+use super::{Kernel, Site, Typed, relayout};
 use crate::arith;
 use crate::ir::relax::Call;
 use crate::ir::{BinOp, PrimExpr, Shape, Type};
@@ -32,6 +33,8 @@ macro_rules! params {
 macro_rules! pool {
     ($name:literal, $doc:literal, $spatial:literal, $counts_padding:literal, $combiner:ident) => {
         Op::new($name, $doc, params!($spatial, $counts_padding), |site| pool(site, $spatial, sliding))
+            .in_any_precision()
+            .in_any_layout(relayout::pool)
             .prepared(|call| in_printed_order(call).and_then(|()| complete_lists::<$spatial>(call)))
             .computed(|kernel| compute_pool(kernel, $spatial, Combiner::$combiner))
     };
@@ -50,6 +53,8 @@ macro_rules! adaptive {
             ],
             |site| adaptive(site, $spatial),
         )
+        .in_any_precision()
+        .in_any_layout(relayout::pool)
         .prepared(complete_lists::<$spatial>)
         .computed(|kernel| compute_adaptive(kernel, $spatial))
     };

@@ -1,6 +1,6 @@
 //! What is recorded of an operator.
 
-use super::{Kernel, Site, Typed};
+use super::{Kernel, LayoutRule, Relayout, Site, Typed};
 use crate::ir::Type;
 use crate::ir::relax::{Call, Expr};
 use crate::tensor::Tensor;
@@ -18,6 +18,21 @@ pub struct Op {
     /// What TVM checks only in its well-formedness pass.
     pub validate: Option<fn(Site) -> Typed<()>>,
     pub compute: Compute,
+    pub precision: Precision,
+    pub layout: LayoutRule,
+}
+
+/// What `ToMixedPrecision` does with an operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Its operands keep their dtypes.
+    Kept,
+    /// It runs in `float16` if all its operands are in that already.
+    Follows,
+    /// Its operands are converted to `float16`.
+    Half,
+    /// It only converts its operand, which takes its place.
+    Dropped,
 }
 
 /// What an operator's value is.
@@ -40,7 +55,18 @@ impl Op {
         params: &'static [Param],
         infer: fn(Site) -> Typed<Type>,
     ) -> Op {
-        Op { name, doc, params, pure: true, prepare: None, infer, validate: None, compute: Compute::Absent }
+        Op {
+            name,
+            doc,
+            params,
+            pure: true,
+            prepare: None,
+            infer,
+            validate: None,
+            compute: Compute::Absent,
+            precision: Precision::Kept,
+            layout: LayoutRule::Fixed,
+        }
     }
 
     /// A function that stands for other operators. `expand` replaces the call, type included.
@@ -71,6 +97,27 @@ impl Op {
 
     pub const fn native(self, compute: fn(Site, &[Tensor]) -> Typed<Vec<Tensor>>) -> Op {
         Op { compute: Compute::Native(compute), ..self }
+    }
+
+    pub const fn precision(self, precision: Precision) -> Op {
+        Op { precision, ..self }
+    }
+
+    pub const fn in_any_precision(self) -> Op {
+        self.precision(Precision::Follows)
+    }
+
+    pub const fn in_any_layout(self, rule: fn(&mut Relayout) -> Option<()>) -> Op {
+        Op { layout: LayoutRule::Follows(rule), ..self }
+    }
+
+    pub const fn in_chosen_layout(self, rule: fn(&mut Relayout) -> Option<()>) -> Op {
+        Op { layout: LayoutRule::Chosen(rule), ..self }
+    }
+
+    /// For an operator that treats each element of its first operand by itself.
+    pub const fn pointwise(self) -> Op {
+        self.in_any_precision().in_any_layout(super::relayout::unary)
     }
 
     pub const fn identity(self) -> Op {

@@ -4,7 +4,7 @@ use super::element::{Axes, Combiner, compare, load, math, ravel, unravel, with};
 use super::kernel::{require, require_averageable, store};
 use super::record::{AttrKind, DTYPE, Op, Param, attr, flag, operand};
 use super::site::tuple;
-use super::{Kernel, Site, Typed};
+use super::{Kernel, Site, Typed, relayout};
 use crate::arith;
 use crate::ir::{BinOp, Buffer, DType, PrimExpr, Shape, TensorType, Type};
 
@@ -16,6 +16,7 @@ const SCAN: &[Param] = &[operand("data"), AXIS, DTYPE.optional(), flag("exclusiv
 
 const fn reduction(name: &'static str, doc: &'static str) -> Op {
     Op::new(name, doc, OVER_AXES, |site| reduced(site, site.optional_ints("axis")?.as_deref()).map(Type::from))
+        .in_any_layout(relayout::reduction)
 }
 
 pub const OPS: &[Op] = &[

@@ -5,7 +5,7 @@ use super::index::coordinates;
 use super::kernel::{UNCOVERED, require, store};
 use super::record::{Op, Param, flag, int, operand, scalar, tensors, text};
 use super::site::spelt_out;
-use super::{Kernel, Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed, relayout};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::{BinOp, DType, PrimExpr, Type, Why};
@@ -19,6 +19,7 @@ pub const OPS: &[Op] = &[
         &[operand("data"), operand("indices"), operand("updates"), int("axis", 0), REDUCTION],
         scatter_elements,
     )
+    .in_any_layout(relayout::scatter_elements)
     .computed(compute_scatter_elements),
     Op::new(
         "scatter_nd",

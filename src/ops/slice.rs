@@ -3,7 +3,7 @@
 use super::kernel::{UNCOVERED, require};
 use super::record::{Op, flag, operand, scalar};
 use super::site::{size_analyzer, undecided};
-use super::{Kernel, Site, TypeError, Typed};
+use super::{Kernel, Site, TypeError, Typed, relayout};
 use crate::diagnostic::Rule;
 use crate::ir::relax::Expr;
 use crate::ir::{DType, PrimExpr, Shape, Type, Why, equal};
@@ -23,6 +23,8 @@ pub const OPS: &[Op] = &[
         ],
         strided_slice,
     )
+    .in_any_precision()
+    .in_any_layout(relayout::strided_slice)
     .computed(compute_slice),
     Op::new(
         "dynamic_strided_slice",
@@ -30,6 +32,7 @@ pub const OPS: &[Op] = &[
         &[operand("x"), operand("begin"), operand("end"), operand("strides")],
         dynamic_strided_slice,
     )
+    .in_any_precision()
     .native(compute_dynamic_slice),
 ];
 

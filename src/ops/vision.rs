@@ -81,6 +81,7 @@ pub const OPS: &[Op] = &[
         ],
         |site| site.choice("mode", &["avg", "max"]).and_then(|_| regions(site, &["NCHW", "NHWC"])),
     )
+    .in_any_precision()
     .prepared(complete_lists::<2>),
     Op::new(
         "vision.roi_pool",
@@ -88,6 +89,7 @@ pub const OPS: &[Op] = &[
         &[operand("data"), operand("rois"), POOLED_SIZE, SPATIAL_SCALE, text("layout", "NCHW")],
         |site| regions(site, &["NCHW"]),
     )
+    .in_any_precision()
     .prepared(complete_lists::<2>),
 ];
 

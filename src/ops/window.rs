@@ -1,13 +1,13 @@
-//! What convolution, pooling and resizing share: axis layouts such as `NCHW4c`, and sliding windows.
+//! What convolution, pooling and resizing share: the usual layouts, and sliding windows.
 
-use super::element::{load, ravel, unravel};
-use super::kernel::UNCOVERED;
+use super::element::load;
 use super::nn::padded;
+use super::storage::Layout;
 use super::{Kernel, Site, TypeError, Typed};
 use crate::arith;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Call;
-use crate::ir::{Attr, Buffer, PrimExpr, Shape, Why};
+use crate::ir::{Attr, Buffer, PrimExpr, Why};
 
 /// The usual layout of data with this many spatial axes.
 pub const fn data_layout(spatial: usize) -> &'static str {
@@ -15,114 +15,6 @@ pub const fn data_layout(spatial: usize) -> &'static str {
         1 => "NCW",
         2 => "NCHW",
         _ => "NCDHW",
-    }
-}
-
-/// How a tensor stores the axes of a usual layout.
-pub struct Layout {
-    /// For each stored axis: which usual one it is part of, and its size if it is the inner part of a split one.
-    axes: Vec<(usize, Option<i64>)>,
-}
-
-impl Layout {
-    /// Reads an attribute as a rearrangement of `usual`.
-    pub fn of(site: Site, name: &str, usual: &str) -> Typed<Layout> {
-        let text = site.text(name)?;
-        if text.contains('[') {
-            return Err(TypeError::Unknown(Why::Unmodelled));
-        }
-        Layout::parse(text, usual).ok_or_else(|| {
-            site.error(Rule::InvalidArgument, format!("needs a `{name}` made of the axes {usual}, but it is {text:?}"))
-        })
-    }
-
-    fn parse(text: &str, usual: &str) -> Option<Layout> {
-        let mut axes = Vec::new();
-        for part in text.split_inclusive(|letter: char| !letter.is_ascii_digit()) {
-            let letter = part.chars().next_back()?;
-            let (axis, digits) = (usual.find(letter.to_ascii_uppercase())?, part.strip_suffix(letter)?);
-            axes.push(match letter.is_ascii_uppercase() {
-                true => digits.is_empty().then_some((axis, None))?,
-                false => (axis, Some(digits.parse().ok().filter(|size| *size > 0)?)),
-            });
-        }
-        let is_stored_once = |axis| axes.iter().filter(|stored| **stored == (axis, None)).count() == 1;
-        (0..usual.len()).all(is_stored_once).then_some(Layout { axes })
-    }
-
-    pub fn rank(&self) -> usize {
-        self.axes.len()
-    }
-
-    fn inner_size(&self, axis: usize) -> PrimExpr {
-        let inner = self.axes.iter().filter(|(of, _)| *of == axis).filter_map(|(_, size)| *size);
-        inner.fold(PrimExpr::dim(1), |product, size| product * size)
-    }
-
-    /// The sizes of an operand in the usual order, if they are spelt out.
-    pub fn read(&self, site: Site, index: usize) -> Typed<Option<Vec<PrimExpr>>> {
-        let tensor = site.ranked(index, self.rank())?;
-        let Some(dims) = tensor.dims() else { return Ok(None) };
-        for (inner, size) in self.axes.iter().zip(dims.iter()).filter_map(|((_, inner), size)| Some(((*inner)?, size)))
-        {
-            site.agree("a split axis and its layout", size, &PrimExpr::dim(inner))?;
-        }
-        Ok(Some(self.sizes(dims)))
-    }
-
-    /// The extents of the stored axes that a usual one is split into, and their positions.
-    fn parts(&self, axis: usize) -> (Vec<PrimExpr>, Vec<usize>) {
-        let mut parts: Vec<_> = self.axes.iter().zip(0..).filter(|((of, _), _)| *of == axis).collect();
-        parts.sort_by_key(|((_, inner), _)| inner.is_some());
-        parts.into_iter().map(|((_, inner), position)| (PrimExpr::dim(inner.unwrap_or(1)), position)).unzip()
-    }
-
-    fn usual_rank(&self) -> usize {
-        self.axes.iter().filter(|(_, inner)| inner.is_none()).count()
-    }
-
-    /// The position of the stored axis that holds a usual one, unless that is split.
-    pub fn position(&self, axis: usize) -> Typed<usize> {
-        if let [only] = self.parts(axis).1[..] { Ok(only) } else { Err(UNCOVERED) }
-    }
-
-    /// The usual indices of a stored element.
-    pub fn usual(&self, stored: &[PrimExpr]) -> Vec<PrimExpr> {
-        let index = |(extents, positions): (Vec<PrimExpr>, Vec<usize>)| {
-            ravel(&positions.iter().map(|position| stored[*position].clone()).collect::<Vec<_>>(), &extents)
-        };
-        (0..self.usual_rank()).map(|axis| index(self.parts(axis))).collect()
-    }
-
-    /// Where the element with these usual indices is stored.
-    pub fn stored(&self, usual: &[PrimExpr]) -> Vec<PrimExpr> {
-        let mut stored = vec![PrimExpr::dim(0); self.rank()];
-        for (axis, index) in usual.iter().enumerate() {
-            let (extents, positions) = self.parts(axis);
-            positions
-                .into_iter()
-                .zip(unravel(index.clone(), &extents))
-                .for_each(|(position, part)| stored[position] = part);
-        }
-        stored
-    }
-
-    /// The usual sizes of a stored shape.
-    pub fn sizes(&self, dims: &[PrimExpr]) -> Vec<PrimExpr> {
-        let mut usual = vec![PrimExpr::dim(1); self.usual_rank()];
-        for ((axis, _), size) in self.axes.iter().zip(dims).filter(|((_, inner), _)| inner.is_none()) {
-            usual[*axis] = size.clone() * self.inner_size(*axis);
-        }
-        usual
-    }
-
-    /// The stored shape for sizes in the usual order, or only its rank without them.
-    pub fn write(&self, usual: Option<&[PrimExpr]>) -> Shape {
-        let size = |(axis, inner): &(usize, Option<i64>)| match inner {
-            Some(inner) => Some(PrimExpr::dim(*inner)),
-            None => Some(arith::simplify(&usual?.get(*axis)?.clone().ceil_div(self.inner_size(*axis)))),
-        };
-        self.axes.iter().map(size).collect::<Option<Shape>>().unwrap_or(Shape::Rank(self.rank()))
     }
 }
 

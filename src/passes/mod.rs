@@ -5,6 +5,7 @@ mod blocks;
 mod calls;
 mod canonicalize;
 mod common_subexpr;
+mod conversion;
 mod dead_code;
 mod decompose;
 mod expand_tuples;
@@ -59,6 +60,8 @@ pub const ALL: &[Pass] = &[
     unused_outputs::PASS,
     expand_tuples::PASS,
     decompose::PASS,
+    conversion::layout::PASS,
+    conversion::precision::PASS,
     legalize::PASS,
     fusion::annotate::PASS,
     fusion::fuse_ops::PASS,

@@ -3,7 +3,7 @@
 //! The class only steers which calls are grouped. A wrong one costs speed and never changes results.
 
 use crate::ir::tir::{AxisKind, Block, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, used_vars, uses_var};
+use crate::ir::walk::{Node, Walker, any_prim, used_vars, uses_var};
 use crate::ir::{BinOp, Buffer, Opaque, PrimExpr, PrimKind, Var};
 
 /// The function attribute that holds a [`Pattern`].
@@ -71,7 +71,11 @@ impl<'a> Access<'a> {
             rest = &rest[found.unwrap_or(0)..];
             found.is_some() || size.is_one() && index.is_zero()
         };
-        let follows_from = |axes: Vec<&Var>| !self.indices.iter().any(|at| uses_var(at, |var| !axes.contains(&var)));
+        let follows_from = |axes: Vec<&Var>| {
+            !self.indices.iter().any(|at| {
+                uses_var(at, |var| !axes.contains(&var)) || any_prim(at, |part| Access::loaded(part).is_some())
+            })
+        };
         if self.has_axes_of(store) {
             Pattern::Elementwise
         } else if self.indices.iter().zip(self.buffer.dims()).all(is_in_order) {

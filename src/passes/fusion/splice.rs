@@ -5,7 +5,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use crate::arith;
 use crate::ir::tir::{Block, BlockId, Body, Param, PrimFunc, Region, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, uses_var};
+use crate::ir::walk::{Node, Walker, used_vars, uses_var};
 use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, PrimExpr, Var, equal};
 
 /// What a kernel's parameter is given.
@@ -33,8 +33,8 @@ impl Splice {
         if kernel.body[0].any(&mut |stmt| matches!(stmt.kind, StmtKind::Return(_))) {
             return Err("returns early".into());
         }
-        let (vars, buffers) = (FxHashMap::default(), FxHashMap::default());
-        let mut copy = Copy { vars, buffers, block_names: &mut self.block_names, obstacle: None };
+        let (vars, buffers, size_names) = Default::default();
+        let mut copy = Copy { vars, buffers, size_names, block_names: &mut self.block_names, obstacle: None };
         copy.bind(&kernel.params, args)?;
         self.allocs.extend(root.allocs.iter().filter_map(|buffer| copy.define_buffer(buffer)));
         self.body.extend(root.body.iter().map(|stmt| stmt.rewritten(&mut copy)));
@@ -46,6 +46,8 @@ impl Splice {
 struct Copy<'a> {
     vars: FxHashMap<Var, PrimExpr>,
     buffers: FxHashMap<Buffer, Buffer>,
+    /// The names of the caller's sizes that the copy may use.
+    size_names: FxHashSet<SmolStr>,
     block_names: &'a mut FxHashSet<SmolStr>,
     obstacle: Option<String>,
 }
@@ -87,6 +89,7 @@ impl Copy<'_> {
     fn learn(&mut self, wanted: &PrimExpr, actual: &PrimExpr) {
         match (wanted, wanted.as_binary(), actual.as_binary()) {
             (PrimExpr::Var(size), ..) => {
+                self.size_names.extend(used_vars(actual).iter().map(|var| var.name.clone()));
                 self.vars.entry(size.clone()).or_insert_with(|| actual.clone().cast(size.dtype()));
             }
             // With two unknowns, `a * b` would not say which is which.
@@ -153,7 +156,8 @@ impl Walker for Copy<'_> {
     }
 
     fn define(&mut self, var: &Var) -> Option<Var> {
-        let new = Var::new(var.name.clone(), var.ty.clone(), Naming::Generated);
+        let hides_size = self.size_names.contains(&var.name);
+        let new = Var::new(var.name.clone(), var.ty.clone(), if hides_size { Naming::Generated } else { var.naming });
         self.vars.insert(var.clone(), PrimExpr::from(&new));
         Some(new)
     }
