@@ -57,11 +57,14 @@ pub fn edits(
             Some(whole.range),
         ));
     }
-    // The lines of a Relax function that is gone may have moved to another.
+    // The lines of a Relax function that is gone may have moved to another, and those of a kernel to a new kernel.
     let is_rewritten = |function: &Old| !function.is_kept() && function.new.is_some();
     let may_move = functions.iter().any(is_rewritten);
-    let has_moved =
-        |function: &Old| may_move && function.new.is_none() && matches!(function.definition, Definition::Relax(_));
+    let has_new_kernel =
+        new.functions.iter().any(|new| matches!(new, Definition::Prim(_)) && !new.origin().is_written());
+    let has_moved = |function: &Old| {
+        may_move && function.new.is_none() && (has_new_kernel || matches!(function.definition, Definition::Relax(_)))
+    };
     let changed: Vec<&Old> =
         functions.iter().filter(|function| is_rewritten(function) || has_moved(function)).collect();
     let mut source = Source::new(document);
