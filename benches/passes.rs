@@ -11,6 +11,7 @@ use tvmscript_analyzer::interp::{self, Budget};
 use tvmscript_analyzer::ir::Module;
 use tvmscript_analyzer::lower::script::read_call;
 use tvmscript_analyzer::passes;
+use tvmscript_analyzer::rewrite::{Step, run_on_module};
 use tvmscript_analyzer::workspace::{Analysis, Document, Purpose, Settings};
 
 /// As in the program itself.
@@ -51,8 +52,12 @@ fn time_passes(path: &str) {
     println!("{path:<28}{:>10}{:>10}", "run", "offer");
     let mut offers = 0.0;
     for pass in passes::ALL {
-        let call = read_call(if pass.name == "BindSymbolicVars" { "BindSymbolicVars({'seq': 16})" } else { pass.name })
-            .unwrap();
+        let call = read_call(match pass.name {
+            "BindSymbolicVars" => "BindSymbolicVars({'seq': 16})",
+            "ConvertLayout" => "ConvertLayout({'relax.nn.conv2d': ['NHWC', 'OHWI']})",
+            name => name,
+        })
+        .unwrap();
         let slowest = module
             .functions
             .iter()
@@ -66,6 +71,9 @@ fn time_passes(path: &str) {
             .map_or("refused".into(), |_| format!("{:.2}", median(|| pass.run(&module, &call))));
         println!("{:<28}{run:>10}{slowest:>10.3}", pass.name);
     }
+    let fusion =
+        ["LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"].map(|name| Step::Pass(read_call(name).unwrap()));
+    println!("{:<28}{:>10.2}", "LegalizeOps to FuseTIR", median(|| run_on_module(module.clone(), &fusion, None)));
     println!("{:<38}{offers:>10.3}\n", "all offers");
 }
 

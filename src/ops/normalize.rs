@@ -55,7 +55,7 @@ pub const OPS: &[Op] = &[
         over_axes,
     )
     .in_any_precision()
-    .in_any_layout(relayout::normalization)
+    .in_any_layout(relayout::rms_norm)
     .computed(compute_rms_norm),
     Op::new(
         "nn.group_norm",

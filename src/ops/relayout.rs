@@ -200,6 +200,13 @@ pub fn normalization(plan: &mut Relayout) -> Option<()> {
     plan.keep(1, &layout)
 }
 
+/// TVM can only compile `rms_norm` over the last axes.
+pub fn rms_norm(plan: &mut Relayout) -> Option<()> {
+    normalization(plan)?;
+    let (axes, rank) = (Site(&plan.call).ints("axes").ok()?, plan.given(0)?.rank());
+    (plan.operands[0].is_null() || axes.iter().all(|axis| *axis as usize + axes.len() >= rank)).then_some(())
+}
+
 pub fn reduction(plan: &mut Relayout) -> Option<()> {
     let layout = plan.given(0)?;
     let rank = layout.usual_rank();
@@ -293,6 +300,9 @@ pub fn convolution(plan: &mut Relayout) -> Option<()> {
         Some(_) => [plan.chosen(NAMES[0], 0)?, plan.chosen(NAMES[1], 1)?, plan.chosen(NAMES[2], 2)?],
         None => [plan.given(0)?, plan.given(1)?, plan.given(0)?].map(unsplit),
     };
+    let types = [plan.site.ty(0).ok()?, plan.site.ty(1).ok()?];
+    let fits = layouts.iter().zip(&types).all(|(layout, ty)| layout.fits(ty));
+    let layouts = if fits { layouts } else { layouts.map(|layout| Layout::ordered(0..layout.usual_rank())) };
     NAMES.iter().zip(&layouts).try_for_each(|(name, layout)| plan.respell(name, layout))?;
     plan.operands = layouts[..2].iter().map(message).collect();
     plan.give(&layouts[2])

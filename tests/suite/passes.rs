@@ -108,13 +108,20 @@ fn module() -> impl Strategy<Value = String> {
     })
 }
 
-fn results(module: &Module, inputs: &[Tensor]) -> Result<Vec<Tensor>, TestCaseError> {
+pub fn results(module: &Module, inputs: &[Tensor]) -> Result<Vec<Tensor>, TestCaseError> {
     let results = interp::run(module, module.get("main").unwrap(), inputs.to_vec(), &Budget::DEFAULT);
     results.map_err(|fault| TestCaseError::fail(fault.to_string()))
 }
 
-fn inputs(module: &Module, seed: u64) -> Vec<Tensor> {
+pub fn inputs(module: &Module, seed: u64) -> Vec<Tensor> {
     interp::seeded_inputs(module.get("main").unwrap(), seed, &Budget::DEFAULT).unwrap()
+}
+
+/// Layout, precision and fusion need convolutions to work on, and have those in `models.rs`.
+fn graph_passes<'a>() -> impl Iterator<Item = &'a str> {
+    let elsewhere = ["ConvertLayout", "ToMixedPrecision", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"];
+    let passes = passes::ALL.iter().filter(move |pass| pass.namespace == "relax" && !elsewhere.contains(&pass.name));
+    passes.map(|pass| pass.name)
 }
 
 #[test]
@@ -131,7 +138,7 @@ fn no_pass_changes_its_input_or_what_it_computes() {
         let inputs = inputs(&module, seed);
         let expected = results(&module, &inputs)?;
         let bind = format!("BindSymbolicVars({{'n': {}}}, 'main')", inputs[0].shape[0]);
-        let calls = passes::ALL.iter().map(|pass| if pass.name == "BindSymbolicVars" { &bind } else { pass.name });
+        let calls = graph_passes().map(|name| if name == "BindSymbolicVars" { &bind } else { name });
         for call in calls.chain(["TopologicalSort('breadth-first', 'from-outputs')"]) {
             let call = read_call(call).unwrap();
             let result = passes::lookup(&call.name).unwrap().run(&module, &call);
@@ -144,7 +151,7 @@ fn no_pass_changes_its_input_or_what_it_computes() {
         prop_assert_eq!(analysis.inferred(0), printed);
         Ok(())
     });
-    assert_eq!(changed.borrow().len(), passes::ALL.len(), "{changed:?}");
+    assert_eq!(changed.borrow().len(), graph_passes().count(), "{changed:?}");
 }
 
 #[test]

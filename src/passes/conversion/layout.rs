@@ -6,19 +6,20 @@
 //! z = R.nn.relu(y)                  z = R.permute_dims(R.nn.relu(y), [0, 3, 1, 2])
 //! ```
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::{Obstacle, Rewrite, convert_blocks, convert_leaves, is_sealed, map_operands};
-use crate::analysis::Refusal;
 use crate::analysis::overwrites::Overwrites;
+use crate::analysis::{Refusal, bindings};
 use crate::arith;
 use crate::ir::nested::NestedMsg;
-use crate::ir::relax::{Binding, Call, Expr, Form};
-use crate::ir::{Attr, DType, Lambda, Module, Origin, PrimExpr, TensorType, Type, Var};
+use crate::ir::relax::{Binding, Call, Expr, Form, Function};
+use crate::ir::{Attr, DType, Lambda, Module, Naming, Origin, PrimExpr, TensorType, Type, Var};
 use crate::lower::script::{Datum, Invocation};
+use crate::ops::relation::{Fit, fit};
 use crate::ops::{self, Layout, LayoutRule, Layouts, Relayout, Typed};
-use crate::passes::{Pass, each_function, rebind};
+use crate::passes::{Pass, each_function, rebind, settle};
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -48,14 +49,28 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     };
     let overwrites = Overwrites::new(module);
     each_function(module, |function| {
-        convert_blocks(function, &overwrites, |block, rewrite| {
+        let converted = convert_blocks(function, &overwrites, |block, rewrite| {
             let mut converter = Converter { rewrite, choices: &choices, layouts: FxHashMap::default() };
             block
                 .bindings
                 .iter()
                 .try_for_each(|binding| converter.binding(binding).map_err(|why| why.at(binding.origin)))
-        })
+        })?;
+        converted
+            .map(|converted| Ok(settle::loosened(&converted, &nested_operands(&converted))?.unwrap_or(converted)))
+            .transpose()
     })
+}
+
+/// The nested calls that need a name, since `R.layout_transform` reads its operand's type before TVM has inferred it.
+fn nested_operands(function: &Function) -> FxHashSet<Var> {
+    let mut found = FxHashSet::default();
+    bindings::for_each(&function.body, |binding| {
+        let transform = binding.value.as_call().filter(|call| call.op_name() == Some("layout_transform"));
+        let operand = transform.and_then(|call| call.args.first()?.as_var());
+        found.extend(operand.filter(|var| var.naming == Naming::Temporary).cloned());
+    });
+    found
 }
 
 fn choice(name: &str, layouts: &Attr) -> Result<(&'static str, Vec<SmolStr>), String> {
@@ -175,7 +190,16 @@ impl Converter<'_, '_> {
                 let value = map_operands(old, |operand| self.stored_as(operand, &Layouts::Null))?;
                 self.rewrite.bind(binding, &value, None);
             }
-            Some((value, layouts)) if layouts.leaves().next().is_none() => self.rewrite.bind(binding, &value, None),
+            Some((value, layouts)) if layouts.leaves().next().is_none() => {
+                // As in TVM, an annotation gives way to a more exact type.
+                let exact = Some(value.ty()).filter(|ty| {
+                    !is_pinned
+                        && !is_cast
+                        && fit(&binding.var.ty, ty) == Fit::Always
+                        && fit(ty, &binding.var.ty) < Fit::Unknown
+                });
+                self.rewrite.bind(binding, &value, exact);
+            }
             Some((value, layouts)) if is_pinned => {
                 let value = converted(&self.rewrite.leaf(&value), &layouts, &Layouts::Null)?;
                 self.rewrite.bind(binding, &value, None);

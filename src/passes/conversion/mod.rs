@@ -11,7 +11,7 @@ use crate::analysis::{Refusal, bindings, effects};
 use crate::ir::nested::{Mismatch, NestedMsg};
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
-use crate::ir::{Origin, Type, Var, equal};
+use crate::ir::{Naming, Origin, Type, Var, equal};
 use crate::ops::TypeError;
 
 /// Why a binding cannot be converted.
@@ -119,7 +119,21 @@ impl Rewrite<'_> {
         let value = if old.form == Form::MatchCast { self.leaf(value) } else { self.flattened(value) };
         let var = retyped.filter(|ty| !equal::same(ty, &old.var.ty)).map(|ty| old.var.retyped(ty));
         self.current.extend(var.clone().map(|var| (old.var.clone(), var)));
-        self.bindings.push(Binding { var: var.unwrap_or_else(|| old.var.clone()), value, ..*old });
+        let mut origin = old.origin;
+        // Where a conversion now follows the call, the line stays with the call.
+        let written = old
+            .value
+            .as_call()
+            .map(|call| call.origin)
+            .filter(|at| at.is_written() && old.var.naming != Naming::Temporary);
+        let holds_call = |value: &Expr| written.is_some() && value.as_call().map(|call| call.origin) == written;
+        if written.is_some() && !holds_call(&value) && old.form != Form::MatchCast {
+            let mut new = self.bindings.iter_mut().rev().take_while(|binding| binding.var.name.is_empty());
+            new.find(|binding| holds_call(&binding.value))
+                .into_iter()
+                .for_each(|call| call.origin = std::mem::take(&mut origin));
+        }
+        self.bindings.push(Binding { var: var.unwrap_or_else(|| old.var.clone()), value, origin, form: old.form });
     }
 }
 

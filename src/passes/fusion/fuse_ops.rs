@@ -19,9 +19,10 @@ use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Form, Function, Seq};
 use crate::ir::walk::{each, uses_var};
 use crate::ir::{Attr, Definition, Module, Var, equal};
 use crate::lower::script::{Datum, Invocation};
+use crate::ops;
 use crate::ops::relation::defined_sizes;
 use crate::passes::blocks::{with_bindings, with_body};
-use crate::passes::{Pass, calls};
+use crate::passes::{Pass, calls, legalize};
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -86,9 +87,9 @@ fn check_ready(function: &Function, kernels: &Kernels) -> Result<(), Refusal> {
         Some((kernel, _)) => Pattern::recorded(kernel)
             .is_none()
             .then(|| format!("`{}` has no `op_pattern`; run AnnotateTIROpPattern first", kernel.name)),
-        None => crate::ops::loop_program(call)
+        None => ops::loop_program(call)
             .ok()
-            .and(call.op_name())
+            .and(call.op_name().filter(|_| legalize::is_legalized_by_tvm(call)))
             .map(|name| format!("`{name}` is not a kernel yet; run LegalizeOps first")),
     };
     for block in function.body.blocks.iter().filter(|block| block.is_dataflow()) {

@@ -8,6 +8,7 @@
 //!
 //! As in TVM, `ExpandTupleArguments` and `RemoveUnusedParameters` come first, and `DeadCodeElimination` follows.
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use smol_str::{SmolStr, format_smolstr};
 
@@ -19,7 +20,7 @@ use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::tir::{Block, Clause, Param, PrimFunc};
 use crate::ir::{Attr, Attrs, Buffer, BufferData, Definition, Module, Origin, Type, Var};
 use crate::lower::script::Invocation;
-use crate::passes::blocks::expand;
+use crate::passes::blocks::{emit, expand};
 use crate::passes::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
 
 pub const PASS: Pass = Pass {
@@ -54,12 +55,14 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         let mut refusal = None;
         let changed = expand(function, |binding| {
             let (call, name) = calls::direct(binding)?;
-            let value = fused.get(name)?.call(call).or_else(|| {
+            let mut bindings = Vec::new();
+            let value = fused.get(name)?.call(call, &mut bindings).or_else(|| {
                 let message = format!("the shapes that `{name}` takes and gives must be spelt out at this call");
                 refusal = Some(Refusal::illegal(binding.origin, message));
                 None
             })?;
-            Some(vec![Binding { value: value.into(), ..binding.clone() }])
+            bindings.push(Binding { value, ..binding.clone() });
+            Some(bindings)
         });
         refusal.map_or(Ok(changed), Err)
     })?;
@@ -69,12 +72,15 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
 struct Fused {
     kernel: Definition,
     global: Expr,
-    /// For each result, the input that it overwrites, or -1.
+    /// For each output of the kernel, the input that it overwrites, or -1.
     overwritten: Vec<i64>,
+    /// The output that holds each tensor of the group's result.
+    result: NestedMsg<usize>,
 }
 
 impl Fused {
-    fn call(&self, old: &Call) -> Option<Call> {
+    /// The value that takes the place of a call to the group, after the bindings that it needs.
+    fn call(&self, old: &Call, bindings: &mut Vec<Binding>) -> Option<Expr> {
         let mut inputs = Vec::new();
         for arg in &old.args {
             match arg.ty() {
@@ -82,15 +88,32 @@ impl Fused {
                 _ => inputs.push(arg.clone()),
             }
         }
-        result_types(&old.ty).iter().try_for_each(|ty| ty.as_tensor()?.dims().map(drop))?;
+        let returned = NestedMsg::from_type(&old.ty, |leaf| NestedMsg::Leaf(leaf.clone()));
+        let output_type = |(output, input): (usize, &i64)| {
+            let returned = self.result.leaves().zip(returned.leaves()).find(|(at, _)| **at == output);
+            let ty =
+                returned.map(|(_, ty)| ty.clone()).or_else(|| Some(inputs.get(usize::try_from(*input).ok()?)?.ty()));
+            ty.filter(|ty| ty.as_tensor().is_some_and(|tensor| tensor.dims().is_some()))
+        };
+        let types: Vec<Type> = self.overwritten.iter().enumerate().map(output_type).collect::<Option<_>>()?;
+        let ty = if let [only] = &types[..] { only.clone() } else { Type::Tuple(types[..].into()) };
         let is_inplace = self.overwritten.iter().any(|input| *input >= 0);
         let name = if is_inplace { "call_tir_inplace" } else { "call_tir" };
-        let mut call = Call::op(name, vec![self.global.clone(), Expr::tuple(inputs)], old.ty.clone());
-        call.ty_args.push(old.ty.clone());
+        let mut call = Call::op(name, vec![self.global.clone(), Expr::tuple(inputs)], ty.clone());
+        call.ty_args.push(ty);
         if is_inplace {
             call.attrs.set(INPLACE, Attr::ints(self.overwritten.iter().copied()));
         }
-        Some(call)
+        let direct =
+            if types.len() == 1 { NestedMsg::Leaf(0) } else { (0..types.len()).map(NestedMsg::Leaf).collect() };
+        if self.result == direct {
+            return Some(call.into());
+        }
+        let outputs = emit(bindings, "", call);
+        Some(self.result.to_expr(|output| match output.filter(|_| types.len() > 1) {
+            Some(output) => emit(bindings, "", Expr::Field(outputs.clone().into(), *output)),
+            None => outputs.clone(),
+        }))
     }
 }
 
@@ -110,11 +133,19 @@ struct Builder<'a> {
     held: FxHashMap<Var, NestedMsg<Buffer>>,
     overwritten: Vec<Buffer>,
     splice: Splice,
+    /// The line of the present binding. Its comments go to its loops, if no text spells those yet.
+    origin: Origin,
 }
 
 impl<'a> Builder<'a> {
     fn new(kernels: &'a Kernels<'a>) -> Builder<'a> {
-        Builder { kernels, held: FxHashMap::default(), overwritten: Vec::new(), splice: Splice::default() }
+        Builder {
+            kernels,
+            held: FxHashMap::default(),
+            overwritten: Vec::new(),
+            splice: Splice::default(),
+            origin: Origin::none(),
+        }
     }
 
     fn kernel(mut self, group: &Function) -> Result<Fused, Refusal> {
@@ -124,6 +155,7 @@ impl<'a> Builder<'a> {
             self.parameter(param, group, &mut params).map_err(|why| refuse(group.origin, why))?;
         }
         for binding in group.body.bindings() {
+            self.origin = binding.origin;
             let held = match binding.form {
                 Form::MatchCast => Err("a kernel cannot hold a `match_cast`".into()),
                 _ => self.value(&binding.value),
@@ -131,7 +163,8 @@ impl<'a> Builder<'a> {
             self.held.insert(binding.var.clone(), held.map_err(|why| refuse(binding.origin, why))?);
         }
         let result = &group.body.result;
-        let overwritten = self.outputs(&result.value, &mut params).map_err(|why| refuse(result.origin, why))?;
+        let (overwritten, result) =
+            self.outputs(&result.value, &mut params).map_err(|why| refuse(result.origin, why))?;
         let Splice { allocs, body, .. } = self.splice;
         let kernel = legalize::with_handles(&PrimFunc {
             name: group.name.clone(),
@@ -145,7 +178,7 @@ impl<'a> Builder<'a> {
             decorator: Origin::none(),
         });
         let global = Expr::global(group.name.clone(), kernel.ty(kernel_purity::is_pure(&kernel)));
-        Ok(Fused { kernel: Definition::Prim(kernel.into()), global, overwritten })
+        Ok(Fused { kernel: Definition::Prim(kernel.into()), global, overwritten, result })
     }
 
     fn parameter(&mut self, param: &Var, group: &Function, params: &mut Vec<Param>) -> Result<(), String> {
@@ -227,39 +260,29 @@ impl<'a> Builder<'a> {
             };
             results.push(NestedMsg::Leaf(buffer));
         }
-        self.splice.append(kernel, &args).map_err(|why| format!("`{}` {why}", kernel.name))?;
+        self.splice.append(kernel, &args, self.origin).map_err(|why| format!("`{}` {why}", kernel.name))?;
         for arg in args.drain(inputs.len()..) {
             self.splice.allocs.extend(if let Argument::Buffer(buffer) = arg { Some(buffer) } else { None });
         }
         Ok(if matches!(call.ty, Type::Tuple(_)) { results.into_iter().collect() } else { results.swap_remove(0) })
     }
 
-    /// Makes parameters of the buffers that are returned. Gives the input that each result overwrites, or -1.
-    fn outputs(&mut self, result: &Expr, params: &mut Vec<Param>) -> Result<Vec<i64>, String> {
-        let (held, inputs) = (self.value(result)?, params.len());
-        let position = |params: &[Param], wanted: &Buffer| {
+    /// Makes outputs of the buffers that are returned, and of the inputs that are overwritten. Gives what
+    /// [`Fused`] records of them.
+    fn outputs(&mut self, result: &Expr, params: &mut Vec<Param>) -> Result<(Vec<i64>, NestedMsg<usize>), String> {
+        let held = self.value(result)?;
+        let input = |wanted: &Buffer| {
             params.iter().position(|param| matches!(param, Param::Buffer { buffer, .. } if buffer == wanted))
         };
-        let outputs: Vec<&Buffer> = held.leaves().collect();
-        let is_flat = held.fields().is_none_or(|fields| fields.len() > 1 && fields.iter().all(NestedMsg::is_leaf));
-        if !is_flat || self.splice.body.is_empty() {
-            return Err("it must call a kernel, and return a tensor or a flat tuple of several".into());
+        let outputs: IndexSet<&Buffer> =
+            held.leaves().chain(self.overwritten.iter().filter(|buffer| input(buffer).is_some())).collect();
+        if outputs.is_empty() || self.splice.body.is_empty() {
+            return Err("it must call a kernel and return a tensor".into());
         }
-        if let Some(lost) =
-            self.overwritten.iter().find(|buffer| position(params, buffer).is_some() && !outputs.contains(buffer))
-        {
-            return Err(format!("it overwrites `{}` without returning it", lost.name));
-        }
-        let mut overwritten = Vec::new();
-        for (at, &buffer) in outputs.iter().enumerate() {
-            if outputs[..at].contains(&buffer) {
-                return Err("it returns one tensor twice".into());
-            }
-            let input = position(&params[..inputs], buffer);
-            overwritten.push(input.map_or(-1, |input| input as i64));
-            params.extend(input.is_none().then(|| Param::Buffer { buffer: buffer.clone(), handle: None }));
-        }
+        let overwritten: Vec<i64> = outputs.iter().map(|buffer| input(buffer).map_or(-1, |at| at as i64)).collect();
+        let fresh = outputs.iter().zip(&overwritten).filter(|(_, input)| **input < 0);
+        params.extend(fresh.map(|(&buffer, _)| Param::Buffer { buffer: buffer.clone(), handle: None }));
         self.splice.allocs.retain(|buffer| !outputs.contains(&buffer));
-        Ok(overwritten)
+        Ok((overwritten, held.map(|buffer| outputs.get_index_of(&buffer).into())))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{Kernels, PRIMITIVE};
@@ -34,11 +34,19 @@ pub struct Outline {
     body: Vec<Binding>,
     /// The function's own variable for each of the caller's.
     own: FxHashMap<Var, Var>,
+    names: FxHashSet<SmolStr>,
 }
 
 impl Outline {
+    /// A variable keeps the name that the author gave it, unless another has taken that.
+    fn declare(&mut self, name: &str, ty: Type, naming: Naming) -> Var {
+        let is_kept = naming == Naming::Written && self.names.insert(name.into());
+        Var::new(name, ty, if is_kept { naming } else { Naming::Generated })
+    }
+
     fn parameter(&mut self, source: Source, name: &str, arg: &Expr) -> Var {
-        let param = Var::new(name, arg.ty(), Naming::Generated);
+        let written = arg.as_var().filter(|var| var.name == name);
+        let param = self.declare(name, arg.ty(), written.map_or(Naming::Generated, |var| var.naming));
         self.inputs.entry(source).or_default().push((param.clone(), arg.clone()));
         param
     }
@@ -71,7 +79,7 @@ impl Outline {
             }
             other => other.clone(),
         };
-        let var = Var::new(binding.var.name.clone(), binding.var.ty.clone(), Naming::Generated);
+        let var = self.declare(&binding.var.name, binding.var.ty.clone(), binding.var.naming);
         self.own.insert(binding.var.clone(), var.clone());
         self.body.push(Binding { var, value, ..*binding });
     }

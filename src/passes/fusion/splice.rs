@@ -6,7 +6,7 @@ use smol_str::{SmolStr, format_smolstr};
 use crate::arith;
 use crate::ir::tir::{Block, BlockId, Body, Param, PrimFunc, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
-use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, PrimExpr, Var, equal};
+use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, Var, equal};
 
 /// What a kernel's parameter is given.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ pub struct Splice {
 
 impl Splice {
     /// An error completes the sentence "the kernel ...".
-    pub fn append(&mut self, kernel: &PrimFunc, args: &[Argument]) -> Result<(), String> {
+    pub fn append(&mut self, kernel: &PrimFunc, args: &[Argument], call: Origin) -> Result<(), String> {
         let root = match &kernel.body[..] {
             [only] => only.as_block().filter(|root| root.axes.is_empty() && root.matches.is_empty()),
             _ => None,
@@ -37,7 +37,11 @@ impl Splice {
         let mut copy = Copy { vars, buffers, size_names, block_names: &mut self.block_names, obstacle: None };
         copy.bind(&kernel.params, args)?;
         self.allocs.extend(root.allocs.iter().filter_map(|buffer| copy.define_buffer(buffer)));
-        self.body.extend(root.body.iter().map(|stmt| stmt.rewritten(&mut copy)));
+        let mut body = root.body.rewritten(&mut copy);
+        if let Some(first) = body.first_mut().filter(|first| !first.origin.is_written()) {
+            *first = Stmt::new(first.kind.clone(), call);
+        }
+        self.body.append(&mut body);
         copy.obstacle.map_or(Ok(()), Err)
     }
 }
