@@ -32,6 +32,8 @@ pub struct Emitter<'a> {
     step: String,
     /// Whether the function being written was nested in another.
     is_moved: bool,
+    /// Whether it is new, so that its lines may come from several others.
+    is_new: bool,
     /// The lines whose comments have been written.
     is_placed: Vec<bool>,
     /// The headers whose loose text has been taken up.
@@ -54,6 +56,7 @@ impl<'a> Emitter<'a> {
             line_end,
             step,
             is_moved: false,
+            is_new: false,
             is_placed: none.clone(),
             is_opened: none.clone(),
             is_dissolved: none,
@@ -74,6 +77,7 @@ impl<'a> Emitter<'a> {
     /// The text of a function from its indentation on. What stands above one that stays in place is not included.
     pub fn function(&mut self, rows: &[Row], indent: &str) -> Result<String, Declined> {
         let first = rows.first().and_then(|row| self.source.line_of(row));
+        self.is_new = rows.iter().all(|row| self.source.line_of(row).is_none());
         self.is_moved = first.is_some_and(|first| self.source.lines[first].parent.is_some());
         if let Some(first) = first.filter(|_| !self.is_moved) {
             self.is_placed[first] = true;
@@ -105,7 +109,7 @@ impl<'a> Emitter<'a> {
 
     /// Puts each declaration that may stand anywhere back among the other rows, where the author had it.
     fn in_written_order<'r>(&self, rows: &'r [Row]) -> Vec<&'r Row> {
-        if !rows.iter().any(|row| row.floats) {
+        if self.is_new || !rows.iter().any(|row| row.floats) {
             return rows.iter().collect();
         }
         let mut previous = 0;
