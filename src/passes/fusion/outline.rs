@@ -113,6 +113,8 @@ impl Outline {
             args.push(shape);
         }
         function.ret = relation::return_type(&function);
+        // A caller that stands above it would not know the type otherwise.
+        function.annotated_ret = Some(function.ret.clone());
         (function, args)
     }
 }
