@@ -33,8 +33,8 @@ impl Splice {
         if kernel.body[0].any(&mut |stmt| matches!(stmt.kind, StmtKind::Return(_))) {
             return Err("returns early".into());
         }
-        let (vars, buffers, size_names) = Default::default();
-        let mut copy = Copy { vars, buffers, size_names, block_names: &mut self.block_names, obstacle: None };
+        let (vars, buffers, outer_names) = Default::default();
+        let mut copy = Copy { vars, buffers, outer_names, block_names: &mut self.block_names, obstacle: None };
         copy.bind(&kernel.params, args)?;
         self.allocs.extend(root.allocs.iter().filter_map(|buffer| copy.define_buffer(buffer)));
         let mut body = root.body.rewritten(&mut copy);
@@ -50,8 +50,8 @@ impl Splice {
 struct Copy<'a> {
     vars: FxHashMap<Var, PrimExpr>,
     buffers: FxHashMap<Buffer, Buffer>,
-    /// The names of the caller's sizes that the copy may use.
-    size_names: FxHashSet<SmolStr>,
+    /// The names of the sizes and buffers that the copy is given.
+    outer_names: FxHashSet<SmolStr>,
     block_names: &'a mut FxHashSet<SmolStr>,
     obstacle: Option<String>,
 }
@@ -74,6 +74,7 @@ impl Copy<'_> {
                         return Err(format!("gives `{}` strides or an offset", buffer.name));
                     }
                     sizes.extend(buffer.dims().iter().zip(given.dims()).map(|(wanted, size)| (buffer, wanted, size)));
+                    self.outer_names.insert(given.name.clone());
                     self.buffers.insert(buffer.clone(), given.clone());
                 }
                 _ => return Err("takes other types than its call gives".into()),
@@ -93,7 +94,7 @@ impl Copy<'_> {
     fn learn(&mut self, wanted: &PrimExpr, actual: &PrimExpr) {
         match (wanted, wanted.as_binary(), actual.as_binary()) {
             (PrimExpr::Var(size), ..) => {
-                self.size_names.extend(used_vars(actual).iter().map(|var| var.name.clone()));
+                self.outer_names.extend(used_vars(actual).iter().map(|var| var.name.clone()));
                 self.vars.entry(size.clone()).or_insert_with(|| actual.clone().cast(size.dtype()));
             }
             // With two unknowns, `a * b` would not say which is which.
@@ -160,8 +161,8 @@ impl Walker for Copy<'_> {
     }
 
     fn define(&mut self, var: &Var) -> Option<Var> {
-        let hides_size = self.size_names.contains(&var.name);
-        let new = Var::new(var.name.clone(), var.ty.clone(), if hides_size { Naming::Generated } else { var.naming });
+        let hides_outer = self.outer_names.contains(&var.name);
+        let new = Var::new(var.name.clone(), var.ty.clone(), if hides_outer { Naming::Generated } else { var.naming });
         self.vars.insert(var.clone(), PrimExpr::from(&new));
         Some(new)
     }
