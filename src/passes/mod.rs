@@ -5,11 +5,13 @@ mod blocks;
 mod calls;
 mod canonicalize;
 mod common_subexpr;
+mod conversion;
 mod dead_code;
 mod decompose;
 mod expand_tuples;
 mod extract;
 mod fold_constant;
+mod fusion;
 mod inline;
 mod lambda_lift;
 mod legalize;
@@ -58,7 +60,12 @@ pub const ALL: &[Pass] = &[
     unused_outputs::PASS,
     expand_tuples::PASS,
     decompose::PASS,
+    conversion::layout::PASS,
+    conversion::precision::PASS,
     legalize::PASS,
+    fusion::annotate::PASS,
+    fusion::fuse_ops::PASS,
+    fusion::fuse_tir::PASS,
     to_dataflow::PASS,
     to_non_dataflow::PASS,
     topological_sort::PASS,
