@@ -7,6 +7,7 @@ pub mod coverage;
 pub mod dependence;
 pub mod effects;
 pub mod footprint;
+pub mod implicit;
 pub mod kernel;
 pub mod kernel_purity;
 pub mod overwrites;

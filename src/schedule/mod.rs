@@ -6,7 +6,6 @@ mod build;
 mod cover;
 mod handles;
 mod hazards;
-mod implicit;
 mod index_map;
 mod loops;
 pub mod menu;
@@ -29,6 +28,7 @@ use rustc_hash::FxHashMap;
 pub use trace::Trace;
 pub use trace_json::script_of_json;
 
+use crate::analysis::implicit;
 use crate::analysis::{Refusal, regions, scratch};
 use crate::ir::tir::{BlockId, PrimFunc};
 use crate::ir::{Definition, Module};

@@ -1,6 +1,6 @@
-//! Steps need every block's regions, but the text should not gain those that its author leaves to be inferred.
+//! Transformations need every block's regions, but the text should not gain those that its author leaves to be inferred.
 
-use crate::analysis::regions;
+use super::regions;
 use crate::arith;
 use crate::ir::PrimExpr;
 use crate::ir::tir::{Block, Clause, PrimFunc, Region, Stmt};
