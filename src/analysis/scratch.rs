@@ -3,9 +3,9 @@
 use super::accesses::{self, Access, iterates, renaming, same_element};
 use super::footprint::{Sweep, points};
 use crate::arith::{self, Analyzer, Solution};
-use crate::ir::tir::{LoopKind, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::Walker;
-use crate::ir::{Buffer, PrimExpr, PrimKind, equal};
+use crate::ir::tir::{LoopKind, PrimFunc, Range, Stmt, StmtKind};
+use crate::ir::walk::{Walker, any_prim, uses_var};
+use crate::ir::{Buffer, PrimExpr, PrimKind, Var, equal};
 
 /// Whether every read among a buffer's accesses is of an element that an earlier one has written, in the same
 /// iteration of the loops around them.
@@ -42,6 +42,73 @@ fn covers(around: &Sweep, write: &Access, read: &Access) -> bool {
     let mut wanted = filled.ranges.iter().zip(points(&read.indices));
     wanted.all(|(filled, wanted)| super::footprint::encloses(&mut analyzer, filled, &wanted))
         && !filling.predicates.iter().flat_map(PrimExpr::conjuncts).any(skips_wanted)
+}
+
+/// Whether the threads along an axis such as `threadIdx.x` all see one copy of the buffer.
+pub fn is_shared_along(buffer: &Buffer, tag: &str) -> bool {
+    match buffer.scope.split('.').next() {
+        Some("global") => true,
+        Some("shared") => !tag.starts_with("blockIdx"),
+        Some("warp") => tag == "threadIdx.x",
+        _ => false,
+    }
+}
+
+/// Whether an iteration of the innermost loop of `around` may read what another has left in a buffer. The accesses
+/// are those of the loop's body. `threads` are outer loops whose iterations share the buffer.
+pub fn carries_values(around: &Sweep, threads: &[Var], accesses: &[&Access]) -> bool {
+    let Some((carrier, _)) = around.loops.last() else { return false };
+    let reaches = |write: &Access, read: &Access| {
+        let (writer, reader) = (around.down_to(write), around.down_to(read));
+        let own = writer.loops[around.loops.len() - 1..].iter().map(|(var, _)| var);
+        let mut earlier = renaming(own.chain(threads));
+        let runs = |sweep: &Sweep| -> Vec<PrimExpr> {
+            sweep.loops.iter().flat_map(|(var, range)| iterates(var, range)).chain(sweep.conditions.clone()).collect()
+        };
+        let mut conditions = [runs(&reader), earlier.apply(&runs(&writer))].concat();
+        conditions.push(earlier.apply(&PrimExpr::from(carrier)).less(carrier));
+        conditions.extend(same_element(&read.indices, &earlier.apply(&write.indices)));
+        // What is loaded may differ between the two iterations.
+        conditions.retain(|condition| !any_prim(condition, |part| matches!(part.kind(), Some(PrimKind::Load(..)))));
+        !matches!(arith::solve(&conditions), Solution::Impossible)
+    };
+    accesses.iter().enumerate().filter(|(_, read)| !read.is_write).any(|(position, read)| {
+        !accesses[..position].iter().any(|write| write.is_write && covers(around, &unconditional(write, read), read))
+            && accesses.iter().any(|write| write.is_write && reaches(write, read))
+    })
+}
+
+/// A write without the conditions that only confine it to the first iteration of loops that it shares with a later
+/// read, and that do not pick the element. That is how a reduction starts.
+fn unconditional(write: &Access, read: &Access) -> Access {
+    let mut write = write.clone();
+    let shared: Vec<&(Var, Range)> = read
+        .context
+        .loops
+        .iter()
+        .zip(&write.context.loops)
+        .take_while(|(one, other)| one.0 == other.0)
+        .map(|both| both.0)
+        .collect();
+    let context = &write.context;
+    let steers = |var: &Var| {
+        let is_it = |used: &Var| used == var;
+        uses_var(&write.indices, is_it) || context.loops.iter().any(|(_, range)| uses_var(range, is_it))
+    };
+    let idle =
+        Sweep { loops: shared.into_iter().filter(|(var, _)| !steers(var)).cloned().collect(), conditions: Vec::new() };
+    let holds_at_start = |condition: &PrimExpr| Analyzer::default().prove(&idle.at_start(condition)) == Some(true);
+    if context.conditions.iter().any(|condition| uses_var(condition, |var| idle.varies(var)))
+        && context
+            .conditions
+            .iter()
+            .chain(&context.predicates)
+            .flat_map(PrimExpr::conjuncts)
+            .all(|part| !uses_var(part, |var| idle.varies(var)) || holds_at_start(part))
+    {
+        write.context.conditions.retain(|condition| !holds_at_start(condition));
+    }
+    write
 }
 
 /// Counts the reads and the writes of a buffer. Whatever may do either counts as a read.

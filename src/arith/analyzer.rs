@@ -27,6 +27,8 @@ pub struct Analyzer {
     pub(super) limits: FxHashMap<AtomId, Interval>,
     /// Each of these is at least zero.
     pub(super) facts: Vec<Poly>,
+    /// Loads, calls and the like are taken as they are, and not simplified inside.
+    pub(super) keeps_others: bool,
 }
 
 /// Narrow and unsigned arithmetic wraps in ordinary use, so only these types are treated as mathematical integers.
@@ -205,7 +207,7 @@ impl Analyzer {
 
     pub(super) fn poly(&mut self, expr: &PrimExpr) -> Poly {
         self.expand(expr).unwrap_or_else(|| {
-            let tidied = expr.descend(self).unwrap_or_else(|| expr.clone());
+            let tidied = if self.keeps_others { None } else { expr.descend(self) }.unwrap_or_else(|| expr.clone());
             // Unknown code may give another value each time.
             let repeatable =
                 !any_prim(expr, |part| matches!(part.kind(), Some(PrimKind::Opaque(_) | PrimKind::Call(..))));

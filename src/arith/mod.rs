@@ -7,6 +7,7 @@ mod divide;
 mod iter_map;
 mod poly;
 mod solve;
+mod tidy;
 
 pub use analyzer::Analyzer;
 pub use bounds::Interval;

@@ -14,6 +14,7 @@ mod inline;
 mod lambda_lift;
 mod legalize;
 mod liberties;
+mod loops;
 mod normalize;
 mod prune;
 mod rebind;
@@ -64,6 +65,16 @@ pub const ALL: &[Pass] = &[
     topological_sort::PASS,
     remove_purity::PASS,
     bind_sizes::PASS,
+    loops::simplify::PASS,
+    loops::remove_no_op::PASS,
+    loops::unroll::PASS,
+    loops::vectorize::PASS,
+    loops::lower_init::PASS,
+    loops::plan_allocations::PASS,
+    loops::to_opaque::PASS,
+    loops::compact::PASS,
+    loops::lower_opaque::PASS,
+    loops::flatten::PASS,
 ];
 
 pub const PIPELINES: &[(&str, &[&str])] = &[(

@@ -28,8 +28,7 @@ use rustc_hash::FxHashMap;
 pub use trace::Trace;
 pub use trace_json::script_of_json;
 
-use crate::analysis::implicit;
-use crate::analysis::{Refusal, regions, scratch};
+use crate::analysis::{Refusal, implicit, regions, scratch};
 use crate::ir::tir::{BlockId, PrimFunc};
 use crate::ir::{Definition, Module};
 use crate::lower::script::{Datum, Invocation};

@@ -1,0 +1,113 @@
+//! Small questions about statements and changes to them, which several passes share.
+
+use crate::analysis::Refusal;
+use crate::ir::substitute::Substitution;
+use crate::ir::tir::{Body, Branch, Stmt, StmtKind};
+use crate::ir::walk::{Node, Walker, any_prim};
+use crate::ir::{Buffer, Opaque, Origin, PrimExpr, PrimKind};
+use crate::ops::intrinsics;
+
+/// Replaces each statement for which `change` has a result by any number of others.
+pub fn splice(body: &[Stmt], mut change: impl FnMut(&Stmt) -> Option<Body>) -> Option<Body> {
+    let (index, first) = body.iter().enumerate().find_map(|(index, stmt)| Some((index, change(stmt)?)))?;
+    let rest = body[index + 1..].iter().flat_map(|stmt| change(stmt).unwrap_or_else(|| vec![stmt.clone()]));
+    Some(suite(body[..index].iter().cloned().chain(first).chain(rest)))
+}
+
+/// Statements as a body: `T.evaluate(0)` stands there only if nothing else does.
+pub fn suite(stmts: impl IntoIterator<Item = Stmt>) -> Body {
+    let (idle, mut body): (Body, Body) = stmts.into_iter().partition(is_idle);
+    if body.is_empty() {
+        body.push(idle.into_iter().next().unwrap_or_else(|| Stmt::new(StmtKind::Eval(0.into()), Origin::none())));
+    }
+    body
+}
+
+pub fn is_idle(stmt: &Stmt) -> bool {
+    matches!(&stmt.kind, StmtKind::Eval(value) if value.is_zero())
+}
+
+pub fn walked(walker: &mut impl Walker, body: &[Stmt]) -> Body {
+    walker.body(body).unwrap_or_else(|| body.to_vec())
+}
+
+pub fn guarded(condition: PrimExpr, then: Body, origin: Origin) -> Stmt {
+    Stmt::new(StmtKind::If(Box::new(Branch { condition, then, otherwise: None })), origin)
+}
+
+pub fn has_effect(node: &impl Node) -> bool {
+    any_prim(node, |part| match part.kind() {
+        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name) && !name.contains("_pure_"),
+        kind => matches!(kind, Some(PrimKind::Call(..) | PrimKind::Opaque(_))),
+    })
+}
+
+/// Whether it has the same value wherever it is evaluated.
+pub fn is_steady(node: &impl Node) -> bool {
+    !has_effect(node) && !any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(..))))
+}
+
+/// Whether it keeps its value while a body runs.
+pub fn is_steady_in(node: &impl Node, body: &[Stmt]) -> bool {
+    let may_change = |loaded: &Buffer| {
+        super::has(body, |stmt| match &stmt.kind {
+            StmtKind::Store { buffer, .. } => buffer == loaded || buffer.data.is_some() || loaded.data.is_some(),
+            StmtKind::Block(block) => block.matches.iter().any(|matched| matched.source.buffer == *loaded),
+            kind => matches!(kind, StmtKind::Opaque { .. }),
+        }) || body.iter().any(|stmt| crate::analysis::accesses::exposes(stmt, loaded))
+    };
+    !has_effect(node)
+        && !any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if may_change(buffer)))
+}
+
+/// Whether a loop's body may leave an iteration early.
+pub fn jumps(body: &[Stmt]) -> bool {
+    fn leaves(stmt: &Stmt) -> bool {
+        match &stmt.kind {
+            StmtKind::Break | StmtKind::Continue => true,
+            StmtKind::For(_) | StmtKind::While { .. } => false,
+            _ => stmt.children().any(leaves),
+        }
+    }
+    body.iter().any(leaves)
+}
+
+/// Refuses if unknown code mentions something that is replaced.
+pub fn substituted<T: Node>(node: &T, values: &mut Substitution, origin: Origin) -> Result<T, Refusal> {
+    let new = values.apply(node);
+    values.blocked_by.take().map_or(Ok(new), |code| Err(unfollowed(&code, origin)))
+}
+
+pub fn unfollowed(code: &Opaque, origin: Origin) -> Refusal {
+    let line = code.text.lines().next().unwrap_or("");
+    Refusal::illegal(origin, format!("`{line}` would have to change, but the analyzer cannot follow it"))
+}
+
+/// Replaces statements from the outside in. `change` returns a statement's replacement, which is then searched in turn.
+pub fn replace_all(
+    body: &[Stmt],
+    change: impl FnMut(&Stmt) -> Result<Option<Body>, Refusal>,
+) -> Result<Option<Body>, Refusal> {
+    struct Replacer<F>(F, Option<Refusal>);
+
+    impl<F: FnMut(&Stmt) -> Result<Option<Body>, Refusal>> Walker for Replacer<F> {
+        fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
+            None
+        }
+
+        fn body(&mut self, body: &[Stmt]) -> Option<Body> {
+            splice(body, |stmt| match self.0(stmt) {
+                Ok(Some(new)) => Some(walked(self, &new)),
+                Ok(None) => stmt.descend(self).map(|new| vec![new]),
+                Err(refusal) => {
+                    self.1.get_or_insert(refusal);
+                    None
+                }
+            })
+        }
+    }
+
+    let mut replacer = Replacer(change, None);
+    let new = replacer.body(body);
+    replacer.1.map_or(Ok(new), Err)
+}

@@ -1,0 +1,38 @@
+//! Turns each `T.init` into a condition on the reduction axes.
+//!
+//! ```text
+//! with T.init():                     if vk == 0:
+//!     B[vi] = 0               =>         B[vi] = 0
+//! B[vi] = B[vi] + A[vi, vk]          B[vi] = B[vi] + A[vi, vk]
+//! ```
+
+use super::edit::{guarded, replace_all, suite};
+use super::{has_block, offer, plain};
+use crate::ir::tir::{AxisKind, Block, Stmt};
+use crate::ir::{BinOp, PrimExpr};
+use crate::passes::Pass;
+
+pub const PASS: Pass = Pass {
+    namespace: "s_tir",
+    name: "LowerInitBlock",
+    doc: "Turns each `T.init` into a condition on the reduction axes.",
+    transform: |module, call| {
+        plain(module, call, |kernel| replace_all(&kernel.body, |stmt| Ok(lowered(stmt).map(|new| vec![new]))))
+    },
+    offer: |_, function| {
+        offer(function, "turn T.init into a condition", |kernel| has_block(&kernel.body, |block| block.init.is_some()))
+    },
+};
+
+fn lowered(stmt: &Stmt) -> Option<Stmt> {
+    let block = stmt.as_block()?;
+    let init = block.init.clone()?;
+    let reduced = block.axes.iter().filter(|axis| axis.kind == AxisKind::Reduce);
+    let start = match reduced.map(|axis| PrimExpr::binary(BinOp::Eq, &axis.var, &axis.domain.min)).reduce(PrimExpr::and)
+    {
+        Some(is_first) => vec![guarded(is_first, init.value, init.origin)],
+        None => init.value,
+    };
+    let body = suite(start.into_iter().chain(block.body.iter().cloned()));
+    Some(Block { init: None, body, ..block.clone() }.at(stmt.origin))
+}

@@ -1,0 +1,93 @@
+//! The passes over the loops, blocks and buffers of kernels.
+
+pub mod compact;
+mod edit;
+mod expression;
+mod facts;
+pub mod flatten;
+mod lanes;
+pub mod lower_init;
+pub mod lower_opaque;
+pub mod plan_allocations;
+pub mod remove_no_op;
+pub mod simplify;
+pub mod to_opaque;
+pub mod unroll;
+pub mod vectorize;
+
+use crate::analysis::{Refusal, implicit, regions};
+use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
+use crate::ir::{Definition, Module};
+use crate::lower::script::Invocation;
+
+/// A kernel's new body, if it changes.
+type Rewritten = Result<Option<Body>, Refusal>;
+
+/// Rewrites every kernel, or stops at the first refusal. `rewrite` sees all the regions of all the blocks.
+fn each_kernel(module: &Module, rewrite: impl Fn(&PrimFunc) -> Rewritten) -> Result<Module, Refusal> {
+    let changed = |definition: &Definition| {
+        let Definition::Prim(written) = definition else { return Ok(definition.clone()) };
+        let kernel = regions::complete(written);
+        Ok(rewrite(&kernel)?.map_or(definition.clone(), |body| {
+            let states_regions = implicit::states_regions(written);
+            Definition::Prim(implicit::hide_regions(&PrimFunc { body, ..kernel }, states_regions).into())
+        }))
+    };
+    Ok(module.with_functions(module.functions.iter().map(changed).collect::<Result<_, _>>()?))
+}
+
+/// The same, for a pass that takes no arguments.
+fn plain(module: &Module, call: &Invocation, rewrite: fn(&PrimFunc) -> Rewritten) -> Result<Module, Refusal> {
+    call.bind([]).map_err(Refusal::misuse)?;
+    each_kernel(module, rewrite)
+}
+
+fn offer(function: &Definition, title: &str, applies: impl FnOnce(&PrimFunc) -> bool) -> Option<String> {
+    matches!(function, Definition::Prim(kernel) if applies(kernel)).then(|| title.into())
+}
+
+/// Whether a rewrite changes the kernel. One that is too long to try while actions are listed is taken to change.
+fn would_change(kernel: &PrimFunc, rewrite: impl FnOnce(&PrimFunc) -> Rewritten) -> bool {
+    const MOST_STATEMENTS: usize = 100;
+    let mut count = 0;
+    let is_long = has(&kernel.body, |_| {
+        count += 1;
+        count > MOST_STATEMENTS
+    });
+    is_long || matches!(rewrite(kernel), Ok(Some(_)))
+}
+
+fn has(body: &[Stmt], mut test: impl FnMut(&Stmt) -> bool) -> bool {
+    body.iter().any(|stmt| stmt.any(&mut test))
+}
+
+fn has_block(body: &[Stmt], test: impl Fn(&Block) -> bool) -> bool {
+    has(body, |stmt| stmt.as_block().is_some_and(&test))
+}
+
+/// Refuses if some block passes the test. `problem` says what such a block has, and what must be done about it.
+fn forbid_blocks(body: &[Stmt], test: impl Fn(&Block) -> bool, problem: &str) -> Result<(), Refusal> {
+    let mut refusal = None;
+    has(body, |stmt| {
+        refusal = stmt.as_block().filter(|block| test(block)).map(|block| {
+            let name = if block.name.is_empty() { "this block".into() } else { format!("block `{}`", block.name) };
+            Refusal::illegal(stmt.origin, format!("{name} {problem}"))
+        });
+        refusal.is_some()
+    });
+    refusal.map_or(Ok(()), Err)
+}
+
+fn require_no_init(kernel: &PrimFunc) -> Result<(), Refusal> {
+    forbid_blocks(&kernel.body, |block| block.init.is_some(), "has a `T.init`, so LowerInitBlock must come first")
+}
+
+fn require_no_axes(kernel: &PrimFunc) -> Result<(), Refusal> {
+    require_no_init(kernel)?;
+    forbid_blocks(&kernel.body, |block| !block.axes.is_empty(), "has axes, so ConvertBlocksToOpaque must come first")
+}
+
+fn require_no_matches(kernel: &PrimFunc) -> Result<(), Refusal> {
+    let problem = "has a `T.match_buffer`, so LowerMatchBuffer must come first, and that is not implemented";
+    forbid_blocks(&kernel.body, |block| !block.matches.is_empty(), problem)
+}

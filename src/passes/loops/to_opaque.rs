@@ -1,0 +1,39 @@
+//! Replaces the axes of blocks by the values that they are bound to.
+//!
+//! ```text
+//! with T.sblock("B"):
+//!     vi = T.axis.spatial(16, i * 4 + j)    =>    with T.sblock("B"):
+//!     B[vi] = A[vi]                                   B[i * 4 + j] = A[i * 4 + j]
+//! ```
+
+use super::edit::{is_steady_in, replace_all, substituted};
+use super::{Rewritten, has_block, offer, plain, require_no_init};
+use crate::analysis::Refusal;
+use crate::ir::substitute::Substitution;
+use crate::ir::tir::{Block, Stmt};
+use crate::passes::Pass;
+
+pub const PASS: Pass = Pass {
+    namespace: "s_tir",
+    name: "ConvertBlocksToOpaque",
+    doc: "Replaces the axes of blocks by the values that they are bound to.",
+    transform: |module, call| {
+        plain(module, call, |kernel| require_no_init(kernel).and_then(|()| replace_all(&kernel.body, without_axes)))
+    },
+    offer: |_, function| {
+        offer(function, "replace the axes by their values", |kernel| {
+            require_no_init(kernel).is_ok() && has_block(&kernel.body, |block| !block.axes.is_empty())
+        })
+    },
+};
+
+fn without_axes(stmt: &Stmt) -> Rewritten {
+    let Some(block) = stmt.as_block().filter(|block| !block.axes.is_empty()) else { return Ok(None) };
+    if let Some(axis) = block.axes.iter().find(|axis| !is_steady_in(&axis.value, &block.body)) {
+        let message = format!("the value of `{}` may change while its block runs", axis.var.name);
+        return Err(Refusal::illegal(axis.origin, message));
+    }
+    let values = block.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone().coerce(axis.var.dtype())));
+    let opaque = Block { axes: Vec::new(), ..block.clone() };
+    Ok(Some(vec![substituted(&opaque, &mut Substitution::of(values), stmt.origin)?.at(stmt.origin)]))
+}
