@@ -103,6 +103,12 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
+    /// The earliest line of a row and of those under it. A declaration under it may have come from further out.
+    fn first_line(&self, row: &Row) -> Option<usize> {
+        let inner = row.children().iter().filter(|child| !child.floats).filter_map(|child| self.first_line(child));
+        inner.chain(self.source.line_of(row)).min()
+    }
+
     /// Puts each declaration that may stand anywhere back among the other rows, where the author had it.
     fn in_written_order<'r>(&self, rows: &'r [Row]) -> Vec<&'r Row> {
         if !rows.iter().any(|row| row.floats) {
@@ -113,9 +119,7 @@ impl<'a> Emitter<'a> {
             if row.floats && self.source.line_of(row).is_none() {
                 return previous;
             }
-            let mut first = None;
-            self.source.each_line(std::slice::from_ref(row), &mut |line| first = Some(first.unwrap_or(line).min(line)));
-            previous = first.unwrap_or(previous);
+            previous = self.first_line(row).unwrap_or(previous);
             previous
         };
         let (mut floating, fixed): (Vec<_>, Vec<_>) =
