@@ -72,9 +72,19 @@ pub fn carries_values(around: &Sweep, threads: &[Var], accesses: &[&Access]) -> 
         conditions.retain(|condition| !any_prim(condition, |part| matches!(part.kind(), Some(PrimKind::Load(..)))));
         !matches!(arith::solve(&conditions), Solution::Impossible)
     };
+    // A loop around the write alone must not be empty in some iterations only.
+    let always_runs = |write: &Access, read: &Access| {
+        let sweep = around.down_to(write);
+        let mut own =
+            write.context.loops.iter().filter(|(var, _)| !read.context.loops.iter().any(|other| other.0 == *var));
+        own.all(|(var, range)| {
+            uses_var(&write.indices, |used| used == var) || !uses_var(&range.extent, |used| sweep.varies(used))
+        })
+    };
     accesses.iter().enumerate().filter(|(_, read)| !read.is_write).any(|(position, read)| {
-        !accesses[..position].iter().any(|write| write.is_write && covers(around, &unconditional(write, read), read))
-            && accesses.iter().any(|write| write.is_write && reaches(write, read))
+        !accesses[..position].iter().any(|write| {
+            write.is_write && always_runs(write, read) && covers(around, &unconditional(write, read), read)
+        }) && accesses.iter().any(|write| write.is_write && reaches(write, read))
     })
 }
 

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::analyzer::{Analyzer, Atom};
-use super::poly::{AtomId, Poly, gcd};
-use crate::ir::{BinOp, DType, PrimExpr, PrimKind};
+use super::poly::{AtomId, Monomial, Poly, gcd};
+use crate::ir::{BinOp, DType, PrimExpr, PrimKind, Var};
 
 impl Analyzer {
     /// One for a caller that simplifies the insides of loads and calls itself.
@@ -136,7 +136,15 @@ impl Speller<'_> {
         self.order.iter().position(|known| *known == atom).unwrap_or(usize::MAX)
     }
 
+    fn is_bound(&self, var: &Var) -> bool {
+        let atom = self.analyzer.atoms.get_index_of(&Atom::Var(var.clone()));
+        self.analyzer.ranges.iter().any(|(bound, ..)| Some(*bound as usize) == atom)
+    }
+
     fn sum(&self, poly: &Poly) -> PrimExpr {
+        if let Some(extreme) = self.absorbed(poly) {
+            return extreme;
+        }
         let mut terms = self.terms(poly);
         terms.sort_by_key(|term| (Reverse((term.weight, term.digits)), term.position));
         let scaled = |term: &Term| term.value.clone() * self.number(term.weight.abs());
@@ -145,6 +153,21 @@ impl Speller<'_> {
         let (first, last) = if offset > 0 || added.is_empty() { (offset, 0) } else { (0, -offset) };
         let sum = added.iter().fold(self.number(0), |sum, term| sum + scaled(term)) + self.number(first);
         taken.iter().fold(sum, |sum, term| sum - scaled(term)) - self.number(last)
+    }
+
+    /// `a + max(b - a, c)` as `max(b, a + c)`, where that takes fewer terms.
+    fn absorbed(&self, poly: &Poly) -> Option<PrimExpr> {
+        poly.terms().iter().find_map(|(atoms, weight)| {
+            let (&[atom], 1) = (&atoms[..], weight) else { return None };
+            let Atom::Op(op @ (BinOp::Min | BinOp::Max), left, right) = &self.analyzer.atoms[atom as usize] else {
+                return None;
+            };
+            let rest = poly.sub(&Poly::atom(atom))?;
+            let (one, other) = (left.add(&rest)?, right.add(&rest)?);
+            let count = |parts: &[&Poly]| parts.iter().map(|part| part.terms().len()).sum::<usize>();
+            (count(&[&one, &other]) < count(&[left, right, &rest]))
+                .then(|| PrimExpr::binary(*op, self.sum(&one), self.sum(&other)))
+        })
     }
 
     fn terms(&self, poly: &Poly) -> Vec<Term> {
@@ -162,9 +185,10 @@ impl Speller<'_> {
                 .chain(self.terms(&rest))
                 .collect();
         }
-        let term = |(atoms, weight): &(super::poly::Monomial, i64)| {
+        let term = |(atoms, weight): &(Monomial, i64)| {
             let mut atoms = atoms.clone();
-            atoms.sort_by_key(|atom| self.position(*atom));
+            // Loop variables read best before the sizes that scale them.
+            atoms.sort_by_key(|atom| (!self.analyzer.mentions(*atom, &|var| self.is_bound(var)), self.position(*atom)));
             let value = atoms.iter().map(|atom| self.atom(*atom)).reduce(|product, atom| product * atom)?;
             let digits =
                 if let [only] = atoms[..] { self.digits(only).map_or(ALL_DIGITS, |found| found.1) } else { ALL_DIGITS };

@@ -1,9 +1,12 @@
 //! Where a pass gives a program that computes what TVM's does, but may be written another way.
 
-use super::{Pass, calls, canonicalize, legalize, unused_parameters};
+use super::{Pass, calls, canonicalize, legalize, loops, unused_parameters};
 use crate::analysis::bindings;
 use crate::ir::relax::{Binding, Expr, Form, Function};
-use crate::ir::{Module, Type};
+use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
+use crate::ir::walk::any_prim;
+use crate::ir::{BinOp, Definition, Module, PrimExpr, PrimKind, Type};
+use crate::ops::intrinsics;
 
 impl Pass {
     /// How its result `after` may differ from TVM's.
@@ -19,6 +22,13 @@ impl Pass {
                 |function: &Function| function.params.iter().filter(|param| matches!(param.ty, Type::Shape(_))).count();
             calls::relax_functions(module).map(count).sum()
         };
+        if self.is_for_kernels() {
+            let kernel = |function: &Definition| match function {
+                Definition::Prim(kernel) => of_kernel_pass(self.name, kernel),
+                _ => None,
+            };
+            return before.functions.iter().find_map(kernel);
+        }
         match self.name {
             _ if before.is(after) && self.name != legalize::PASS.name => None,
             name if name == legalize::PASS.name => {
@@ -33,4 +43,55 @@ impl Pass {
             _ => None,
         }
     }
+}
+
+fn of_kernel_pass(name: &str, kernel: &PrimFunc) -> Option<&'static str> {
+    let has_stmt = |test: fn(&Stmt) -> bool| kernel.body.iter().any(|stmt| stmt.any(&mut { test }));
+    let takes_address = || {
+        any_prim(&kernel.body, |part| match part.kind() {
+            Some(PrimKind::Data(buffer)) => !kernel.buffers().any(|param| param == buffer),
+            Some(PrimKind::Intrinsic(name, _)) => name == "address_of",
+            _ => false,
+        })
+    };
+    let is_nonlinear = |part: &PrimExpr| match part.kind() {
+        Some(PrimKind::Binary(op, ..)) => op.divides() || matches!(op, BinOp::Min | BinOp::Max),
+        kind => matches!(kind, Some(PrimKind::Intrinsic(..))),
+    };
+    let compares_nonlinear = |part: &PrimExpr| {
+        part.as_binary().is_some_and(|(op, left, _)| op.is_comparison() && left.dtype().is_integer())
+            && any_prim(part, is_nonlinear)
+    };
+    let has_pragma = |stmt: &Stmt| {
+        stmt.as_loop().is_some_and(|inner| inner.annotations.0.iter().any(|(key, _)| key.starts_with("pragma_")))
+    };
+    let is_unlisted = |part: &PrimExpr| match part.kind() {
+        Some(PrimKind::Load(_, indices)) => any_prim(indices, |inner| matches!(inner.kind(), Some(PrimKind::Load(..)))),
+        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name),
+        kind => matches!(kind, Some(PrimKind::Call(..))),
+    };
+    let has_step = |stmt: &Stmt| stmt.as_loop().is_some_and(|inner| inner.step.is_some());
+    let binds = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Bind { .. } | StmtKind::Alloc { .. });
+    let (differs, how) = match name {
+        _ if name == loops::simplify::PASS.name => {
+            (any_prim(&kernel.body, compares_nonlinear), "it may decide other conditions than TVM")
+        }
+        _ if name == loops::compact::PASS.name => (takes_address(), "it leaves a buffer whole whose address is taken"),
+        _ if name == loops::plan_allocations::PASS.name => {
+            (loops::plan_allocations::holds_back(kernel), "it keeps a buffer outside a loop that may carry its values")
+        }
+        _ if name == loops::lower_opaque::PASS.name => {
+            (has_stmt(has_pragma), "the scope of a loop's pragma does not name the loop's variable")
+        }
+        _ if name == loops::unroll::PASS.name => (has_stmt(has_step), "TVM ignores a loop's step"),
+        _ if name == loops::vectorize::PASS.name => (
+            kernel.attrs.value.get("target").is_some()
+                || has_stmt(has_step)
+                || has_stmt(binds)
+                || any_prim(&kernel.body, is_unlisted),
+            "it takes no account of the target, and keeps a loop whose lanes may not be independent",
+        ),
+        _ => return None,
+    };
+    differs.then_some(how)
 }

@@ -28,6 +28,7 @@ mod unused_outputs;
 mod unused_parameters;
 
 pub use fold_constant::{constant_value, left_unfolded};
+pub use loops::simplify_one::{Nearness, simplify_at};
 use rustc_hash::FxHashMap;
 pub use selection::{LOCAL, Local, Selection};
 
@@ -98,6 +99,11 @@ pub fn lookup_for_relay(path: &str) -> Result<&'static Pass, Refusal> {
 }
 
 impl Pass {
+    /// Whether it takes each kernel by itself, and leaves Relax functions alone.
+    pub fn is_for_kernels(&self) -> bool {
+        self.namespace != "relax"
+    }
+
     /// Functions that it leaves alone are returned as the same nodes.
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         let changed = (self.transform)(module, call)?;

@@ -12,12 +12,13 @@ mod usage;
 
 use rustc_hash::FxHashMap;
 
+use super::edit::reshaped;
 use super::lanes::combined;
 use super::{Rewritten, each_kernel, has, offer, require_no_axes, would_change};
 use crate::analysis::Refusal;
 use crate::ir::tir::{PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::Walker;
-use crate::ir::{Attr, BinOp, Buffer, BufferData, PrimExpr, PrimKind, equal};
+use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, equal};
 use crate::passes::{Pass, flag};
 
 pub const PASS: Pass = Pass {
@@ -82,7 +83,7 @@ fn compacted(kernel: &PrimFunc, is_strict: bool) -> Rewritten {
         let is_same = starts.iter().all(PrimExpr::is_zero)
             && equal::same(&shape[..], buffer.dims())
             && equal::same(&strides, &buffer.strides);
-        let new = BufferData { shape: Some(shape.into()), strides, ..(*buffer).clone() };
+        let new = reshaped(&buffer, shape, strides);
         (!is_same).then(|| (buffer, (new.into(), starts)))
     };
     Ok(Shifter(usage::used_parts(kernel, is_strict).into_iter().filter_map(shrunk).collect()).body(&kernel.body))

@@ -1,10 +1,11 @@
 //! Small questions about statements and changes to them, which several passes share.
 
-use crate::analysis::Refusal;
+use crate::analysis::{Refusal, accesses};
+use crate::arith;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Body, Branch, Stmt, StmtKind};
+use crate::ir::tir::{Body, Branch, Loop, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim};
-use crate::ir::{Buffer, Opaque, Origin, PrimExpr, PrimKind};
+use crate::ir::{Buffer, BufferData, DType, Opaque, Origin, PrimExpr, PrimKind};
 use crate::ops::intrinsics;
 
 /// Replaces each statement for which `change` has a result by any number of others.
@@ -35,9 +36,24 @@ pub fn guarded(condition: PrimExpr, then: Body, origin: Origin) -> Stmt {
     Stmt::new(StmtKind::If(Box::new(Branch { condition, then, otherwise: None })), origin)
 }
 
+/// A buffer with another shape. Its offset keeps its type, which is otherwise that of the first size.
+pub fn reshaped(buffer: &BufferData, shape: Vec<PrimExpr>, strides: Vec<PrimExpr>) -> BufferData {
+    let [old, new] =
+        [buffer.dims(), &shape].map(|dims| dims.first().map_or(DType::INT64, |first| first.dtype().settled()));
+    let zero = (old != new && buffer.offset_factor.is_none()).then(|| PrimExpr::constant(0, old));
+    let is_usual = |offset: &PrimExpr| offset.is_zero() && offset.dtype() == new && buffer.offset_factor.is_none();
+    let elem_offset = buffer.elem_offset.clone().or(zero).filter(|offset| !is_usual(offset));
+    BufferData { shape: Some(shape.into()), strides, elem_offset, ..buffer.clone() }
+}
+
+/// Whether it calls an outside function that is declared to have no effect.
+pub fn calls_pure(expr: &PrimExpr) -> bool {
+    matches!(expr.kind(), Some(PrimKind::Intrinsic(name, _)) if matches!(name.as_str(), "call_pure_extern" | "call_llvm_pure_intrin"))
+}
+
 pub fn has_effect(node: &impl Node) -> bool {
     any_prim(node, |part| match part.kind() {
-        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name) && !name.contains("_pure_"),
+        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name) && !calls_pure(part),
         kind => matches!(kind, Some(PrimKind::Call(..) | PrimKind::Opaque(_))),
     })
 }
@@ -54,10 +70,17 @@ pub fn is_steady_in(node: &impl Node, body: &[Stmt]) -> bool {
             StmtKind::Store { buffer, .. } => buffer == loaded || buffer.data.is_some() || loaded.data.is_some(),
             StmtKind::Block(block) => block.matches.iter().any(|matched| matched.source.buffer == *loaded),
             kind => matches!(kind, StmtKind::Opaque { .. }),
-        }) || body.iter().any(|stmt| crate::analysis::accesses::exposes(stmt, loaded))
+        }) || body.iter().any(|stmt| accesses::exposes(stmt, loaded))
     };
     !has_effect(node)
         && !any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if may_change(buffer)))
+}
+
+/// How often a loop runs, and its step.
+pub fn iterations(inner: &Loop) -> Option<(i64, i64)> {
+    let step = inner.step.as_ref().map_or(Some(1), PrimExpr::as_int).filter(|step| *step > 0)?;
+    let extent = arith::simplify(&inner.range.extent).as_int()?.max(0);
+    Some((extent.checked_add(step - 1)? / step, step))
 }
 
 /// Whether a loop's body may leave an iteration early.

@@ -3,12 +3,13 @@
 use super::edit::{has_effect, is_steady};
 use super::facts::{Facts, Informed};
 use super::lanes::{on_ramp, ramp, uniform};
+use super::literals::{folded_call, on_bits};
 use crate::arith::{self, Interval};
 use crate::ir::walk::{Node, Walker, any_prim};
 use crate::ir::{BinOp, Class, DType, PrimExpr, PrimKind, equal};
 
 /// Narrower and unsigned integers wrap in ordinary use.
-fn is_index(dtype: DType) -> bool {
+pub fn is_index(dtype: DType) -> bool {
     dtype.is_scalar() && matches!(dtype.class, Class::Int | Class::HostInt) && dtype.bits >= 32
 }
 
@@ -25,8 +26,13 @@ pub fn negated(condition: &PrimExpr) -> PrimExpr {
             if let Some(opposite) = op.negated()
                 && (left.dtype().is_integer() || matches!(op, BinOp::Eq | BinOp::Ne)) =>
         {
-            PrimExpr::raw(opposite, left.clone(), right.clone())
+            match opposite {
+                BinOp::Gt => PrimExpr::raw(BinOp::Lt, right.clone(), left.clone()),
+                BinOp::Ge => PrimExpr::raw(BinOp::Le, right.clone(), left.clone()),
+                _ => PrimExpr::raw(opposite, left.clone(), right.clone()),
+            }
         }
+        _ if !condition.dtype().is_bool() => PrimExpr::binary(BinOp::Eq, condition, 0),
         _ => !condition.clone(),
     }
 }
@@ -68,11 +74,8 @@ impl Facts {
 
     fn verdict(&mut self, condition: &PrimExpr) -> Option<bool> {
         let is_known = |condition: &PrimExpr| self.truths.iter().any(|truth| equal::same(truth, condition));
-        match self.truths.is_empty() {
-            false if is_known(condition) => Some(true),
-            false if is_known(&negated(condition)) => Some(false),
-            _ => None,
-        }
+        let fails = || is_known(&negated(condition));
+        if is_known(condition) { Some(true) } else { fails().then_some(false) }
     }
 
     /// Simplifies what the sums and products of an integer expression are made of.
@@ -136,15 +139,7 @@ impl Facts {
                 _ => (inner.dtype() == new.dtype()).then(|| inner.clone()),
             },
             Some(PrimKind::Binary(op, left, right)) => self.binary(*op, left, right),
-            Some(PrimKind::Intrinsic(name, args)) if name == "likely" => {
-                args.first().filter(|inner| inner.as_int().is_some()).cloned()
-            }
-            Some(PrimKind::Intrinsic(name, args))
-                if let [PrimExpr::Int(left, dtype), PrimExpr::Int(right, _)] = args[..] =>
-            {
-                on_bits(name, left, right, dtype).map(|value| PrimExpr::Int(dtype.wrap(value), dtype))
-            }
-            _ => None,
+            _ => folded_call(&new),
         };
         let new = folded.unwrap_or(new);
         if let Some(Interval { min, max }) = self.range_of(&new).filter(|range| range.is_finite()) {
@@ -248,11 +243,6 @@ impl Facts {
         let is_pair = [left, right].iter().all(|side| side.as_binary().is_some_and(|(op, ..)| op.is_comparison()));
         (equal::same(&negated(left), right) || is_pair && alone.prove(&other) == Some(false)).then_some(decisive)
     }
-}
-
-fn on_bits(name: &str, left: i64, right: i64, dtype: DType) -> Option<i64> {
-    use crate::ops::intrinsics::{Meaning, lookup};
-    if let Meaning::Ints(apply) = lookup(name)?.meaning { apply(left, right, dtype) } else { None }
 }
 
 /// `x // d == q and x % d == r` as one equation.

@@ -27,7 +27,11 @@ impl Facts {
     }
 
     pub fn assume(&mut self, condition: &PrimExpr) {
-        for part in self.simplified(condition).conjuncts().into_iter().filter(|part| is_steady(*part)) {
+        let condition = self.simplified(condition);
+        if is_steady(&condition) && condition.conjuncts().len() > 1 {
+            self.truths.push(condition.clone());
+        }
+        for part in condition.conjuncts().into_iter().filter(|part| is_steady(*part)) {
             self.analyzer.assume(part);
             self.truths.push(part.clone());
         }

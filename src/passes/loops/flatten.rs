@@ -9,7 +9,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::edit::{is_steady, unfollowed, walked};
+use super::edit::{is_steady, reshaped, unfollowed, walked};
 use super::facts::{Facts, Informed};
 use super::lanes::combined;
 use super::{Rewritten, has, has_block, offer, plain, require_no_matches};
@@ -83,14 +83,13 @@ fn position(buffer: &Buffer, indices: &[PrimExpr]) -> PrimExpr {
             .zip(&buffer.strides)
             .fold(start, |sum, (index, stride)| add(sum, times(index.clone(), stride))),
     };
-    match (&buffer.elem_offset, buffer.offset_factor) {
-        (Some(offset), _) => add(within, offset.clone()),
-        (None, Some(_)) => {
-            let dtype = buffer.dims().first().map_or(DType::INT32, |first| first.dtype().settled());
-            add(within, PrimExpr::intrinsic("elem_offset", [PrimExpr::object("", Attr::Buffer(buffer.clone()))], dtype))
-        }
-        (None, None) => within,
-    }
+    offset(buffer).into_iter().fold(within, add)
+}
+
+fn offset(buffer: &Buffer) -> Option<PrimExpr> {
+    let dtype = buffer.dims().first().map_or(DType::INT32, |first| first.dtype().settled());
+    let bound = |_| PrimExpr::intrinsic("elem_offset", [PrimExpr::object("", Attr::Buffer(buffer.clone()))], dtype);
+    buffer.elem_offset.clone().or(buffer.offset_factor.map(bound))
 }
 
 impl Flattener<'_> {
@@ -116,14 +115,14 @@ impl Flattener<'_> {
         {
             size = size.max(end);
         }
-        let size = Analyzer::shallow().tidy(&size);
-        let dtype = dims.first().map_or(DType::INT32, |first| first.dtype().settled());
-        let offset_dtype = buffer.elem_offset.as_ref().map_or(dtype, |offset| offset.dtype().settled());
-        let is_usual = buffer.offset_factor.is_none() && offset_dtype == size.dtype().settled();
-        let elem_offset = (!is_usual).then(|| PrimExpr::constant(0, offset_dtype));
-        let mut flat =
-            BufferData { shape: Some([size].into()), strides: Vec::new(), elem_offset, ..(**buffer).clone() };
-        flat.offset_factor.take_if(|factor| *factor == 1);
+        let mut flat = reshaped(buffer, vec![Analyzer::shallow().tidy(&size)], Vec::new());
+        // The offset is now a part of each index.
+        if let Some(offset) = offset(buffer) {
+            let elem_offset = Some(PrimExpr::constant(0, offset.dtype().settled()));
+            let offset_factor = buffer.offset_factor.filter(|factor| *factor > 1);
+            flat =
+                reshaped(&BufferData { elem_offset, offset_factor, ..flat.clone() }, flat.dims().to_vec(), Vec::new());
+        }
         if !self.kernel.schedulable && !buffer.is_scalar && !flat.extras.iter().any(|(keyword, _)| keyword == "layout")
         {
             flat.extras.push(("layout".into(), Attr::None));

@@ -57,7 +57,7 @@ fn allocation(buffer: &Buffer, aligned: &Alignments) -> Stmt {
     let mut annotations = Attrs::default();
     let address = buffer.extras.iter().find(|(keyword, _)| keyword == "allocated_addr");
     annotations.set("buffer_allocated_addr", address.map_or(Attr::ints([]), |(_, address)| address.clone()));
-    annotations.set("buffer_data_alignment", Attr::Prim(buffer.align.unwrap_or(USUAL_ALIGNMENT).into()));
+    annotations.set("buffer_data_alignment", Attr::Int(buffer.align.unwrap_or(USUAL_ALIGNMENT)));
     if let Some(dims) = aligned.get(buffer) {
         let entries = dims.iter().map(|&[dim, factor, offset]| Attr::ints([-1, dim, factor, offset]));
         annotations.set(ALIGNMENT, Attr::List(entries.collect()));

@@ -6,17 +6,21 @@ mod expression;
 mod facts;
 pub mod flatten;
 mod lanes;
+mod literals;
 pub mod lower_init;
 pub mod lower_opaque;
+mod names;
 pub mod plan_allocations;
 pub mod remove_no_op;
 pub mod simplify;
+pub mod simplify_one;
 pub mod to_opaque;
 pub mod unroll;
 pub mod vectorize;
 
 use crate::analysis::{Refusal, implicit, regions};
 use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
+use crate::ir::walk::Node;
 use crate::ir::{Definition, Module};
 use crate::lower::script::Invocation;
 
@@ -28,10 +32,9 @@ fn each_kernel(module: &Module, rewrite: impl Fn(&PrimFunc) -> Rewritten) -> Res
     let changed = |definition: &Definition| {
         let Definition::Prim(written) = definition else { return Ok(definition.clone()) };
         let kernel = regions::complete(written);
-        Ok(rewrite(&kernel)?.map_or(definition.clone(), |body| {
-            let states_regions = implicit::states_regions(written);
-            Definition::Prim(implicit::hide_regions(&PrimFunc { body, ..kernel }, states_regions).into())
-        }))
+        let Some(body) = rewrite(&kernel)? else { return Ok(definition.clone()) };
+        let new = names::disambiguated(PrimFunc { body: body.rewritten(&mut literals::Folder), ..kernel })?;
+        Ok(Definition::Prim(implicit::hide_regions(&new, implicit::states_regions(written)).into()))
     };
     Ok(module.with_functions(module.functions.iter().map(changed).collect::<Result<_, _>>()?))
 }

@@ -30,7 +30,7 @@ pub const PASS: Pass = Pass {
         offer(function, "allocate each buffer where it is used", |kernel| {
             require_no_init(kernel).is_ok() && {
                 let survey = Survey::of(kernel);
-                survey.buffers.values().any(|known| known.needed != Some(known.home))
+                survey.buffers.iter().any(|(buffer, known)| survey.moves(buffer, known))
             }
         })
     },
@@ -74,6 +74,15 @@ fn planned(kernel: &PrimFunc) -> Rewritten {
         place.into_iter().for_each(|place| mover.allocs.entry(place).or_default().push(buffer.clone()));
     }
     Ok(moves.then(|| mover.body(&kernel.body)).flatten())
+}
+
+/// Whether some buffer must stay further out than its uses alone would have it.
+pub fn holds_back(kernel: &PrimFunc) -> bool {
+    let survey = Survey::of(&regions::complete(kernel));
+    let is_held = |(buffer, known): (&Buffer, &Allocation)| {
+        known.needed.is_some_and(|needed| survey.safe_place(buffer, known.home, needed) != needed)
+    };
+    survey.buffers.iter().any(is_held)
 }
 
 impl Survey {
@@ -139,6 +148,13 @@ impl Survey {
                 self.need(&region.buffer, outside);
             }
         }
+    }
+
+    fn moves(&self, buffer: &Buffer, known: &Allocation) -> bool {
+        known.needed.is_none_or(|needed| {
+            let first_step = self.between(known.home, needed).first().copied().unwrap_or(needed);
+            self.safe_place(buffer, known.home, first_step) != known.home
+        })
     }
 
     /// The place nearest to `needed` at which the buffer holds the same values as at `home`.

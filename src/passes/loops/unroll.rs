@@ -5,14 +5,14 @@
 //!     B[i] = A[i]                B[1] = A[1]
 //! ```
 
-use super::edit::{is_steady_in, jumps, splice, unfollowed, walked};
+use super::edit::{is_steady_in, iterations, jumps, splice, walked};
+use super::names::copied;
 use super::{Rewritten, has, offer, plain};
 use crate::analysis::Refusal;
-use crate::arith;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Block, BlockId, Body, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker};
-use crate::ir::{Buffer, Opaque, Origin, PrimExpr, Var};
+use crate::ir::tir::{Body, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
+use crate::ir::walk::Walker;
+use crate::ir::{Origin, PrimExpr};
 use crate::passes::Pass;
 
 pub const PASS: Pass = Pass {
@@ -22,10 +22,15 @@ pub const PASS: Pass = Pass {
     transform: |module, call| plain(module, call, unrolled),
     offer: |_, function| {
         let is_marked = |stmt: &Stmt| match &stmt.kind {
-            StmtKind::For(inner) => inner.kind == LoopKind::Unrolled && inner.range.extent.as_int().is_some(),
+            StmtKind::For(inner) => inner.kind == LoopKind::Unrolled,
             _ => pragma(stmt).is_some(),
         };
-        offer(function, "write out the unrolled loops", |kernel| has(&kernel.body, is_marked))
+        let is_open_ended = |stmt: &Stmt| {
+            stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Unrolled && iterations(inner).is_none())
+        };
+        offer(function, "write out the unrolled loops", |kernel| {
+            has(&kernel.body, is_marked) && !has(&kernel.body, is_open_ended)
+        })
     },
 };
 
@@ -135,51 +140,7 @@ fn size(body: &[Stmt]) -> i64 {
     count
 }
 
-/// How often a loop runs, and its step.
-fn iterations(inner: &Loop) -> Option<(i64, i64)> {
-    let step = inner.step.as_ref().map_or(Some(1), PrimExpr::as_int).filter(|step| *step > 0)?;
-    let extent = arith::simplify(&inner.range.extent).as_int()?.max(0);
-    Some((extent.checked_add(step - 1)? / step, step))
-}
-
 fn iteration(inner: &Loop, offset: i64, origin: Origin) -> Result<Body, Refusal> {
     let value = inner.range.min.clone() + PrimExpr::constant(offset, inner.var.dtype());
-    let mut copier = Copier(Substitution::of([(inner.var.clone(), value)]));
-    let body = inner.body.rewritten(&mut copier);
-    copier.0.blocked_by.map_or(Ok(body), |code| Err(unfollowed(&code, origin)))
-}
-
-/// Substitutes, and gives a copy its own variables, buffers and blocks.
-struct Copier(Substitution);
-
-impl Walker for Copier {
-    fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-        self.0.prim(expr)
-    }
-
-    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
-        let new = stmt.descend(self);
-        let block = new.as_ref().unwrap_or(stmt).as_block();
-        block.map(|block| Block { id: BlockId::default(), ..block.clone() }.at(stmt.origin)).or(new)
-    }
-
-    fn define(&mut self, var: &Var) -> Option<Var> {
-        let new = var.retyped(var.ty.clone());
-        self.0.set(var, (&new).into());
-        Some(new)
-    }
-
-    fn buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
-        self.0.buffer(buffer)
-    }
-
-    fn define_buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
-        let new = buffer.descend(self).unwrap_or_else(|| (**buffer).clone().into());
-        self.0.set_buffer(buffer, new.clone());
-        Some(new)
-    }
-
-    fn opaque(&mut self, code: &Opaque) {
-        self.0.opaque(code);
-    }
+    copied(&inner.body, Substitution::of([(inner.var.clone(), value)]), origin)
 }

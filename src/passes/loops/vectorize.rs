@@ -7,14 +7,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::edit::{has_effect, is_steady, jumps, splice, substituted};
+use super::edit::{calls_pure, has_effect, is_steady, iterations, jumps, splice, substituted};
 use super::lanes::{on_ramp, ramp, widened};
-use super::{Rewritten, each_kernel, forbid_blocks, has, offer};
+use super::{Rewritten, each_kernel, forbid_blocks, has, offer, would_change};
 use crate::analysis::Refusal;
 use crate::analysis::dependence::{Concurrency, Hazard, Nest};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Branch, Clause, Loop, LoopKind, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, uses_var};
+use crate::ir::walk::{Node, Walker, any_prim, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind, Type, Var};
 use crate::passes::{Pass, flag};
 
@@ -25,23 +25,21 @@ pub const PASS: Pass = Pass {
     transform: |module, call| {
         let [enabled] = call.bind(["enable_vectorize"]).map_err(Refusal::misuse)?;
         let is_enabled = enabled.is_none() || flag(enabled, "enable_vectorize")?;
-        each_kernel(module, |kernel| {
-            let mut finder = Finder { kernel, is_enabled, around: Vec::new(), refusal: None };
-            let body = finder.body(&kernel.body);
-            finder.refusal.map_or(Ok(body), Err)
-        })
+        each_kernel(module, |kernel| vectorized(kernel, is_enabled))
     },
     offer: |_, function| {
-        let is_ready = |inner: &Loop| {
-            inner.kind == LoopKind::Vectorized
-                && lane_count(inner).is_some()
-                && !super::has_block(&inner.body, |_| true)
-        };
         offer(function, "write the vectorized loops as vector operations", |kernel| {
-            has(&kernel.body, |stmt| stmt.as_loop().is_some_and(is_ready))
+            has(&kernel.body, |stmt| stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Vectorized))
+                && would_change(kernel, |kernel| vectorized(kernel, true))
         })
     },
 };
+
+fn vectorized(kernel: &PrimFunc, is_enabled: bool) -> Rewritten {
+    let mut finder = Finder { kernel, is_enabled, around: Vec::new(), refusal: None };
+    let body = finder.body(&kernel.body);
+    finder.refusal.map_or(Ok(body), Err)
+}
 
 /// The functions that also take vectors.
 const LANEWISE: &str = "Select bitwise_and bitwise_not bitwise_or bitwise_xor ceil cos cosh erf exp exp10 exp2 fabs \
@@ -49,8 +47,7 @@ const LANEWISE: &str = "Select bitwise_and bitwise_not bitwise_or bitwise_xor ce
     round rsqrt shift_left shift_right sigmoid sin sinh sqrt tan tanh trunc";
 
 fn lane_count(inner: &Loop) -> Option<i16> {
-    let step = inner.step.as_ref().map_or(Some(1), PrimExpr::as_int).filter(|step| *step > 0)?;
-    i16::try_from(inner.range.extent.as_int()?.checked_add(step - 1)? / step).ok().filter(|lanes| *lanes > 0)
+    i16::try_from(iterations(inner)?.0).ok().filter(|lanes| *lanes > 0)
 }
 
 struct Finder<'a> {
@@ -95,7 +92,7 @@ impl Finder<'_> {
         };
         let outer = self.around.iter().filter_map(Stmt::as_loop).collect();
         let hazard = Nest { function: self.kernel, outer, loops: vec![written] }.race(Concurrency::Lanes);
-        if let Some(Hazard::Swapped { buffer, .. }) = hazard {
+        if let Some(Hazard::Swapped { buffer, .. }) = &hazard {
             return refuse(format!(
                 "cannot be vectorized, since its iterations depend on each other through `{}`",
                 buffer.name
@@ -105,7 +102,9 @@ impl Finder<'_> {
             use StmtKind::*;
             matches!(stmt.kind, Alloc { .. } | Decl(_) | While { .. } | Return(_) | Opaque { .. } | Ids { .. })
         };
-        if jumps(&inner.body) || has(&inner.body, needs_order) || !is_steady(&inner.range.min) {
+        // A call that is declared pure is the one kind of unlisted access that cannot matter.
+        let may_race = hazard.is_some() && (has_effect(&inner.body) || !any_prim(&inner.body, calls_pure));
+        if may_race || jumps(&inner.body) || has(&inner.body, needs_order) || !is_steady(&inner.range.min) {
             return serial();
         }
         let first = inner.range.min.clone().coerce(inner.var.dtype());

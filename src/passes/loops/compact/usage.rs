@@ -2,15 +2,15 @@
 
 use indexmap::IndexMap;
 
-use crate::analysis::footprint::{Sweep, union};
+use crate::analysis::footprint::{Sweep, encloses, union};
 use crate::analysis::scratch::is_shared_along;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, LoopKind, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, uses_var};
-use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, Var};
+use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
 use crate::passes::loops::edit::{is_steady, is_steady_in};
-use crate::passes::loops::expression::negated;
+use crate::passes::loops::expression::{is_index, negated};
 
 /// A buffer whose address is taken is left out, since it may be used anywhere. Unless `is_strict`, a part may reach
 /// beyond its buffer.
@@ -30,7 +30,7 @@ struct Life {
     analyzer: Analyzer,
     /// The statements that can use it.
     body: Body,
-    /// How many variables were bound to loaded values before it.
+    /// How many of the variables with unknown values are the same for all its uses.
     known: usize,
     /// Absent until the first access. A dimension is absent if all of it may be used.
     used: Option<Vec<Option<Range>>>,
@@ -56,7 +56,8 @@ impl Life {
     /// The range with an extent that is the same for every allocation.
     fn fitted(&mut self, Range { mut min, mut extent }: Range, size: &PrimExpr, is_strict: bool) -> Option<Range> {
         if is_strict {
-            min = PrimExpr::constant(0, min.dtype().settled()).max(min);
+            let zero = PrimExpr::constant(0, min.dtype().settled());
+            min = if self.analyzer.entails(&PrimExpr::binary(BinOp::Le, &zero, &min)) { min } else { zero.max(min) };
             extent =
                 if self.analyzer.at_most(&extent, size) || extent.is_one() { extent } else { size.clone().min(extent) };
         }
@@ -91,11 +92,13 @@ impl Finder {
         let is_exposed = buffer.is_scalar
             || buffer.data.is_some()
             || !buffer.extras.iter().all(|(_, value)| matches!(value, Attr::None));
+        let is_shared =
+            self.levels.iter().any(|level| level.thread.as_ref().is_some_and(|tag| is_shared_along(buffer, tag)));
         let life = Life {
             around: self.levels.clone(),
             analyzer,
             body: body.to_vec(),
-            known: self.loaded.len(),
+            known: if is_shared { 0 } else { self.loaded.len() },
             used: None,
             is_exposed,
         };
@@ -118,26 +121,39 @@ impl Finder {
             sweep.hull(&life.analyzer, &ranges).into_iter().map(|range| range.filter(is_outside).filter(is_scalar));
         life.used = Some(match life.used.take() {
             None => hull.collect(),
-            Some(used) => used
-                .iter()
-                .zip(hull)
-                .map(|(one, other)| Some(union(&mut life.analyzer, one.as_ref()?, &other?)))
-                .collect(),
+            Some(used) => {
+                used.iter().zip(hull).map(|(one, other)| covering(&mut life.analyzer, one.as_ref()?, &other?)).collect()
+            }
         });
     }
 
     fn given(&mut self, condition: &PrimExpr, inside: impl FnOnce(&mut Self)) {
         let (outer, condition) = (self.conditions.len(), self.values.apply(condition));
-        self.conditions.extend(condition.conjuncts().into_iter().filter(|part| is_steady(*part)).cloned());
+        let is_true =
+            |part: &PrimExpr| if part.dtype().is_bool() { part.clone() } else { PrimExpr::binary(BinOp::Ne, part, 0) };
+        self.conditions.extend(condition.conjuncts().into_iter().filter(|part| is_steady(*part)).map(is_true));
         inside(self);
         self.conditions.truncate(outer);
     }
 
     fn repeated(&mut self, var: &Var, range: &Range, thread: Option<smol_str::SmolStr>, body: &[Stmt]) {
-        self.levels.push(Level { var: var.clone(), range: self.values.apply(range), thread });
+        let range = self.values.apply(range);
+        if range.extent.is_one() && is_steady(&range.min) {
+            self.values.set(var, range.min.clone());
+        }
+        self.levels.push(Level { var: var.clone(), range, thread });
         self.body(body);
         self.levels.pop();
     }
+}
+
+fn covering(analyzer: &mut Analyzer, one: &Range, other: &Range) -> Option<Range> {
+    // A load that is safe at one access need not be at another.
+    if !is_steady(one) || !is_steady(other) || equal::same(one, other) {
+        return equal::same(one, other).then(|| one.clone());
+    }
+    let wider = [(one, other), (other, one)].into_iter().find(|(outer, inner)| encloses(analyzer, outer, inner));
+    Some(wider.map_or_else(|| union(analyzer, one, other), |(outer, _)| outer.clone()))
 }
 
 /// The sweep with each loop cut down to the iterations in which the conditions can hold.
@@ -146,6 +162,15 @@ fn narrowed(mut sweep: Sweep, context: &Analyzer) -> Sweep {
         return sweep;
     }
     let mut inside = sweep.analyzer(context);
+    for (op, left, right) in sweep.conditions.iter().filter_map(PrimExpr::as_binary) {
+        // An inequation can only cut off an end.
+        if op == BinOp::Ne
+            && is_index(left.dtype())
+            && let Some(cut) = inside.tidy_comparison(op, left, right)
+        {
+            inside.assume(&cut);
+        }
+    }
     for (var, range) in
         sweep.loops.iter_mut().filter(|(_, range)| range.min.as_int().and(range.extent.as_int()).is_some())
     {
