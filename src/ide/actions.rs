@@ -22,8 +22,12 @@ pub struct Action {
 
 enum Work {
     Pass(&'static Pass),
+    /// On the kernel at an offset alone.
+    KernelPass(&'static Pass, TextSize),
     /// On the Relax bindings that a range selects.
     Local(&'static Local, TextRange),
+    /// Of the index or the statement at an offset.
+    Simplify(TextSize),
     /// Its loops and blocks are given by where they are written.
     Primitive(menu::Step<TextRange>),
     /// A schedule script with a `<placeholder>`.
@@ -75,17 +79,27 @@ fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> boo
     };
     let mut actions: Vec<Action> = Vec::new();
     if let Some(Definition::Prim(kernel)) = held.unit.definition() {
+        if is_wanted("StmtSimplify")
+            && let Some((_, what)) = rewrite::simplified_at(analysis, &held, offset)
+        {
+            let title = format!("StmtSimplify: simplify {what}");
+            actions.push(Action { title, refusal: None, site, work: Work::Simplify(offset) });
+        }
         let menu = Menu::new(kernel);
         let entries =
             pointed_at(analysis, &held, &menu, offset).map(|(path, buffer)| menu.at(path, buffer, &is_wanted));
         actions.extend(entries.into_iter().flatten().filter_map(action));
     }
     let offer = |pass: &'static Pass| {
+        let (definition, work) = match pass.is_for_kernels() {
+            true => (held.unit.definition()?, Work::KernelPass(pass, offset)),
+            false => (definition, Work::Pass(pass)),
+        };
         Some(Action {
             title: format!("{}: {}", pass.name, (pass.offer)(&module, definition)?),
             refusal: None,
             site,
-            work: Work::Pass(pass),
+            work,
         })
     };
     actions.extend(passes::ALL.iter().filter(|pass| is_wanted(pass.name)).filter_map(offer));
@@ -137,6 +151,8 @@ impl Action {
                 return rewrite::run_steps(analysis, self.site, &[Step::Pass(call)]);
             }
             Work::Local(local, range) => return rewrite::run_on_selection(analysis, self.site, local, *range),
+            Work::KernelPass(pass, offset) => return rewrite::run_on_kernel(analysis, self.site, pass, *offset),
+            Work::Simplify(offset) => return rewrite::run_simplify_at(analysis, self.site, *offset),
             Work::Primitive(step) => rewrite::run_in_place(analysis, self.site, step)?,
             Work::Prompt(script) => rewrite::run_schedule(analysis, self.site, script)?,
         };

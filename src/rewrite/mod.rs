@@ -19,7 +19,7 @@ mod written;
 pub use adopt::{adoption, definition};
 pub use habits::{line_end, style};
 pub use locate::locate;
-pub use selection::{run_on_selection, select};
+pub use selection::{run_on_kernel, run_on_selection, run_simplify_at, select, simplified_at};
 pub use steps::{Step, run_in_place, run_on_module, run_schedule, run_steps};
 
 use crate::analysis::Refusal;

@@ -1,15 +1,18 @@
-//! Finds the Relax bindings that a range of the text selects, and transforms them.
+//! Finds the Relax bindings, the kernel or the index that a range of the text selects, and transforms them.
 
 use rustc_hash::FxHashSet;
 
 use super::Declined;
 use super::steps::transform;
+use crate::analysis::Refusal;
 use crate::analysis::bindings::inner_seqs;
 use crate::ir::relax::{Binding, Seq};
-use crate::ir::{Definition, LineId};
-use crate::passes::{Local, Selection};
+use crate::ir::tir::PrimFunc;
+use crate::ir::{Definition, LineId, Module};
+use crate::lower::script::Invocation;
+use crate::passes::{Local, Nearness, Pass, Selection, simplify_at};
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::{Analysis, Lowered};
+use crate::workspace::{Analysis, Lowered, Member};
 
 /// The bindings of the statements that a range touches, if those are all in one block. A statement with a suite
 /// counts only where its first line is touched.
@@ -48,6 +51,56 @@ fn consecutive<'a>(seq: &'a Seq, lines: &FxHashSet<LineId>) -> Option<(&'a [Bind
             seq.bindings().flat_map(|binding| inner_seqs(&binding.value)).find_map(|inner| consecutive(inner, lines))
         }
     }
+}
+
+/// The kernel at an offset with only the index or the statement there simplified, and which of the two it is.
+pub fn simplified_at(analysis: &Analysis, member: &Member, offset: TextSize) -> Option<(PrimFunc, &'static str)> {
+    let Definition::Prim(kernel) = member.unit.definition()? else { return None };
+    let line = analysis.document.line_at(offset);
+    simplify_at(kernel, &|origin| match member.locate(origin) {
+        Some(range) if range.contains_inclusive(offset) => Nearness::AroundIt,
+        Some(range) if range.start() < line.end() && line.start() < range.end() => Nearness::OnItsLine,
+        _ => Nearness::Elsewhere,
+    })
+}
+
+pub fn run_simplify_at(analysis: &Analysis, site: usize, offset: TextSize) -> Result<Vec<TextEdit>, Declined> {
+    change_member(analysis, site, offset, |member| {
+        Ok(simplified_at(analysis, member, offset).map(|(kernel, _)| Definition::Prim(kernel.into())))
+    })
+}
+
+/// Runs a pass on the kernel at an offset alone, so that the others need not be ready for it.
+pub fn run_on_kernel(
+    analysis: &Analysis,
+    site: usize,
+    pass: &Pass,
+    offset: TextSize,
+) -> Result<Vec<TextEdit>, Declined> {
+    let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
+    change_member(analysis, site, offset, |member| {
+        let alone = Module { functions: member.unit.definition().cloned().into_iter().collect(), ..Module::default() };
+        Ok(pass.run(&alone, &call)?.functions.pop())
+    })
+}
+
+fn change_member(
+    analysis: &Analysis,
+    site: usize,
+    offset: TextSize,
+    change: impl Fn(&Member) -> Result<Option<Definition>, Refusal>,
+) -> Result<Vec<TextEdit>, Declined> {
+    transform(analysis, site, |lowered| {
+        let mut module = lowered.module();
+        if let Some(index) = lowered.member_at(offset)
+            && let Some(new) =
+                change(&lowered.members[index]).map_err(|refusal| Declined::of(refusal, Some(lowered)))?
+            && let Some(old) = module.functions.iter_mut().find(|old| old.name() == new.name())
+        {
+            *old = new;
+        }
+        Ok(module)
+    })
 }
 
 pub fn run_on_selection(
