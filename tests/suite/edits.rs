@@ -160,7 +160,7 @@ fn nothing_is_offered_where_nothing_would_change() {
         !actions(&analyse(&folded), size(folded.find("return y").unwrap())).iter().any(|action| is_done(&action.title))
     );
     for (text, cursor) in
-        [(&text, "import ir"), (&example("matmul.py"), "T.init"), (&text.replace("R.exp", "R.exq"), "def layer")]
+        [(&text, "import ir"), (&example("matmul.py"), "import"), (&text.replace("R.exp", "R.exq"), "def layer")]
     {
         let titles: Vec<String> =
             actions(&analyse(text), size(text.find(cursor).unwrap())).into_iter().map(|action| action.title).collect();

@@ -16,6 +16,7 @@ mod kernels;
 mod language;
 mod layers;
 mod limits;
+mod lowering;
 mod manual;
 mod navigation;
 mod passes;

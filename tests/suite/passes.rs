@@ -117,6 +117,10 @@ fn inputs(module: &Module, seed: u64) -> Vec<Tensor> {
     interp::seeded_inputs(module.get("main").unwrap(), seed, &Budget::DEFAULT).unwrap()
 }
 
+fn graph_passes() -> impl Iterator<Item = &'static passes::Pass> {
+    passes::ALL.iter().filter(|pass| !pass.is_for_kernels())
+}
+
 #[test]
 fn no_pass_changes_its_input_or_what_it_computes() {
     let changed = RefCell::new(BTreeSet::new());
@@ -131,7 +135,8 @@ fn no_pass_changes_its_input_or_what_it_computes() {
         let inputs = inputs(&module, seed);
         let expected = results(&module, &inputs)?;
         let bind = format!("BindSymbolicVars({{'n': {}}}, 'main')", inputs[0].shape[0]);
-        let calls = passes::ALL.iter().map(|pass| if pass.name == "BindSymbolicVars" { &bind } else { pass.name });
+        // Those for kernels have tests of their own.
+        let calls = graph_passes().map(|pass| if pass.name == "BindSymbolicVars" { &bind } else { pass.name });
         for call in calls.chain(["TopologicalSort('breadth-first', 'from-outputs')"]) {
             let call = read_call(call).unwrap();
             let result = passes::lookup(&call.name).unwrap().run(&module, &call);
@@ -144,7 +149,7 @@ fn no_pass_changes_its_input_or_what_it_computes() {
         prop_assert_eq!(analysis.inferred(0), printed);
         Ok(())
     });
-    assert_eq!(changed.borrow().len(), passes::ALL.len(), "{changed:?}");
+    assert_eq!(changed.borrow().len(), graph_passes().count(), "{changed:?}");
 }
 
 #[test]

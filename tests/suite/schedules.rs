@@ -29,7 +29,7 @@ fn stage(name: &str, extents: &[usize], kinds: &str, body: &str) -> String {
 }
 
 /// Three stages from `A`, through `X` and `Y`, to `B`.
-fn pipelines() -> impl Strategy<Value = String> {
+pub fn pipelines() -> impl Strategy<Value = String> {
     let each = |name, body| stage(name, &[8, 8], "SS", body);
     let sum =
         |name, start: &str, step: &str| stage(name, &[8, 8, 6], "SSR", &format!("with T.init():\n    {start}\n{step}"));
@@ -96,9 +96,12 @@ fn random_schedules_compute_what_the_original_does() {
             let analysis = analyse(&text);
             let starts = ["for ", " in ", "with T.sblock", "[v"].into_iter().flat_map(|mark| text.match_indices(mark));
             let mut offered = actions(&analysis, size(place.get(&starts.collect::<Vec<_>>()).0));
-            // A parameter in another layout is another function.
+            // Passes have tests of their own, and a parameter in another layout is another function.
             offered.retain(|action| {
-                action.refusal.is_none() && !action.title.contains("store A") && !action.title.contains("store B")
+                action.title.starts_with(char::is_lowercase)
+                    && action.refusal.is_none()
+                    && !action.title.contains("store A")
+                    && !action.title.contains("store B")
             });
             let name = |title: &str| title.split(':').next().unwrap_or("").to_string();
             let names: Vec<String> =
