@@ -16,6 +16,7 @@ mod inline;
 mod lambda_lift;
 mod legalize;
 mod liberties;
+mod loops;
 mod normalize;
 mod prune;
 mod rebind;
@@ -29,6 +30,7 @@ mod unused_outputs;
 mod unused_parameters;
 
 pub use fold_constant::{constant_value, left_unfolded};
+pub use loops::simplify_one::{Nearness, simplify_at};
 use rustc_hash::FxHashMap;
 pub use selection::{LOCAL, Local, Selection};
 
@@ -71,12 +73,46 @@ pub const ALL: &[Pass] = &[
     topological_sort::PASS,
     remove_purity::PASS,
     bind_sizes::PASS,
+    loops::simplify::PASS,
+    loops::remove_no_op::PASS,
+    loops::unroll::PASS,
+    loops::vectorize::PASS,
+    loops::lower_init::PASS,
+    loops::plan_allocations::PASS,
+    loops::to_opaque::PASS,
+    loops::compact::PASS,
+    loops::lower_opaque::PASS,
+    loops::flatten::PASS,
 ];
 
-pub const PIPELINES: &[(&str, &[&str])] = &[(
-    "tidy",
-    &["CanonicalizeBindings", "FoldConstant", "EliminateCommonSubexpr", "CanonicalizeBindings", "DeadCodeElimination"],
-)];
+pub const PIPELINES: &[(&str, &[&str])] = &[
+    ("fuse", &["LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"]),
+    (
+        "lower",
+        &[
+            "LowerInitBlock",
+            "PlanAndUpdateBufferAllocationLocation",
+            "ConvertBlocksToOpaque",
+            "CompactBufferAllocation",
+            "LowerOpaqueBlock",
+            "FlattenBuffer",
+            "StmtSimplify",
+            "VectorizeLoop",
+            "UnrollLoop",
+            "RemoveNoOp",
+        ],
+    ),
+    (
+        "tidy",
+        &[
+            "CanonicalizeBindings",
+            "FoldConstant",
+            "EliminateCommonSubexpr",
+            "CanonicalizeBindings",
+            "DeadCodeElimination",
+        ],
+    ),
+];
 
 /// Those whose effect can be written in Relay.
 pub const RELAY: &[Pass] = &[fold_constant::RELAY, dead_code::PASS, common_subexpr::PASS];
@@ -94,6 +130,11 @@ pub fn lookup_for_relay(path: &str) -> Result<&'static Pass, Refusal> {
 }
 
 impl Pass {
+    /// Whether it takes each kernel by itself, and leaves Relax functions alone.
+    pub fn is_for_kernels(&self) -> bool {
+        self.namespace != "relax"
+    }
+
     /// Functions that it leaves alone are returned as the same nodes.
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         let changed = (self.transform)(module, call)?;
