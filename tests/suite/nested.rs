@@ -9,10 +9,10 @@ use tvmscript_analyzer::ir::{DType, Naming, Type, Var};
 
 type Numbers = NestedMsg<i32>;
 
-/// A message in Python's spelling of tuples, with `_` for null.
+/// A message with brackets for tuples and `_` for null.
 macro_rules! message {
     (_) => { Null };
-    (($($field:tt),*)) => { NestedMsg::from([$(message!($field)),*]) };
+    ([$($field:tt),*]) => { NestedMsg::from([$(message!($field)),*]) };
     ($leaf:expr) => { Leaf($leaf) };
 }
 
@@ -48,7 +48,7 @@ fn mismatch<T>(expected: Structure, found: Structure) -> Result<T, Mismatch> {
 
 #[test]
 fn a_message_is_null_a_leaf_or_nested() {
-    let mixed: Numbers = message!((4, _, (5)));
+    let mixed: Numbers = message!([4, _, [5]]);
     assert_eq!(mixed.structure(), Structure::Tuple(3));
     assert_eq!(mixed.fields().unwrap().iter().map(Numbers::is_leaf).collect::<Vec<_>>(), [true, false, false]);
     assert_eq!(mixed.field(0).and_then(Numbers::leaf), Ok(&4));
@@ -61,14 +61,14 @@ fn a_message_is_null_a_leaf_or_nested() {
 
 #[test]
 fn a_message_survives_being_held_as_any_value() {
-    let original: Numbers = message!((7, _, (8)));
+    let original: Numbers = message!([7, _, [8]]);
     let erased: Box<dyn std::any::Any> = Box::new(original.clone());
     assert_eq!(erased.downcast_ref(), Some(&original));
 }
 
 #[test]
 fn leaves_come_from_left_to_right_without_nulls() {
-    let numbers: Numbers = message!(((1, (2, _)), _, (), 3, (1)));
+    let numbers: Numbers = message!([[1, [2, _]], _, [], 3, [1]]);
     assert_eq!(numbers.leaves().copied().collect::<Vec<_>>(), [1, 2, 3, 1]);
     assert_eq!(Numbers::Null.leaves().count(), 0);
 }
@@ -76,8 +76,8 @@ fn leaves_come_from_left_to_right_without_nulls() {
 #[test]
 fn equality_takes_a_predicate_and_needs_one_structure() {
     let same_parity = |left: &Numbers, right: &Numbers| left.eq_by(right, |a, b| a % 2 == b % 2);
-    assert!(same_parity(&message!((1, (_, 2))), &message!((3, (_, 8)))));
-    let distinct: [Numbers; 7] = [Null, Leaf(1), Leaf(2), message!(()), message!((1)), message!((_)), message!((1, 1))];
+    assert!(same_parity(&message!([1, [_, 2]]), &message!([3, [_, 8]])));
+    let distinct: [Numbers; 7] = [Null, Leaf(1), Leaf(2), message!([]), message!([1]), message!([_]), message!([1, 1])];
     for (at, left) in distinct.iter().enumerate() {
         for (other, right) in distinct.iter().enumerate() {
             assert_eq!(same_parity(left, right), at == other, "{left:?} and {right:?}");
@@ -87,40 +87,40 @@ fn equality_takes_a_predicate_and_needs_one_structure() {
 
 #[test]
 fn mapping_may_drop_or_grow_a_leaf() {
-    let numbers: Numbers = message!((0, (1, _), 2));
+    let numbers: Numbers = message!([0, [1, _], 2]);
     let mapped = numbers.map(|number| match number {
         0 => Null,
         1 => Leaf("one"),
-        _ => message!(("two", "too")),
+        _ => message!(["two", "too"]),
     });
-    assert_eq!(mapped, message!((_, ("one", _), ("two", "too"))));
+    assert_eq!(mapped, message!([_, ["one", _], ["two", "too"]]));
 }
 
 #[test]
 fn combining_has_null_as_its_identity() {
     let less = |left: Numbers, right: Numbers| left.combine(&right, |a, b| a - b);
     assert_eq!(
-        less(message!((9, _, (5, 1), _)), message!((2, (3, 4), (_, 1), _))),
-        Ok(message!((7, (3, 4), (5, 0), _)))
+        less(message!([9, _, [5, 1], _]), message!([2, [3, 4], [_, 1], _])),
+        Ok(message!([7, [3, 4], [5, 0], _]))
     );
-    assert_eq!(less(message!((1, 2)), Null), Ok(message!((1, 2))));
-    assert_eq!(less(message!((1, 2)), message!((1))), mismatch(Structure::Tuple(2), Structure::Tuple(1)));
-    assert_eq!(less(message!((1)), message!((1))), mismatch(Structure::Tuple(1), Structure::Leaf));
-    assert_eq!(less(Leaf(1), message!((1))), mismatch(Structure::Leaf, Structure::Tuple(1)));
+    assert_eq!(less(message!([1, 2]), Null), Ok(message!([1, 2])));
+    assert_eq!(less(message!([1, 2]), message!([1])), mismatch(Structure::Tuple(2), Structure::Tuple(1)));
+    assert_eq!(less(message!([[1]]), message!([1])), mismatch(Structure::Tuple(1), Structure::Leaf));
+    assert_eq!(less(Leaf(1), message!([1])), mismatch(Structure::Leaf, Structure::Tuple(1)));
 }
 
 #[test]
 fn a_message_is_built_from_an_expression_or_a_type() {
     let value = Expr::tuple([scalar("a"), Expr::tuple([packed("tuple"), scalar("bc")])]);
-    assert_eq!(NestedMsg::from_expr(&value, |leaf| Leaf(text(leaf).len())), message!((1, (5, 2))));
+    assert_eq!(NestedMsg::from_expr(&value, |leaf| Leaf(text(leaf).len())), message!([1, [5, 2]]));
     let is_narrow = |ty: &Type| matches!(ty, Type::Prim(DType::INT32)).then_some(32).into();
-    assert_eq!(Numbers::from_type(&value.ty(), is_narrow), message!((32, ((32, (32, _)), 32))));
+    assert_eq!(Numbers::from_type(&value.ty(), is_narrow), message!([32, [[32, [32, _]], 32]]));
 }
 
 #[test]
 fn mapping_by_type_goes_through_projections() {
     let paths = NestedMsg::from_expr_by_type(&Expr::tuple([packed("t"), scalar("a")]), |leaf| Leaf(text(leaf)));
-    let expected: NestedMsg<&str> = message!((("t[0]", ("t[1][0]", "t[1][1]")), "a"));
+    let expected: NestedMsg<&str> = message!([["t[0]", ["t[1][0]", "t[1][1]"]], "a"]);
     assert!(paths.eq_by(&expected, |found, wanted| found == wanted), "{paths:?}");
 }
 
@@ -131,15 +131,15 @@ fn decomposing_follows_the_tuples_that_are_spelt_out() {
         let mut seen = Vec::new();
         numbers.decompose(&value, |leaf, part| seen.push((text(leaf), part.clone()))).map(|()| seen)
     };
-    let expected = [("a".into(), Leaf(1)), ("b".into(), Leaf(2)), ("t".into(), message!((3, _)))];
-    assert_eq!(parts(message!(((1, 2), (3, _)))).unwrap(), expected);
+    let expected = [("a".into(), Leaf(1)), ("b".into(), Leaf(2)), ("t".into(), message!([3, _]))];
+    assert_eq!(parts(message!([[1, 2], [3, _]])).unwrap(), expected);
     assert_eq!(parts(Null).unwrap().len(), 3);
-    assert_eq!(parts(message!((1, 2))), mismatch(Structure::Tuple(2), Structure::Leaf));
+    assert_eq!(parts(message!([1, 2])), mismatch(Structure::Tuple(2), Structure::Leaf));
 }
 
 #[test]
 fn a_message_turns_back_into_an_expression() {
-    let names: NestedMsg<&str> = message!(("a", (_, "b"), ()));
+    let names: NestedMsg<&str> = message!(["a", [_, "b"], []]);
     assert_eq!(text(&names.to_expr(|name| scalar(name.unwrap_or(&"none")))), "(a, (none, b), ())");
 }
 
@@ -161,13 +161,13 @@ fn transforming_leaves_shares_what_is_unchanged() {
         NestedMsg::transform_leaves(&value, [from, to], |_, [from, to]| (from != to).then(|| scalar("new")))
     };
     let fields = |expr: &Expr| if let Expr::Tuple(fields) = expr { fields.clone() } else { unreachable!() };
-    let from: Numbers = message!(((1), (2, (3, 4))));
-    let result = changed(&from, &message!(((1), (2, (3, 5))))).unwrap();
+    let from: Numbers = message!([[1], [2, [3, 4]]]);
+    let result = changed(&from, &message!([[1], [2, [3, 5]]])).unwrap();
     assert_eq!(text(&result), "((a), (t[0], (t[1][0], new)))");
     assert!(Arc::ptr_eq(&fields(&fields(&result)[0]), &fields(&fields(&value)[0])));
     assert!(Arc::ptr_eq(&fields(&changed(&from, &from).unwrap()), &fields(&value)));
-    assert_eq!(text(&changed(&Null, &message!((_, (9, _)))).unwrap()), "((a), (new, t[1]))");
+    assert_eq!(text(&changed(&Null, &message!([_, [9, _]])).unwrap()), "((a), (new, t[1]))");
     let error = |to| changed(&from, &to).map(drop);
-    assert_eq!(error(message!((1))), mismatch(Structure::Tuple(2), Structure::Tuple(1)));
-    assert_eq!(error(message!(((1), _))), mismatch(Structure::Leaf, Structure::Tuple(1)));
+    assert_eq!(error(message!([[1]])), mismatch(Structure::Tuple(2), Structure::Tuple(1)));
+    assert_eq!(error(message!([[[1]], _])), mismatch(Structure::Leaf, Structure::Tuple(1)));
 }
