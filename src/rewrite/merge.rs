@@ -134,6 +134,10 @@ impl<'a> Merger<'a> {
     }
 
     fn replacement(&self, written: &Written, new: &Doc, tightness: u8) -> TextEdit {
+        // Parentheses that held an operation together are of no use around a name.
+        if matches!(new.form, Form::Atom(_)) && !written.parts.is_empty() && !is_sequence(&written.form) {
+            return TextEdit { range: written.outer, text: self.render(new, tightness) };
+        }
         TextEdit {
             range: written.range,
             text: self.render(new, if written.outer == written.range { tightness } else { 0 }),
