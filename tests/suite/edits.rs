@@ -69,6 +69,8 @@ pub fn results(text: &str) -> Vec<Tensor> {
 fn comments(text: &str) -> Vec<&str> {
     let mut comments: Vec<&str> = text.lines().filter_map(|line| Some(line.split_once('#')?.1)).collect();
     comments.sort_unstable();
+    // Each copy of an unrolled statement has its comment.
+    comments.dedup();
     comments
 }
 

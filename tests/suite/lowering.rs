@@ -89,11 +89,11 @@ fn integers() -> impl Strategy<Value = String> {
             "((@ + #) // 2)",
             "(@ % 4)",
             "(@ % 6 // 2)",
-            "(@ % 5 * (# % 3))",
+            "((@ % 5 + i) * (# % 3 + j))",
             "T.min(@, #)",
             "T.max(@, #)",
             "(@ & 3)",
-            "T.if_then_else(@ < #, i, j)",
+            "T.if_then_else(@ + i < #, i, j)",
         ];
         (select(forms), inner.clone(), inner)
             .prop_map(|(form, one, other)| form.replace('@', &one).replace('#', &other))
@@ -111,8 +111,15 @@ fn conditions() -> impl Strategy<Value = String> {
 
 /// Loops without blocks, over a scratch buffer that may carry values from one iteration to the next.
 fn loop_nests() -> impl Strategy<Value = String> {
-    let ranges =
-        select(vec!["range(8)", "T.unroll(3)", "T.unroll(1, 8, step=3)", "range(1)", "range(2, 7)", "range(i, 8)"]);
+    let ranges = select(vec![
+        "range(8)",
+        "T.vectorized(4)",
+        "T.unroll(3)",
+        "T.unroll(1, 8, step=3)",
+        "range(1)",
+        "range(2, 7)",
+        "range(i, 8)",
+    ]);
     let carried = select(vec!["X[i, j]", "X[T.max(i - 1, 0), j]", "X[0, j]"]);
     (ranges, carried, [conditions(), conditions()], [integers(), integers(), integers()]).prop_map(
         |(range, carried, [outer, inner], [row, column, value])| {
@@ -122,6 +129,8 @@ fn loop_nests() -> impl Strategy<Value = String> {
         for j in {range}:
             t: T.let[T.int32] = i * 2 + j
             X[i, j] = A[i, j] + t
+            for k in range(j - 6):
+                B[8, k] = B[8, j - 7] + t
             if {outer}:
                 B[{row} % 9, {column} % 9] = {value} % 64
                 if {inner}:
@@ -139,7 +148,7 @@ fn loop_nests() -> impl Strategy<Value = String> {
 fn loop_nests_compute_the_same_after_each_pass() {
     let changed = RefCell::new(BTreeSet::new());
     for_all(80, loop_nests(), |text| {
-        lowers_alike(&text, &["StmtSimplify", "RemoveNoOp"], &changed)?;
+        lowers_alike(&text, &["RemoveNoOp", "StmtSimplify"], &changed)?;
         lowers_alike(&text, &LOWERING, &changed)
     });
     assert!(changed.borrow().len() >= 7, "only these changed anything: {changed:?}");

@@ -1,7 +1,7 @@
 //! Folds the calls on literals that reading the text would fold, since no text can spell them.
 
 use crate::ir::walk::Walker;
-use crate::ir::{DType, PrimExpr, PrimKind};
+use crate::ir::{BinOp, DType, PrimExpr, PrimKind};
 use crate::ops::intrinsics::{Meaning, lookup};
 
 pub fn on_bits(name: &str, left: i64, right: i64, dtype: DType) -> Option<i64> {
@@ -9,6 +9,9 @@ pub fn on_bits(name: &str, left: i64, right: i64, dtype: DType) -> Option<i64> {
 }
 
 pub fn folded_call(call: &PrimExpr) -> Option<PrimExpr> {
+    if let Some((op @ (BinOp::Min | BinOp::Max), left, right)) = call.as_binary() {
+        return PrimExpr::folded(op, left, right);
+    }
     let PrimKind::Intrinsic(name, args) = call.kind()? else { return None };
     match (name.as_str(), &args[..]) {
         ("likely", [value @ PrimExpr::Int(..)]) => Some(value.clone()),

@@ -5,16 +5,18 @@
 //!     B[i] = A[i] + 1
 //! ```
 
+mod independence;
+
 use rustc_hash::FxHashMap;
 
-use super::edit::{calls_pure, has_effect, is_steady, iterations, jumps, splice, substituted};
+use super::edit::{has_effect, is_steady, iterations, jumps, splice, substituted};
 use super::lanes::{on_ramp, ramp, widened};
 use super::{Rewritten, each_kernel, forbid_blocks, has, offer, would_change};
 use crate::analysis::Refusal;
-use crate::analysis::dependence::{Concurrency, Hazard, Nest};
+use crate::analysis::dependence::Hazard;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Branch, Clause, Loop, LoopKind, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, any_prim, uses_var};
+use crate::ir::walk::{Node, Walker, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind, Type, Var};
 use crate::passes::{Pass, flag};
 
@@ -91,7 +93,7 @@ impl Finder<'_> {
             return refuse(format!("cannot be vectorized, since its extent is not a constant from 1 to {}", i16::MAX));
         };
         let outer = self.around.iter().filter_map(Stmt::as_loop).collect();
-        let hazard = Nest { function: self.kernel, outer, loops: vec![written] }.race(Concurrency::Lanes);
+        let hazard = independence::hazard(self.kernel, outer, written);
         if let Some(Hazard::Swapped { buffer, .. }) = &hazard {
             return refuse(format!(
                 "cannot be vectorized, since its iterations depend on each other through `{}`",
@@ -102,9 +104,7 @@ impl Finder<'_> {
             use StmtKind::*;
             matches!(stmt.kind, Alloc { .. } | Decl(_) | While { .. } | Return(_) | Opaque { .. } | Ids { .. })
         };
-        // A call that is declared pure is the one kind of unlisted access that cannot matter.
-        let may_race = hazard.is_some() && (has_effect(&inner.body) || !any_prim(&inner.body, calls_pure));
-        if may_race || jumps(&inner.body) || has(&inner.body, needs_order) || !is_steady(&inner.range.min) {
+        if hazard.is_some() || jumps(&inner.body) || has(&inner.body, needs_order) || !is_steady(&inner.range.min) {
             return serial();
         }
         let first = inner.range.min.clone().coerce(inner.var.dtype());
