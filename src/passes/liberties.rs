@@ -40,9 +40,19 @@ impl Pass {
             name if name == canonicalize::PASS.name => calls::relax_functions(before)
                 .any(|function| bindings::any(&function.body, casts_in_branch))
                 .then_some("it may not keep the same casts in a branch as TVM"),
-            _ => None,
-        }
+            "FuseTIR" => after
+.functions
+.iter()
+.any(|function| matches!(function, Definition::Prim(kernel) if kernel.body.iter().any(|stmt| stmt.any(&mut reads_twice))))
+.then_some("TVM keeps only one of the regions that a block reads of one buffer"),
+_ => None,
+}
     }
+}
+
+fn reads_twice(stmt: &Stmt) -> bool {
+    let reads = stmt.as_block().and_then(|block| block.reads.as_ref()).map_or(&[][..], |reads| &reads.value);
+    reads.iter().enumerate().any(|(index, own)| reads[..index].iter().any(|earlier| earlier.buffer == own.buffer))
 }
 
 fn of_kernel_pass(name: &str, kernel: &PrimFunc) -> Option<&'static str> {
