@@ -25,7 +25,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     atCursor("tvmscript.stepPipeline", commands.stepPipeline),
     atCursor("tvmscript.applySchedule", commands.applySchedule),
     atCursor("tvmscript.exportSchedule", commands.exportSchedule),
-    atCursor("tvmscript.compareRuns", commands.compareRuns),
+    atCursor("tvmscript.compareResults", commands.compareRuns),
     atCursor("tvmscript.showInferred", commands.showInferred),
     atCursor("tvmscript.whyNot", commands.explainRefusals),
     vscode.commands.registerCommand("tvmscript.restart", () => server.restart()),
