@@ -25,6 +25,7 @@ const FILES = {
   "constant.py": "HALF = 0.5\n" + GRAPH.replace("[0.5, 0.25]", "HALF").replace(/ *unused = .*\n/, ""),
   "graph.py": GRAPH,
   "model.py": GRAPH.replace("w: R.Tensor((2, 2)", "w: R.Tensor((3, 2)"),
+  "pipeline.py": GRAPH,
   "schedule.py": MATMUL,
   "skewed.py": MATMUL.replace(/C\[vi, vj\] \+=.*/, "C[vi + 1, vj] = C[vi, vj + 1]"),
   "stale.py": GRAPH,
@@ -149,6 +150,22 @@ test("a pass is previewed, and applied only when accepted", async () => {
   await pick("Apply");
   await see(".tab.dirty.active", "graph.py");
   await see(".view-line", "main_layer");
+});
+
+test("a pipeline is previewed pass by pass, and its result computes the same", async () => {
+  await openAt("pipeline.py", "def layer");
+  await run("TVMScript: Step Through Pipeline...");
+  await pick("tidy");
+  await see(".quick-input-title", " of 5?");
+  const first = await page.locator(".quick-input-title").innerText();
+  await pick("Apply");
+  await page.locator(".quick-input-title:visible", { hasNotText: first }).waitFor();
+  await pick("Discard");
+  await see(".tab.dirty.active", "pipeline.py");
+  await run("TVMScript: Compare Results...");
+  await see(".quick-input-message", "another definition");
+  await page.keyboard.press("Enter");
+  await see(".notification-toast", "gives the same results");
 });
 
 test("a preview of an older text is not applied", async () => {
