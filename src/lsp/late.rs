@@ -36,20 +36,20 @@ impl Backend {
         let is_due = |snapshot: &Snapshot| {
             snapshot.is_large() || !snapshot.late.is_empty() || has_tests(snapshot.document.tree())
         };
-        let Some(revision) =
+        let Some((is_large, revision)) =
             self.snapshot(&uri).filter(is_due).map(|snapshot| (snapshot.is_large(), snapshot.revision()))
         else {
             return;
         };
         // No snapshot is held meanwhile, since that would keep every version of the text alive.
-        if revision.0 {
+        if is_large {
             tokio::time::sleep(PAUSE).await;
         }
-        let Some(snapshot) = self.snapshot(&uri).filter(|snapshot| snapshot.revision() == revision.1) else { return };
+        let Some(snapshot) = self.snapshot(&uri).filter(|snapshot| snapshot.revision() == revision) else { return };
         let own = snapshot.clone();
         let run = snapshot.clone().query(move |analysis| {
             let mut found = testing::diagnostics(analysis, &own.outcomes(analysis)?);
-            if own.is_large() {
+            if is_large {
                 found.extend(analysis.warnings(TextRange::up_to(analysis.document.end()), &|| !own.is_stale(), false));
             }
             found.retain(|found| !analysis.is_silenced(found));

@@ -66,10 +66,10 @@ impl<'a> Tvm<'a> {
     pub fn shown(&self, value: &Value) -> Option<Program> {
         match self.object(Some(value))? {
             Object::Program(program) => Some(program.clone()),
-            Object::Schedule(schedule, start, steps) => {
+            Object::Schedule(schedule, start, has_stepped) => {
                 let module = schedule.module();
                 let module = module.lone().map_or_else(|| module.clone(), |only| module_of([("main".into(), only)]));
-                Some(Program { is_computed: start.is_computed || !steps.is_empty(), ..start.with_module(module) })
+                Some(Program { is_computed: start.is_computed || *has_stepped, ..start.with_module(module) })
             }
             _ => None,
         }
@@ -215,14 +215,14 @@ impl<'a> Tvm<'a> {
     fn verify_trace(&mut self, call: &Call) -> Done {
         let start = self.understood(call.get(1, "mod"), call)?;
         let value = call.get(0, "sch");
-        let (Some(Object::Schedule(taken, _, steps)), Some(reached)) =
+        let (Some(Object::Schedule(taken, _, has_stepped)), Some(reached)) =
             (self.object(value), value.and_then(|value| self.shown(value)))
         else {
             return Err(unfollowed(call));
         };
-        let (mut schedule, steps) = (Schedule::new(start.module.clone()), steps.clone());
+        let (mut schedule, has_stepped) = (Schedule::new(start.module.clone()), *has_stepped);
         schedule.replay(taken.trace()).map_err(|refusal| call.stop(Cause::RefusedStep, refusal.message))?;
-        let replayed = self.add(Object::Schedule(schedule, start, steps));
+        let replayed = self.add(Object::Schedule(schedule, start, has_stepped));
         match self.shown(&replayed).map(|again| again.compare(&reached, Options::default())) {
             Some(Verdict::Equal) => Ok(replayed),
             Some(Verdict::Different(mismatch)) => {
@@ -263,7 +263,7 @@ impl<'a> Tvm<'a> {
             }
             "Schedule" => {
                 let program = self.understood(first, call)?;
-                self.add(Object::Schedule(Schedule::new(program.module.clone()), program, Vec::new()))
+                self.add(Object::Schedule(Schedule::new(program.module.clone()), program, false))
             }
             "verify_trace_roundtrip" => self.verify_trace(call)?,
             "IRModule" | "from_expr" => self.module(call)?,
@@ -379,7 +379,7 @@ impl Stage for Tvm<'_> {
                 let copy = schedule.clone();
                 Some(Ok(self.add(copy)))
             }
-            (Object::Schedule(schedule, _, steps), _) => {
+            (Object::Schedule(schedule, _, has_stepped), _) => {
                 let step = call.invocation.as_ref()?;
                 if let Some(how) = schedule.liberty(&step.name) {
                     return Some(Err(
@@ -391,7 +391,7 @@ impl Stage for Tvm<'_> {
                     false => call.stop(Cause::RefusedStep, format!("`{}` is refused: {}", call.name, refusal.message)),
                 });
                 self.certainties += 1;
-                steps.extend(result.is_ok().then(|| step.clone()));
+                *has_stepped |= result.is_ok();
                 Some(result.map(|result| result.value()))
             }
             _ => None,

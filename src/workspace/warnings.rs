@@ -53,7 +53,7 @@ impl Analysis {
                 true => found.extend(members.into_par_iter().filter_map(check).flatten().collect::<Vec<_>>()),
                 false => found.extend(members.into_iter().map_while(check).flatten()),
             }
-            if within.contains_range(site.range) {
+            if within.contains_range(site.range) && goes_on() {
                 found.extend(self.uncalled(lowered));
             }
         }

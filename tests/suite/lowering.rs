@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tvmscript_analyzer::ide::actions::actions;
 use tvmscript_analyzer::lower::script::Invocation;
+use tvmscript_analyzer::passes::PIPELINES;
 use tvmscript_analyzer::rewrite::{Step, run_steps};
 use tvmscript_analyzer::text::{apply_edits, size};
 
@@ -14,18 +15,9 @@ use crate::edits::results;
 use crate::schedules::pipelines;
 use crate::support::{analyse, for_all, marked};
 
-const LOWERING: [&str; 10] = [
-    "LowerInitBlock",
-    "PlanAndUpdateBufferAllocationLocation",
-    "ConvertBlocksToOpaque",
-    "CompactBufferAllocation",
-    "LowerOpaqueBlock",
-    "FlattenBuffer",
-    "StmtSimplify",
-    "VectorizeLoop",
-    "UnrollLoop",
-    "RemoveNoOp",
-];
+fn lowering() -> &'static [&'static str] {
+    PIPELINES.iter().find(|(name, _)| *name == "lower").unwrap().1
+}
 
 const HEAD: &str = "@T.prim_func(s_tir=True)\ndef main(A: T.Buffer((9, 9), 'int32'), B: T.Buffer((9, 9), 'int32')):\n";
 
@@ -72,7 +64,7 @@ fn scheduled_kernels_compute_the_same_after_each_pass() {
                 text = apply_edits(&text, &edits);
             }
         }
-        lowers_alike(&text, &LOWERING, &changed)
+        lowers_alike(&text, lowering(), &changed)
     });
     assert!(changed.borrow().len() >= 9, "only these changed anything: {changed:?}");
 }
@@ -149,7 +141,7 @@ fn loop_nests_compute_the_same_after_each_pass() {
     let changed = RefCell::new(BTreeSet::new());
     for_all(80, loop_nests(), |text| {
         lowers_alike(&text, &["RemoveNoOp", "StmtSimplify"], &changed)?;
-        lowers_alike(&text, &LOWERING, &changed)
+        lowers_alike(&text, lowering(), &changed)
     });
     assert!(changed.borrow().len() >= 7, "only these changed anything: {changed:?}");
 }
