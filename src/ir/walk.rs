@@ -15,13 +15,13 @@ use super::{
 };
 
 /// Override the cases that matter, and call `descend` on a node to carry on inside it.
-pub trait Walker: Sized {
+pub trait Walker: Erased {
     fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-        expr.descend(self)
+        expr.descend(self.erased())
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
-        stmt.descend(self)
+        stmt.descend(self.erased())
     }
 
     /// A list of statements, which may grow or shrink.
@@ -30,15 +30,15 @@ pub trait Walker: Sized {
     }
 
     fn expr(&mut self, expr: &Expr) -> Option<Expr> {
-        expr.descend(self)
+        expr.descend(self.erased())
     }
 
     fn binding(&mut self, binding: &Binding) -> Option<Binding> {
-        binding.descend(self)
+        binding.descend(self.erased())
     }
 
     fn seq(&mut self, seq: &Seq) -> Option<Seq> {
-        seq.descend(self)
+        seq.descend(self.erased())
     }
 
     /// Types are large and rarely of interest, so they are skipped unless this calls `descend`.
@@ -62,7 +62,7 @@ pub trait Walker: Sized {
 
     /// An override that replaces the buffer must also answer for its uses.
     fn define_buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
-        buffer.descend(self);
+        buffer.descend(self.erased());
         None
     }
 
@@ -81,21 +81,42 @@ pub trait Walker: Sized {
     }
 }
 
+/// The traversal takes any walker by reference, since a copy of it for each would double the program's size.
+pub trait Erased {
+    fn erased(&mut self) -> &mut dyn Walker;
+}
+
+impl<W: Walker> Erased for W {
+    fn erased(&mut self) -> &mut dyn Walker {
+        self
+    }
+}
+
 /// Anything that a [`Walker`] can be sent through.
 pub trait Node: Clone {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self>;
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self>;
 
     /// The result of the walk, changed or not.
-    fn rewritten(&self, walker: &mut impl Walker) -> Self {
+    fn rewritten(&self, walker: &mut dyn Walker) -> Self {
         self.walk(walker).unwrap_or_else(|| self.clone())
     }
 }
 
 /// Maps a list, copying it only from the first change on.
 pub fn each<T: Clone>(items: &[T], mut change: impl FnMut(&T) -> Option<T>) -> Option<Vec<T>> {
-    let (index, first) = items.iter().enumerate().find_map(|(index, item)| Some((index, change(item)?)))?;
-    let rest = items[index + 1..].iter().map(|item| change(item).unwrap_or_else(|| item.clone()));
-    Some(items[..index].iter().cloned().chain([first]).chain(rest).collect())
+    let mut changed: Option<Vec<T>> = None;
+    for (index, item) in items.iter().enumerate() {
+        match (change(item), &mut changed) {
+            (None, None) => {}
+            (new, Some(list)) => list.push(new.unwrap_or_else(|| item.clone())),
+            (Some(first), None) => {
+                let list = changed.insert(Vec::with_capacity(items.len()));
+                list.extend_from_slice(&items[..index]);
+                list.push(first);
+            }
+        }
+    }
+    changed
 }
 
 /// Walks the named parts in order and, if one changed, builds the node from the results. `part: change` names
@@ -116,7 +137,7 @@ macro_rules! parts {
 macro_rules! record {
     ($($name:ident)::+, $walker:ident; $($part:ident $(: $change:expr)?),+ $(; $($kept:ident),+)?) => {
         impl Node for $($name)::+ {
-            fn walk(&self, $walker: &mut impl Walker) -> Option<Self> {
+            fn walk(&self, $walker: &mut dyn Walker) -> Option<Self> {
                 let Self { $($part,)+ $($($kept),+)? } = self;
                 parts!($walker; $($part $(: $change)?),+ => Self { $($part,)+ $($($kept: Clone::clone($kept)),+)? })
             }
@@ -127,7 +148,7 @@ macro_rules! record {
 macro_rules! hooked {
     ($($node:ty => $hook:ident),*) => {$(
         impl Node for $node {
-            fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+            fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
                 walker.$hook(self)
             }
         }
@@ -139,7 +160,7 @@ hooked!(PrimExpr => prim, Stmt => stmt, Expr => expr, Binding => binding, Seq =>
 macro_rules! listed {
     ($($list:ty),*) => {$(
         impl<T: Node> Node for $list {
-            fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+            fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
                 each(self, |item| item.walk(walker)).map(Into::into)
             }
         }
@@ -149,31 +170,31 @@ macro_rules! listed {
 listed!(Vec<T>, Box<[T]>, Arc<[T]>);
 
 impl<T: Node> Node for Option<T> {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         self.as_ref()?.walk(walker).map(Some)
     }
 }
 
 impl<T: Node> Node for Clause<T> {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         Some(Clause { value: self.value.walk(walker)?, origin: self.origin })
     }
 }
 
 impl Node for (SmolStr, Attr) {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         self.1.walk(walker).map(|value| (self.0.clone(), value))
     }
 }
 
 impl Node for Attrs {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         self.0.walk(walker).map(Attrs)
     }
 }
 
 impl Node for Attr {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         match self {
             Attr::Prim(value) => value.walk(walker).map(Attr::Prim),
             Attr::List(items) => items.walk(walker).map(Attr::List),
@@ -192,7 +213,7 @@ impl Node for Attr {
 }
 
 impl PrimExpr {
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<PrimExpr> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<PrimExpr> {
         let node = match self {
             PrimExpr::Int(..) | PrimExpr::Float(..) => return None,
             PrimExpr::Var(var) => return var.walk(walker).map(PrimExpr::Var),
@@ -222,14 +243,14 @@ impl PrimExpr {
 
 impl Buffer {
     /// Walks its shape, strides, offset and data.
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<Buffer> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<Buffer> {
         let BufferData { shape, strides, elem_offset, data, extras, .. } = &**self;
         parts!(walker; shape, strides, elem_offset, data, extras =>
             BufferData { shape, strides, elem_offset, data, extras, ..(**self).clone() }.into())
     }
 }
 
-fn suite(clause: &Option<Clause<Body>>, walker: &mut impl Walker) -> Option<Option<Clause<Body>>> {
+fn suite(clause: &Option<Clause<Body>>, walker: &mut dyn Walker) -> Option<Option<Clause<Body>>> {
     let clause = clause.as_ref()?;
     Some(Some(Clause { value: walker.body(&clause.value)?, origin: clause.origin }))
 }
@@ -247,7 +268,7 @@ record!(tir::Block, walker; axes, predicate, allocs: each(allocs, |buffer| walke
 record!(PrimFunc, walker; params, attrs, body: walker.body(body); name, ret, private, schedulable, origin, decorator);
 
 impl Node for ScopeKind {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         match self {
             ScopeKind::Attr { node, key, value } => {
                 parts!(walker; node, value => ScopeKind::Attr { node, key: key.clone(), value })
@@ -260,7 +281,7 @@ impl Node for ScopeKind {
 }
 
 impl Node for Param {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         match self {
             Param::Scalar(var) => walker.define(var).map(Param::Scalar),
             Param::Buffer { buffer, handle } => parts!(walker;
@@ -271,7 +292,7 @@ impl Node for Param {
 }
 
 impl Stmt {
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<Stmt> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<Stmt> {
         use StmtKind::*;
         let kind = match &self.kind {
             Store { buffer, indices, value } => {
@@ -306,7 +327,7 @@ impl Stmt {
 }
 
 impl Node for Shape {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         match self {
             Shape::Dims(dims) => dims.walk(walker).map(Shape::Dims),
             Shape::Of(var) => var.walk(walker).map(Shape::Of),
@@ -319,7 +340,7 @@ record!(TensorType, walker; shape; dtype, vdevice);
 record!(FuncType, walker; params, ret; pure);
 
 impl Type {
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<Type> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<Type> {
         match self {
             Type::Tensor(tensor) => tensor.walk(walker).map(Type::from),
             Type::Shape(shape) => shape.walk(walker).map(|shape| Type::Shape(shape.into())),
@@ -335,7 +356,7 @@ impl Type {
 }
 
 impl Node for Callee {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         if let Callee::Value(function) = self { function.walk(walker).map(Callee::Value) } else { None }
     }
 }
@@ -347,7 +368,7 @@ record!(Function, walker; params: each(params, |param| walker.define(param)), at
     name, pure, private, origin, decorator);
 
 impl Expr {
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<Expr> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<Expr> {
         match self {
             Expr::Var(var) => var.walk(walker).map(Expr::Var),
             Expr::Global(global) => {
@@ -371,21 +392,21 @@ impl Expr {
 }
 
 impl Binding {
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<Binding> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<Binding> {
         let Binding { var, value, form, origin } = self;
         parts!(walker; value, var: walker.define(var) => Binding { var, value, form: *form, origin: *origin })
     }
 }
 
 impl Seq {
-    pub fn descend(&self, walker: &mut impl Walker) -> Option<Seq> {
+    pub fn descend(&self, walker: &mut dyn Walker) -> Option<Seq> {
         let Seq { blocks, result } = self;
         parts!(walker; blocks, result => Seq { blocks, result })
     }
 }
 
 impl Node for Definition {
-    fn walk(&self, walker: &mut impl Walker) -> Option<Self> {
+    fn walk(&self, walker: &mut dyn Walker) -> Option<Self> {
         match self {
             Definition::Prim(function) => function.walk(walker).map(|function| Definition::Prim(function.into())),
             Definition::Relax(function) => function.walk(walker).map(|function| Definition::Relax(function.into())),

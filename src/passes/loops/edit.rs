@@ -28,7 +28,7 @@ pub fn is_idle(stmt: &Stmt) -> bool {
     matches!(&stmt.kind, StmtKind::Eval(value) if value.is_zero())
 }
 
-pub fn walked(walker: &mut impl Walker, body: &[Stmt]) -> Body {
+pub fn walked(walker: &mut dyn Walker, body: &[Stmt]) -> Body {
     walker.body(body).unwrap_or_else(|| body.to_vec())
 }
 

@@ -51,7 +51,7 @@ impl Facts {
 }
 
 /// A walker that knows where it is. Its `stmt` calls [`enter`](Self::enter) in place of `descend`.
-pub trait Informed: Walker {
+pub trait Informed: Walker + Sized {
     fn facts(&mut self) -> &mut Facts;
 
     /// Forgets afterwards what was learnt inside.
