@@ -87,23 +87,47 @@ pub fn exposes(node: &impl Node, buffer: &Buffer) -> bool {
 
 /// The accesses of a body to the buffers around it.
 pub fn of(body: &[Stmt]) -> Accesses {
-    let mut lister = Lister::default();
+    to(body, &|_| true)
+}
+
+/// The same, for some of the buffers.
+pub fn to(body: &[Stmt], matters: &dyn Fn(&Buffer) -> bool) -> Accesses {
+    let mut lister = Lister { matters: Some(matters), ..Lister::default() };
+    lister.body(body);
+    lister.found
+}
+
+/// Also those to the buffers that it allocates.
+pub fn with_inner(body: &[Stmt]) -> Accesses {
+    let mut lister = Lister { lists_own: true, ..Lister::default() };
     lister.body(body);
     lister.found
 }
 
 #[derive(Default)]
-struct Lister {
+struct Lister<'a> {
+    matters: Option<&'a dyn Fn(&Buffer) -> bool>,
     found: Accesses,
     context: Context,
     values: Substitution,
     matches: Vec<Match>,
     own: FxHashSet<Buffer>,
+    lists_own: bool,
     stmt: Option<Stmt>,
 }
 
-impl Lister {
+impl Lister<'_> {
     fn add(&mut self, buffer: &Buffer, indices: &[PrimExpr], is_write: bool) {
+        let mut source = buffer;
+        while let Some(matched) = self.matches.iter().find(|matched| matched.buffer == *source) {
+            source = &matched.source.buffer;
+        }
+        let is_listed =
+            (self.lists_own || !self.own.contains(source)) && self.matters.is_none_or(|matters| matters(source));
+        if source.data.is_some() {
+            self.note_opaque();
+        }
+        let Some(stmt) = self.stmt.clone().filter(|_| is_listed) else { return };
         let mut context = self.context.clone();
         let mut scalar = |index: &PrimExpr| match index.as_ramp() {
             Some([base, stride, lanes]) => {
@@ -117,13 +141,8 @@ impl Lister {
         while let Some(matched) = self.matches.iter().find(|matched| matched.buffer == region.buffer) {
             region = through(matched, &region);
         }
-        if region.buffer.data.is_some() {
-            self.note_opaque();
-        }
-        if let Some(stmt) = self.stmt.clone().filter(|_| !self.own.contains(&region.buffer)) {
-            let indices = region.ranges.iter().map(|range| self.values.apply(&range.min)).collect();
-            self.found.list.push(Access { buffer: region.buffer, indices, is_write, stmt, context });
-        }
+        let indices = region.ranges.iter().map(|range| self.values.apply(&range.min)).collect();
+        self.found.list.push(Access { buffer: region.buffer, indices, is_write, stmt, context });
     }
 
     fn note_opaque(&mut self) {
@@ -145,7 +164,7 @@ impl Lister {
     }
 }
 
-impl Walker for Lister {
+impl Walker for Lister<'_> {
     fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
         match expr.kind() {
             Some(PrimKind::Intrinsic(name, parts)) if name == "if_then_else" && parts.len() == 3 => {

@@ -11,10 +11,11 @@ use rustc_hash::FxHashMap;
 
 use super::accesses::{self, Access, iterates, renaming, same_element};
 use super::footprint::{Sweep, points, union};
+use super::repeats::{is_repeatable, names_its_instance};
 use super::scratch::{self, is_filled_before_read};
 use crate::arith::{self, Analyzer, IterReader, Solution};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{AxisKind, Loop, PrimFunc, Range, Stmt, StmtKind};
+use crate::ir::tir::{Loop, PrimFunc, Range, Stmt, StmtKind};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
 
@@ -78,9 +79,9 @@ impl Nest<'_> {
 
     /// Looks for iterations that are related in one of these ways, and that must not be swapped.
     fn reversal(&self, relations: &[Relation]) -> Option<Hazard> {
-        self.each_buffer(relations, |buffer, all, relations| {
+        self.each_buffer(relations, &|_| true, |buffer, all, relations| {
             if self.is_filled_before_read(all)
-                && (all.iter().all(|access| !access.is_write || is_repeatable(access))
+                && (all.iter().all(|access| !access.is_write || is_repeatable(access, self.body()))
                     || !scratch::is_read_outside(self.function, buffer, self.body()))
             {
                 return None;
@@ -108,8 +109,13 @@ impl Nest<'_> {
 
     /// Checks that the iterations of the outermost loop may run at once.
     pub fn race(&self, how: Concurrency) -> Option<Hazard> {
+        self.race_on(how, &|_| true)
+    }
+
+    /// The same, for some of the buffers.
+    pub fn race_on(&self, how: Concurrency, matters: &dyn Fn(&Buffer) -> bool) -> Option<Hazard> {
         let var = &self.loops.first()?.var;
-        self.each_buffer(&[first_differ_at(0)], |buffer, all, relations| {
+        self.each_buffer(&[first_differ_at(0)], matters, |buffer, all, relations| {
             let writes: Vec<&&Access> = all.iter().filter(|access| access.is_write).collect();
             let is_shared = how == Concurrency::Threads && buffer.scope.starts_with("shared");
             let is_private = || match how {
@@ -117,7 +123,8 @@ impl Nest<'_> {
                 Concurrency::Threads | Concurrency::Groups if !is_shared && !buffer.scope.starts_with("global") => true,
                 _ => !is_shared && scratch::is_confined(self.function, buffer, self.body()),
             };
-            let is_constant = matches!(writes[..], [only] if is_repeatable(only) && !reads_own_buffer(&only.stmt));
+            let is_constant =
+                matches!(writes[..], [only] if !reads_own_buffer(&only.stmt) && is_repeatable(only, self.body()));
             if how == Concurrency::Threads && writes.iter().any(|write| write.context.reduced.contains(var))
                 || (is_constant || is_private()) && self.is_filled_before_read(all)
             {
@@ -179,9 +186,20 @@ impl Nest<'_> {
     fn each_buffer(
         &self,
         relations: &[Relation],
+        matters: &dyn Fn(&Buffer) -> bool,
         check: impl Fn(&Buffer, &[&Access], &[&Relation]) -> Option<Hazard>,
     ) -> Option<Hazard> {
-        let accesses = accesses::of(self.body());
+        let mut written = Vec::new();
+        let mut note = |stmt: &Stmt| {
+            match &stmt.kind {
+                StmtKind::Store { buffer, .. } => written.push(buffer.clone()),
+                StmtKind::Block(block) => written.extend(block.matches.iter().map(|own| own.source.buffer.clone())),
+                _ => {}
+            }
+            false
+        };
+        self.body().iter().any(|stmt| stmt.any(&mut note));
+        let accesses = accesses::to(self.body(), &|buffer| written.contains(buffer) && matters(buffer));
         if let Some(stmt) = accesses.opaque {
             return Some(Hazard::Unproved(stmt));
         }
@@ -304,30 +322,4 @@ fn is_accumulation(stmt: &Stmt) -> bool {
         BinOp::Add | BinOp::Sub | BinOp::Mul | BinOp::Min | BinOp::Max => is_target(left) && !reads_target(right),
         _ => false,
     }
-}
-
-/// Whether the element that a block stores to tells all of the block's spatial axes, so that two iterations which
-/// meet there are one instance of the block, run twice.
-fn names_its_instance(access: &Access) -> bool {
-    let (Some(block), StmtKind::Store { indices, .. }) =
-        (access.context.block.as_ref().and_then(Stmt::as_block), &access.stmt.kind)
-    else {
-        return false;
-    };
-    let mut axes = Substitution::of(block.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone())));
-    let is_told = |axis: &crate::ir::tir::Axis| {
-        axis.kind == AxisKind::Reduce
-            || axis.domain.extent.is_one()
-            || indices.iter().any(|index| index.as_var() == Some(&axis.var))
-    };
-    !block.axes.is_empty()
-        && block.axes.iter().all(is_told)
-        && (access.is_write || equal::same(&axes.apply(indices)[..], &access.indices[..]))
-}
-
-/// Whether a store gives an element the same value whichever iteration makes it.
-fn is_repeatable(write: &Access) -> bool {
-    let StmtKind::Store { indices, value, .. } = &write.stmt.kind else { return false };
-    let is_index = |var: &Var| indices.iter().any(|index| index.as_var() == Some(var));
-    used_vars(value).iter().all(is_index) || names_its_instance(write)
 }

@@ -13,6 +13,7 @@ pub mod kernel_purity;
 pub mod overwrites;
 mod refusal;
 pub mod regions;
+mod repeats;
 pub mod scratch;
 pub mod uses;
 pub mod well_formed;

@@ -4,6 +4,7 @@ mod affine;
 mod analyzer;
 mod bounds;
 mod divide;
+mod eliminate;
 mod iter_map;
 mod poly;
 mod solve;

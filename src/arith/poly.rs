@@ -70,7 +70,7 @@ impl Poly {
 
     /// The constant term.
     pub fn offset(&self) -> i64 {
-        self.weight(&[])
+        self.0.first().filter(|(monomial, _)| monomial.is_empty()).map_or(0, |(_, weight)| *weight)
     }
 
     pub fn weight(&self, monomial: &[AtomId]) -> i64 {
@@ -82,22 +82,47 @@ impl Poly {
     }
 
     pub fn add(&self, other: &Poly) -> Option<Poly> {
-        Poly::collect([&self.0[..], &other.0].concat())
+        self.merged(&other.0, 1)
     }
 
     pub fn sub(&self, other: &Poly) -> Option<Poly> {
-        self.add(&other.scale(-1)?)
+        self.merged(&other.0, -1)
     }
 
     pub fn plus(&self, value: i64) -> Option<Poly> {
-        self.add(&Poly::constant(value))
+        self.merged(&[(Monomial::new(), 1)], value)
     }
 
     pub fn scale(&self, factor: i64) -> Option<Poly> {
-        self.mul(&Poly::constant(factor))
+        Poly::default().merged(&self.0, factor)
+    }
+
+    /// Adds a multiple of sorted terms.
+    fn merged(&self, more: &[(Monomial, i64)], factor: i64) -> Option<Poly> {
+        // `from_slice` copies at once, and `clone` atom by atom.
+        let copy = |(monomial, weight): &(Monomial, i64)| (Monomial::from_slice(monomial), *weight);
+        let (mut terms, mut own) = (Vec::with_capacity(self.0.len() + more.len()), self.0.iter().peekable());
+        for (monomial, weight) in more {
+            while let Some(earlier) = own.next_if(|(known, _)| known < monomial) {
+                terms.push(copy(earlier));
+            }
+            let known = own.next_if(|(known, _)| known == monomial).map_or(0, |(_, weight)| *weight);
+            match weight.checked_mul(factor)?.checked_add(known)? {
+                i64::MIN => return None,
+                0 => {}
+                total => terms.push((Monomial::from_slice(monomial), total)),
+            }
+        }
+        terms.extend(own.map(copy));
+        Some(Poly(terms))
     }
 
     pub fn mul(&self, other: &Poly) -> Option<Poly> {
+        match (self.as_constant(), other.as_constant()) {
+            (_, Some(factor)) => return self.scale(factor),
+            (Some(factor), _) => return other.scale(factor),
+            _ => {}
+        }
         if self.0.len() * other.0.len() > MAX_TERMS && self.0.len().min(other.0.len()) > 1 {
             return None;
         }
@@ -116,7 +141,7 @@ impl Poly {
     pub fn extract(&self, monomial: &[AtomId], weight: i64) -> (Poly, Poly) {
         let (mut quotient, mut rest) = (Vec::new(), Vec::new());
         for term in &self.0 {
-            let mut remaining = term.0.clone();
+            let mut remaining = Monomial::from_slice(&term.0);
             let has_atoms = monomial.iter().all(|atom| {
                 remaining.iter().position(|known| known == atom).map(|found| remaining.remove(found)).is_some()
             });

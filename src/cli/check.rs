@@ -59,11 +59,12 @@ pub fn run(options: &Options) -> Outcome {
             Format::Github => github,
             Format::Sarif => sarif_result,
         };
-        let mut found = file.analysis.diagnostics();
-        if testing::has_tests(&file.analysis) {
-            found.extend(testing::diagnostics(&file.analysis, &testing::run(&file.analysis, &|| true)));
-            found.sort_by_key(|diagnostic| diagnostic.range.start());
-        }
+        let analysis = &file.analysis;
+        let failures = || testing::diagnostics(analysis, &testing::run(analysis, &|| true));
+        let (failures, mut found) =
+            rayon::join(|| testing::has_tests(analysis).then(failures), || analysis.diagnostics());
+        found.extend(failures.into_iter().flatten());
+        found.sort_by_key(|diagnostic| diagnostic.range.start());
         let reports: Vec<_> = found.iter().map(|found| (file.severity(found), render(&file, found))).collect();
         let statistics = if options.statistics { statistics::entries(&file) } else { Vec::new() };
         if is_alone {

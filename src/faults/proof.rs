@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::analysis::accesses::iterates;
-use crate::analysis::footprint::Sweep;
+use crate::analysis::footprint::{Sweep, encloses};
 use crate::arith::{self, Analyzer, Solution};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{LoopKind, Range};
@@ -246,6 +246,9 @@ impl<'a> Facts<'a> {
 
     /// An iteration in which a value is not in a range.
     pub fn leaves(&self, value: &PrimExpr, range: &Range) -> Option<Witness> {
+        if encloses(&mut self.sweep.analyzer(&Analyzer::default()), range, &Range::point(value.clone())) {
+            return None;
+        }
         self.exceeds(value, &(range.end() - 1)).or_else(|| self.exceeds(&range.min, value))
     }
 }

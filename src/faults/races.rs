@@ -7,9 +7,9 @@ use crate::analysis::accesses;
 use crate::analysis::dependence::{Concurrency, Hazard, Nest};
 use crate::diagnostic::Rule;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Loop, LoopKind, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{any_prim, used_vars, uses_var};
-use crate::ir::{Origin, PrimExpr, PrimKind};
+use crate::ir::tir::{Body, Loop, LoopKind, ScopeKind, Stmt, StmtKind};
+use crate::ir::walk::{Node, Walker, any_prim, used_vars, uses_var};
+use crate::ir::{Buffer, Origin, PrimExpr, PrimKind};
 use crate::ops::intrinsics;
 
 /// Accesses are compared in pairs, so a longer loop is not checked.
@@ -22,6 +22,32 @@ fn tag(stmt: &Stmt) -> Option<LoopKind> {
         }
         _ => stmt.as_loop().map(|inner| inner.kind.clone()),
     }
+}
+
+/// Leaves out the statements that neither store to a buffer nor bind a name.
+struct Storing<'a>(&'a Buffer);
+
+impl Walker for Storing<'_> {
+    fn body(&mut self, body: &[Stmt]) -> Option<Body> {
+        let stores = |stmt: &Stmt| {
+            accesses::to(std::slice::from_ref(stmt), &|own| own == self.0).list.iter().any(|own| own.is_write)
+        };
+        let is_kept = |stmt: &&Stmt| matches!(stmt.kind, StmtKind::Bind { .. }) || stores(stmt);
+        let kept: Vec<&Stmt> = body.iter().filter(is_kept).collect();
+        Some(kept.into_iter().map(|stmt| stmt.rewritten(self)).collect())
+    }
+}
+
+/// Iterations that all store the same values do no harm.
+fn stores_same_values(inner: &Loop, buffer: &Buffer, how: Concurrency) -> bool {
+    let is_alike = |body: &Body| !uses_var(body, |var| *var == inner.var) && !accesses::loads(body, buffer);
+    let storing = Storing(buffer).body(&inner.body).unwrap_or_default();
+    // The threads of a group all see the same shared memory.
+    let may_differ = |source: &Buffer| {
+        (how != Concurrency::Threads || !source.scope.starts_with("shared")) && accesses::loads(&storing, source)
+    };
+    let mut fills_source = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { buffer, .. } if may_differ(buffer));
+    is_alike(&inner.body) || is_alike(&storing) && !inner.body.iter().any(|stmt| stmt.any(&mut fills_source))
 }
 
 impl Checker<'_> {
@@ -53,15 +79,13 @@ impl Checker<'_> {
     }
 
     #[allow(clippy::type_complexity, reason = "it is taken apart at once")]
-    fn conflict(
-        &self,
-        inner: &Loop,
-        how: Concurrency,
-    ) -> Option<(crate::ir::Buffer, Vec<PrimExpr>, [(i64, bool); 2], Stmt)> {
-        let raced = |inner: &Loop, outer: &[Loop]| {
-            Nest { function: self.function, outer: outer.iter().collect(), loops: vec![inner] }.race(how)
-        };
+    fn conflict(&self, inner: &Loop, how: Concurrency) -> Option<(Buffer, Vec<PrimExpr>, [(i64, bool); 2], Stmt)> {
         let is_on_gpu = matches!(how, Concurrency::Threads | Concurrency::Groups);
+        // TVM puts barriers around shared memory by itself.
+        let matters = |buffer: &Buffer| !is_on_gpu || buffer.scope.starts_with("global");
+        let raced = |inner: &Loop, outer: &[Loop]| {
+            Nest { function: self.function, outer: outer.iter().collect(), loops: vec![inner] }.race_on(how, &matters)
+        };
         let is_twin = |kind: &LoopKind| is_on_gpu && *kind == inner.kind;
         // Barriers, atomics and early exits order the iterations in ways that are not modelled.
         let has_effect = |part: &PrimExpr| match part.kind() {
@@ -97,13 +121,9 @@ impl Checker<'_> {
                 ..Loop::serial(var.clone(), range.extent.clone(), Vec::new())
             })
             .collect();
-        let own = facts.values.apply(inner);
         // Every check below is slower than this one, which clears nearly all loops.
         let Hazard::Swapped { .. } = raced(inner, &outer)? else { return None };
-        // Iterations that all store the same values do no harm.
-        let repeats = |buffer: &crate::ir::Buffer| {
-            !uses_var(&own.body, |var| *var == own.var) && !accesses::loads(&own.body, buffer)
-        };
+        let own = facts.values.apply(inner);
         if any_prim(&own, has_effect) {
             return None;
         }
@@ -136,9 +156,7 @@ impl Checker<'_> {
             let fixed: Loop = Substitution::apply(&mut reached.substitution(), &own);
             match raced(&fixed, &[]) {
                 Some(Hazard::Swapped { buffer, element, iterations, stmt }) => {
-                    // TVM puts barriers around shared memory by itself.
-                    (!is_on_gpu || buffer.scope.starts_with("global")).then_some(())?;
-                    (!repeats(&buffer)).then_some(())?;
+                    (!stores_same_values(&own, &buffer, how)).then_some(())?;
                     shown.get_or_insert((
                         buffer,
                         element,

@@ -8,9 +8,11 @@ use super::proof::{Facts, Frame, about};
 use super::walk::Access;
 use super::{Fault, Witness};
 use crate::analysis::accesses::{renaming, same_element};
-use crate::arith::{self, Solution};
+use crate::analysis::footprint::{Sweep, points};
+use crate::arith::{self, Analyzer, Solution};
 use crate::diagnostic::Rule;
-use crate::ir::tir::LoopKind;
+use crate::ir::tir::{LoopKind, Range};
+use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, Buffer, Origin, PrimExpr, Var, equal};
 
 /// A buffer with more accesses is only checked at the first iteration of each read.
@@ -99,6 +101,10 @@ fn first_fault(buffer: &Buffer, accesses: &[Noted], parameters: &FxHashSet<Var>)
             let written = own.values.apply(&write.indices);
             all.push((own, written));
         }
+        let mut earlier = writes.iter().zip(&all).take_while(|((own, _), _)| *own < position);
+        if earlier.any(|((_, write), (own, written))| fills(write, &own.sweep, written, &facts.sweep, &indices)) {
+            return None;
+        }
         let mut sizes = facts.parameters(&indices)?;
         for (own, written) in &all {
             sizes.extend(own.parameters(written)?.into_iter().filter(|size| !sizes.contains(size)).collect::<Vec<_>>());
@@ -148,6 +154,25 @@ fn seems_to_fill(write: &Noted, read: &Noted, is_few: bool) -> bool {
     depth(write).max(depth(read)) > SHALLOW
         || is_same_iteration && !is_few
         || is_inside && (write.count > SMALL || !is_few)
+}
+
+/// Whether, in each iteration of the loops that they share, a write above a read has covered all that it reads. This
+/// costs far less than a fruitless search.
+fn fills(write: &Noted, writing: &Sweep, written: &[PrimExpr], reading: &Sweep, read: &[PrimExpr]) -> bool {
+    let depth = writing.loops.iter().zip(&reading.loops).take_while(|(one, other)| one.0 == other.0).count();
+    let part = |loops: &[(Var, Range)]| Sweep { loops: loops.to_vec(), conditions: Vec::new() };
+    let (context, mut own) =
+        (part(&writing.loops[..depth]).analyzer(&Analyzer::default()), part(&writing.loops[depth..]));
+    // It is enough to write in the first iteration of a loop that does not choose the element, as a `T.init` does.
+    let is_serial = |var: &Var| {
+        write.frames.iter().any(|frame| matches!(frame, Frame::Loop(own, _, LoopKind::Serial) if own == var))
+    };
+    let chosen = used_vars(&written.to_vec());
+    let mut repeats = part(&writing.loops[..depth]);
+    repeats.loops.retain(|(var, _)| is_serial(var) && !chosen.contains(var));
+    own.conditions = writing.conditions.iter().map(|condition| repeats.at_start(condition)).collect();
+    let wanted: Option<Vec<Range>> = part(&reading.loops[depth..]).hull(&context, &points(read)).into_iter().collect();
+    wanted.is_some_and(|wanted| own.fills(&context, &points(written), &wanted))
 }
 
 /// Iterations at which a read is likely to go wrong: the first, and for few accesses those near the ends of each

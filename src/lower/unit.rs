@@ -1,7 +1,8 @@
 //! Lowers one function, or one other member of a module.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::args::Place;
@@ -34,9 +35,10 @@ pub struct Unit {
     pub ty: Type,
     pub diagnostics: Vec<Diagnostic>,
     /// Filled in when they are first asked for.
-    pub warnings: std::sync::OnceLock<Vec<Diagnostic>>,
+    pub warnings: OnceLock<Vec<Diagnostic>>,
     pub evidence: Evidence,
     pub lines: Vec<(LineId, TextSize)>,
+    starts: OnceLock<FxHashMap<LineId, TextSize>>,
     /// Each host name that it looked up, with the answer. One that a macro or helper read has that function's scope.
     pub captured: Vec<(SmolStr, Option<Value>)>,
     globals: Vec<(SmolStr, Option<Type>)>,
@@ -52,7 +54,13 @@ impl Unit {
     }
 
     pub fn locate(&self, origin: Origin) -> Option<TextRange> {
-        self.lines.iter().find(|(line, _)| Some(*line) == origin.line).map(|(_, start)| origin.range + *start)
+        const SHORT: usize = 32;
+        let line = origin.line?;
+        let start = match self.lines.len() {
+            ..SHORT => &self.lines.iter().find(|(own, _)| *own == line)?.1,
+            _ => self.starts.get_or_init(|| self.lines.iter().rev().copied().collect()).get(&line)?,
+        };
+        Some(origin.range + *start)
     }
 
     /// The members of its module that it mentions.
@@ -143,6 +151,7 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
         warnings: Default::default(),
         evidence,
         lines,
+        starts: OnceLock::new(),
         captured,
         globals,
         memo: relax.reuse.finish(),

@@ -1,11 +1,13 @@
 //! Puts the faults of functions at their places in the text. They are worked out once for each lowered function.
 
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Analysis, Lowered, Member, member_statements};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::faults::{self, Fault, Focus};
 use crate::ir::Definition;
+use crate::lower::Site;
 use crate::syntax::ast::{Header, Span};
 use crate::syntax::{Placed, Suite};
 use crate::text::{TextRange, find_word};
@@ -33,30 +35,25 @@ impl Analysis {
         goes_on: &(dyn Fn() -> bool + Sync),
         is_parallel: bool,
     ) -> Vec<Diagnostic> {
-        use rayon::prelude::*;
-        let mut found = Vec::new();
-        for (site, lowered) in self.outline.sites.iter().zip(&self.definitions) {
-            // A definition that is meant to be wrong needs no warning.
-            if site.expects_error || !site.check_well_formed || site.range.intersect(within).is_none() {
-                continue;
-            }
-            let members: Vec<_> = lowered
-                .members
-                .iter()
-                .zip(member_statements(site))
-                .filter(|(member, _)| member.range.intersect(within).is_some())
-                .collect();
-            let check = |(member, statements): (&Member, Suite)| {
-                goes_on().then(|| self.member_warnings(member, statements).collect::<Vec<_>>())
-            };
-            match is_parallel && members.len() > 1 {
-                true => found.extend(members.into_par_iter().filter_map(check).flatten().collect::<Vec<_>>()),
-                false => found.extend(members.into_iter().map_while(check).flatten()),
-            }
-            if within.contains_range(site.range) && goes_on() {
-                found.extend(self.uncalled(lowered));
-            }
-        }
+        // A definition that is meant to be wrong needs no warning.
+        let is_wanted =
+            |site: &Site| !site.expects_error && site.check_well_formed && site.range.intersect(within).is_some();
+        let definitions = || self.outline.sites.iter().zip(&self.definitions).filter(|(site, _)| is_wanted(site));
+        let members: Vec<_> = definitions()
+            .flat_map(|(site, lowered)| lowered.members.iter().zip(member_statements(site)))
+            .filter(|(member, _)| member.range.intersect(within).is_some())
+            .collect();
+        let check = |(member, statements): (&Member, Suite)| {
+            goes_on().then(|| self.member_warnings(member, statements).collect::<Vec<_>>())
+        };
+        // An edit leaves one function to check, which is not worth waking a thread for.
+        let is_much = members.iter().filter(|(member, _)| member.unit.warnings.get().is_none()).nth(1).is_some();
+        let mut found: Vec<_> = match is_parallel && is_much {
+            true => members.into_par_iter().filter_map(check).flatten_iter().collect(),
+            false => members.into_iter().map_while(check).flatten().collect(),
+        };
+        let whole = definitions().filter(|(site, _)| within.contains_range(site.range) && goes_on());
+        found.extend(whole.flat_map(|(_, lowered)| self.uncalled(lowered)));
         found
     }
 
@@ -102,9 +99,8 @@ fn place(member: &Member, statements: Suite, faults: Vec<Fault>) -> Vec<Diagnost
     {
         mentions.get_mut(word.trim_matches(['"', '\''])).into_iter().for_each(|count| *count += 1);
     }
-    let starts: FxHashMap<_, _> = member.unit.lines.iter().copied().collect();
     let locate = |fault: &Fault| {
-        let own = fault.origin.range + *starts.get(&fault.origin.line?)? + member.range.start();
+        let own = member.locate(fault.origin)?;
         let placed = lines[lines.partition_point(|placed| placed.start() <= own.start()).checked_sub(1)?];
         let source = placed.source();
         let token = |test: &dyn Fn(&str) -> bool| Some(source.range(Span::of(source.words().position(test)? as u32)));
