@@ -25,7 +25,7 @@ pub fn sweep_for(buffer: &Buffer, stage: &Path, depth: usize) -> Sweep {
 
 pub fn check(scope: &Scope, reader: &Path) -> Outcome<()> {
     for read in reader.regions(Role::Read) {
-        let writers: Vec<&Path> = scope.before(reader).filter(|stage| stage.uses(Role::Write, &read.buffer)).collect();
+        let writers: Vec<&Path> = scope.earlier(Role::Write, &read.buffer, reader).collect();
         for writer in &writers {
             let depth = writer.shared_depth(reader);
             let peers: Vec<&Path> = writers.iter().copied().filter(|peer| peer.shared_depth(reader) == depth).collect();

@@ -1,5 +1,9 @@
 //! The blocks directly under one block, and how data flows between them.
 
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
+
 use super::path::{Role, describe, is_block};
 use super::stage::{check_elementwise, check_elementwise_or_reducing, check_reducing, stores_each_instance_apart};
 use super::{Outcome, Path, Schedule, cover};
@@ -11,6 +15,8 @@ pub struct Scope {
     pub root: Path,
     /// In the order of the text.
     pub stages: Vec<Path>,
+    /// For each buffer, the positions of the stages that use it.
+    users: OnceLock<FxHashMap<Buffer, Vec<usize>>>,
 }
 
 impl Scope {
@@ -21,7 +27,7 @@ impl Scope {
     }
 
     pub fn of(root: Path) -> Scope {
-        Scope { stages: root.child_blocks(), root }
+        Scope { stages: root.child_blocks(), root, users: OnceLock::new() }
     }
 
     /// That of the statements directly in it.
@@ -38,7 +44,28 @@ impl Scope {
     }
 
     pub fn users<'a>(&'a self, role: Role, buffer: &'a Buffer) -> impl Iterator<Item = &'a Path> {
-        self.stages.iter().filter(move |stage| stage.uses(role, buffer))
+        self.sharing(buffer).filter(move |stage| stage.uses(role, buffer))
+    }
+
+    /// The users of one of a stage's buffers that come before it.
+    pub fn earlier<'a>(&'a self, role: Role, buffer: &'a Buffer, stage: &'a Path) -> impl Iterator<Item = &'a Path> {
+        self.sharing(buffer)
+            .take_while(|other| !other.stmt.is(&stage.stmt))
+            .filter(move |other| other.uses(role, buffer))
+    }
+
+    fn sharing(&self, buffer: &Buffer) -> impl Iterator<Item = &Path> + use<'_> {
+        let index = || {
+            let mut users = FxHashMap::<Buffer, Vec<usize>>::default();
+            for (position, stage) in self.stages.iter().enumerate() {
+                for region in stage.regions(Role::Read).iter().chain(stage.regions(Role::Write)) {
+                    let known = users.entry(region.buffer.clone()).or_default();
+                    known.extend((known.last() != Some(&position)).then_some(position));
+                }
+            }
+            users
+        };
+        self.users.get_or_init(index).get(buffer).into_iter().flatten().map(|position| &self.stages[*position])
     }
 
     pub fn before<'a>(&'a self, stage: &'a Path) -> impl Iterator<Item = &'a Path> {
@@ -53,7 +80,7 @@ impl Scope {
     pub fn producers<'a>(&'a self, stage: &'a Path) -> Vec<&'a Path> {
         let mut found: Vec<&Path> = Vec::new();
         for region in stage.regions(Role::Read).iter().chain(stage.regions(Role::Write)) {
-            for writer in self.before(stage).filter(|other| other.uses(Role::Write, &region.buffer)) {
+            for writer in self.earlier(Role::Write, &region.buffer, stage) {
                 if !found.iter().any(|known| known.stmt.is(&writer.stmt)) {
                     found.push(writer);
                 }
@@ -112,7 +139,7 @@ impl Scope {
     pub fn check_pipeline(&self, schedule: &Schedule) -> Outcome<()> {
         for stage in &self.stages {
             for region in stage.regions(Role::Write) {
-                if let Some(reader) = self.before(stage).find(|other| other.uses(Role::Read, &region.buffer)) {
+                if let Some(reader) = self.earlier(Role::Read, &region.buffer, stage).next() {
                     let (buffer, reader) = (&region.buffer.name, describe(&reader.stmt));
                     return Err(stage.refuse(format!(
                         "overwrites `{buffer}` after {reader} reads it, so the blocks here form no pipeline"

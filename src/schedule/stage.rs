@@ -5,7 +5,7 @@ use super::{Outcome, Path};
 use crate::analysis::footprint::{Sweep, points};
 use crate::analysis::regions;
 use crate::arith::{Analyzer, IterMap, IterReader};
-use crate::ir::tir::{Axis, AxisKind, Block, Stmt, StmtKind};
+use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Stmt, StmtKind};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
 use crate::ir::{BinOp, PrimExpr, Symbol, Var};
 
@@ -84,6 +84,22 @@ pub fn overwriting_axes(stage: &Path) -> Vec<Var> {
 
 pub fn stores_each_instance_apart(stage: &Path) -> bool {
     overwriting_axes(stage).is_empty()
+}
+
+/// Whether serial loops from this depth down run every instance of the block, the last axis fastest.
+pub fn runs_in_axis_order(stage: &Path, depth: usize) -> bool {
+    let sweep = stage.sweep(depth);
+    let rank_and_count = |digits: Vec<(PrimExpr, &Range)>| {
+        digits.into_iter().fold([PrimExpr::from(0), PrimExpr::from(1)], |[rank, count], (value, range)| {
+            [rank * &range.extent + (value - &range.min), count * &range.extent]
+        })
+    };
+    let by_loops = rank_and_count(sweep.loops.iter().map(|(var, range)| (var.into(), range)).collect());
+    let by_axes = rank_and_count(stage.axes().iter().map(|axis| (axis.value.clone(), &axis.domain)).collect());
+    let mut analyzer = stage.analyzer();
+    sweep.conditions.is_empty()
+        && stage.loops_from(depth).all(|outer| outer.kind == LoopKind::Serial)
+        && by_loops.iter().zip(&by_axes).all(|(one, other)| analyzer.equal(one, other) == Some(true))
 }
 
 /// Refuses unless the loops from this depth down run each instance of the block at most once.

@@ -10,7 +10,7 @@
 use crate::analysis::footprint::{Sweep, joined, or_whole, points};
 use crate::arith::{self, Analyzer, IterMap};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, Range, Region, Stmt};
+use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
 use crate::ir::{BinOp, Origin, PrimExpr, Var, equal};
 use crate::schedule::args::Args;
@@ -19,7 +19,11 @@ use crate::schedule::handles::Handle;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
-use crate::schedule::stage::{check_runs_once, domains, init_uses_own_buffer, overwriting_axes, values};
+use crate::schedule::scope::Scope;
+use crate::schedule::stage::{
+    check_runs_once, check_self_contained, domains, init_uses_own_buffer, overwriting_axes, stores_each_instance_apart,
+    values,
+};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -106,6 +110,27 @@ fn by_buffer(regions: Vec<Region>) -> Vec<Region> {
         .collect()
 }
 
+/// Whether a condition only keeps the block from storing the same values again. TVM's outer block has no such one.
+fn only_spares_repeats(path: &Path, condition: &PrimExpr) -> bool {
+    let (Ok(scope), used) = (Scope::around(path), used_vars(condition)) else { return false };
+    let loops = path.scope_loops();
+    let is_used = |outer: &&Path| outer.stmt.as_loop().is_some_and(|own| used.contains(&own.var));
+    let Some(outermost) = loops.iter().find(is_used) else { return false };
+    let changes_input = |stage: &Path| stage.is_in(&outermost.stmt) && stage.meets(Role::Write, path, Role::Read);
+    let sweep = Sweep::of(loops.iter().filter(is_used).filter_map(|outer| outer.stmt.as_loop()));
+    !uses_var(&values(path.axes()), |var| used.contains(var))
+        && path.around[scope.depth()..]
+            .iter()
+            .all(|outer| outer.as_loop().is_some_and(|own| own.kind == LoopKind::Serial))
+        && path.loops_from(scope.depth()).all(|outer| !uses_var(&outer.range, |var| used.contains(var)))
+        && Analyzer::default().prove(&sweep.at_start(condition)) == Some(true)
+        && scope.check_complete(path).is_ok()
+        && stores_each_instance_apart(path)
+        && check_self_contained(path, scope.depth()).is_ok()
+        && scope.check_movable(path, Role::Read).is_ok()
+        && !scope.stages.iter().any(changes_input)
+}
+
 /// A block's axes as `outer * size + inner + offset`, where only `inner` depends on the loops from some depth down.
 struct Tiling {
     outer: Vec<Axis>,
@@ -141,7 +166,7 @@ impl Tiling {
             outer: Vec::new(),
             inner: Vec::new(),
             offsets: Vec::new(),
-            outer_conditions: outer.conditions.clone(),
+            outer_conditions: outer.conditions.iter().filter(|own| !only_spares_repeats(path, own)).cloned().collect(),
             inner_conditions: build::shortened(&mut Analyzer::default(), &inner.conditions, |_| true),
         };
         for axis in path.axes() {

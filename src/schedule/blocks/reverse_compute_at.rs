@@ -19,7 +19,7 @@ use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
 use crate::schedule::stage::{
-    check_runs_once, check_whole_domain, domains, of_kind, stores_each_instance_apart, values,
+    check_runs_once, check_whole_domain, domains, of_kind, runs_in_axis_order, stores_each_instance_apart, values,
 };
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
@@ -41,7 +41,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (target, scope) = (schedule.loop_at(args, "loop")?, Scope::around(&block)?);
     let moved = move_block(schedule, args, &scope, [&block, &target], Role::Read)?;
     check_whole_domain(&block, block.axes())?;
-    if !stores_each_instance_apart(&block) {
+    let keeps_order = || runs_in_axis_order(&block, scope.depth()) && runs_in_axis_order(&moved, target.depth() + 1);
+    if !stores_each_instance_apart(&block) && !keeps_order() {
         return Err(block.refuse("writes one element from several instances, so their order matters"));
     }
     cover::check(&Scope::around(&moved)?, &moved)?;
