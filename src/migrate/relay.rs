@@ -68,7 +68,7 @@ pub fn to_relax(file: &File, to: Version) -> Result<String, Vec<Leftover>> {
     }
     let document = Document::new(&text).map_err(|error| whole(error.to_string()))?;
     let analysis = Analysis::new(document, Settings::default().for_release(to), Purpose::Batch, None);
-    match analysis.diagnostics().into_iter().find(|found| found.is_error()) {
+    match analysis.diagnostics_with(Vec::new()).into_iter().find(|found| found.is_error()) {
         Some(error) => Err(whole(format!("the Relax for it would have an error: {}", error.message))),
         None => Ok(apply_edits(&text, &super::importable(&analysis))),
     }

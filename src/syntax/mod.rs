@@ -11,6 +11,7 @@ mod edit;
 mod line;
 pub mod literal;
 pub mod relay;
+mod relay_pieces;
 mod scan;
 mod shape;
 mod token;

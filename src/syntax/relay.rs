@@ -1,8 +1,10 @@
 //! Relay text as a small owned tree.
 
+use rayon::prelude::*;
 use tree_sitter::{Language, Parser, TreeCursor};
 use tree_sitter_language::LanguageFn;
 
+use super::relay_pieces as pieces;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::text::{TextRange, TextSize, range, size};
 
@@ -71,19 +73,44 @@ pub fn parse(text: &str) -> Parsed {
         Some((start, range(start + mark.len(), text.len())))
     });
     let (end, metadata) = marks.min_by_key(|(start, _)| *start).unzip();
-    let (code, language) = (&text[..end.unwrap_or(text.len())], Language::new(LANGUAGE));
+    let code = &text[..end.unwrap_or(text.len())];
+    let (root, faults) = in_pieces(code).unwrap_or_else(|| read(code, &[], 0));
+    Parsed { root, faults, metadata }
+}
+
+/// Nothing if the text is short, or a guess at a piece was wrong.
+fn in_pieces(code: &str) -> Option<(Node, Vec<Diagnostic>)> {
+    let statements = |piece: tree_sitter::Range| {
+        // A body must end in a result.
+        let (mut root, faults) = read(&format!("{}()", &code[piece.start_byte..piece.end_byte]), &[], piece.start_byte);
+        let mut body = root.children.pop().filter(|_| faults.is_empty() && root.children.is_empty())?;
+        body.children.pop().filter(|result| usize::from(result.range.start()) == piece.end_byte)?;
+        Some((piece, body.children))
+    };
+    let guessed = Some(pieces::guess(code)).filter(|guessed| !guessed.is_empty())?;
+    let sound: Vec<_> = guessed.into_par_iter().filter_map(statements).collect();
+    let (mut root, faults) = read(code, &pieces::rest(code, sound.iter().map(|(piece, _)| *piece)), 0);
+    let mut sound = sound.into_iter().peekable();
+    pieces::splice(&mut root, &mut sound);
+    sound.peek().is_none().then_some((root, faults))
+}
+
+/// Reads these parts of a text, or all of it. `start` is its offset in the file.
+fn read(code: &str, parts: &[tree_sitter::Range], start: usize) -> (Node, Vec<Diagnostic>) {
+    let language = Language::new(LANGUAGE);
     let kinds =
         (0..language.node_kind_count() as u16).map(|id| kind_named(language.node_kind_for_id(id).unwrap_or("")));
-    let (mut reader, mut parser) = (Reader { kinds: kinds.collect(), faults: Vec::new() }, Parser::new());
-    let empty = Node { kind: Kind::Other, range: TextRange::up_to(size(code.len())), children: Vec::new() };
-    let tree = parser.set_language(&language).ok().and_then(|()| parser.parse(code, None));
-    let root = tree.map_or(empty, |tree| reader.node(&mut tree.walk(), 0));
-    Parsed { root, faults: reader.faults, metadata }
+    let (mut reader, mut parser) = (Reader { kinds: kinds.collect(), start, faults: Vec::new() }, Parser::new());
+    let empty = Node { kind: Kind::Other, range: range(start, start + code.len()), children: Vec::new() };
+    let is_ready = parser.set_language(&language).is_ok() && parser.set_included_ranges(parts).is_ok();
+    let tree = is_ready.then(|| parser.parse(code, None)).flatten();
+    (tree.map_or(empty, |tree| reader.node(&mut tree.walk(), 0)), reader.faults)
 }
 
 struct Reader {
     /// By tree-sitter's number for each.
     kinds: Vec<Kind>,
+    start: usize,
     faults: Vec<Diagnostic>,
 }
 
@@ -92,7 +119,7 @@ impl Reader {
         let own = cursor.node();
         let mut node = Node {
             kind: self.kinds.get(usize::from(own.kind_id())).copied().unwrap_or(Kind::Error),
-            range: range(own.start_byte(), own.end_byte()),
+            range: range(self.start + own.start_byte(), self.start + own.end_byte()),
             children: Vec::new(),
         };
         if depth > DEEPEST {
@@ -107,7 +134,8 @@ impl Reader {
             let child = cursor.node();
             if child.is_missing() {
                 let message = format!("`{}` is expected here", child.kind());
-                self.faults.push(Diagnostic::new(Rule::Syntax, TextRange::empty(size(child.start_byte())), message));
+                let place = TextRange::empty(size(self.start + child.start_byte()));
+                self.faults.push(Diagnostic::new(Rule::Syntax, place, message));
             }
             if child.is_named() {
                 node.children.push(self.node(cursor, depth + 1));

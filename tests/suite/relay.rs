@@ -147,3 +147,20 @@ fn the_server_checks_and_navigates_relay() {
     assert!(hover["result"]["contents"]["value"].as_str().unwrap().contains("%0: Tensor[(3, 2), float32]"), "{hover}");
     assert_eq!(client.request("textDocument/definition", at)["result"]["range"], range([2, 2], [2, 4]));
 }
+
+#[test]
+fn a_long_body_is_read_as_a_whole() {
+    const COUNT: usize = 3000;
+    let lines = |from: usize| (from..from + COUNT).map(|index| format!("  %{} = exp(%{index});\n", index + 1));
+    let read = |middle: &str| {
+        let (first, second): (String, String) = (lines(0).collect(), lines(COUNT).collect());
+        let text = format!("def @main(%0: Tensor[(2), float32]) {{\n{first}{middle}{second}  %{}\n}}\n", 2 * COUNT);
+        let file = relay::lower(&text);
+        let line = |offset| text[..usize::from(offset)].lines().count();
+        (file.terms.len(), file.diagnostics.iter().map(|found| line(found.range.start())).collect::<Vec<_>>())
+    };
+    assert_eq!(read(""), (2 * COUNT, vec![]));
+    assert_eq!(read(&format!("/*\n{}*/\n", lines(9 * COUNT).collect::<String>())), (2 * COUNT, vec![]));
+    assert_eq!(read("  %a = exp(%nowhere);\n").1, [COUNT + 2]);
+    assert_eq!(read("  %a = exp(%1;\n").1, [COUNT + 2]);
+}
