@@ -6,6 +6,7 @@ use super::tree::{Holds, Stmt, Tree};
 
 /// Well past Python's 100 levels. Deeper lines become siblings, which bounds every recursion over the tree.
 const MAX_NESTING: usize = 500;
+const LONG_BODY: usize = 256;
 
 #[derive(Default)]
 pub struct Builder {
@@ -54,7 +55,10 @@ impl Builder {
 
     fn close(&mut self) {
         if let Some((head, mut body)) = self.open.pop() {
-            body.shrink_to_fit();
+            // The allocator would hand the spare pages of a long one back to the system, on every keystroke.
+            if body.len() < LONG_BODY {
+                body.shrink_to_fit();
+            }
             let stmt = if body.is_empty() { head } else { head.with_body(body) };
             self.siblings().push(stmt);
         }
