@@ -10,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::var::VarData;
 use super::{Buffer, BufferData, DType, Module, Symbol, Var};
@@ -37,12 +38,12 @@ impl From<serde_json::Error> for LoadError {
 }
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct File<Part> {
     format: String,
     version: u64,
     tvm: String,
-    symbols: Vec<Value>,
-    module: Value,
+    symbols: Vec<Part>,
+    module: Part,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,12 +55,12 @@ enum Entry<V, B> {
 
 thread_local! {
     /// serde hands no state down to a field, so the table of the file being written or read is kept here.
-    static TABLE: RefCell<IndexMap<Symbol, Value>> = RefCell::default();
+    static TABLE: RefCell<IndexMap<Symbol, Box<RawValue>>> = RefCell::default();
 }
 
 /// `tvm` is the release whose spellings the module is printed in.
 pub fn save(module: &Module, tvm: &str) -> serde_json::Result<String> {
-    let module = serde_json::to_value(module);
+    let module = to_raw_value(module);
     let symbols = TABLE.take().into_values().collect();
     serde_json::to_string(&File { format: FORMAT.into(), version: VERSION, tvm: tvm.into(), symbols, module: module? })
 }
@@ -78,14 +79,14 @@ pub fn load(text: &str) -> Result<(Module, String), LoadError> {
         (Some(FORMAT), _) => {}
         _ => return Err(LoadError::Foreign),
     }
-    let file: File = serde_json::from_value(whole)?;
+    let file: File<Value> = serde_json::from_value(whole)?;
     let read = || {
         for entry in file.symbols {
             let symbol = match serde_json::from_value::<Entry<VarData, BufferData>>(entry)? {
                 Entry::Var(data) => Symbol::Var(Var::new(data.name, data.ty, data.naming)),
                 Entry::Buffer(data) => Symbol::Buffer(data.into()),
             };
-            TABLE.with_borrow_mut(|table| table.insert(symbol, Value::Null));
+            TABLE.with_borrow_mut(|table| table.insert(symbol, Box::default()));
         }
         serde_json::from_value(file.module)
     };
@@ -113,7 +114,7 @@ fn write_symbol<S: Serializer>(symbol: Symbol, entry: Entry<&VarData, &BufferDat
     let position = match TABLE.with_borrow(|table| table.get_index_of(&symbol)) {
         Some(known) => known,
         None => {
-            let entry = serde_json::to_value(entry).map_err(ser::Error::custom)?;
+            let entry = to_raw_value(&entry).map_err(ser::Error::custom)?;
             TABLE.with_borrow_mut(|table| table.insert_full(symbol, entry).0)
         }
     };

@@ -10,6 +10,8 @@ use crate::ir::{Buffer, Naming, Symbol, Var};
 pub struct Names {
     chosen: FxHashMap<Symbol, SmolStr>,
     taken: FxHashSet<SmolStr>,
+    /// For each hint, the number up to which its numbered names are taken.
+    numbered: FxHashMap<SmolStr, usize>,
     /// The symbols in scope, oldest first.
     scope: Vec<Symbol>,
 }
@@ -23,14 +25,25 @@ impl Names {
     fn choose(&mut self, symbol: Symbol, hint: &str) -> SmolStr {
         // TVM names some buffers after their scope, such as `A_shared.dyn`.
         let hint = if hint.contains('.') { hint.replace('.', "_").into() } else { SmolStr::from(hint) };
-        let numbered = (1..).map(|number| format_smolstr!("{hint}_{number}"));
-        let mut candidates = [hint.clone()].into_iter().chain(numbered);
-        let name =
-            candidates.find(|name| !self.taken.contains(name) && !crate::syntax::is_keyword(name)).unwrap_or_default();
+        let mut name = hint.clone();
+        while self.taken.contains(&name) || crate::syntax::is_keyword(&name) {
+            let number = self.numbered.entry(hint.clone()).or_default();
+            *number += 1;
+            name = format_smolstr!("{hint}_{number}");
+        }
         self.taken.insert(name.clone());
         self.chosen.insert(symbol.clone(), name.clone());
         self.scope.push(symbol);
         name
+    }
+
+    fn free(&mut self, symbol: &Symbol) {
+        let Some(name) = self.chosen.remove(symbol).filter(|name| self.taken.remove(name)) else { return };
+        if let Some((hint, number)) = name.rsplit_once('_')
+            && let (Some(last), Ok(number @ 1..)) = (self.numbered.get_mut(hint), number.parse::<usize>())
+        {
+            *last = (number - 1).min(*last);
+        }
     }
 
     /// Prints a variable as an expression, such as the stride of the buffer that introduces it.
@@ -69,7 +82,7 @@ impl Printer<'_> {
         let result = print(self);
         if !self.style.faithful {
             for symbol in self.names.scope.split_off(outer) {
-                self.names.chosen.remove(&symbol).map(|name| self.names.taken.remove(&name));
+                self.names.free(&symbol);
             }
         }
         result

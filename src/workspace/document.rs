@@ -125,7 +125,12 @@ impl Document {
     }
 
     pub fn position(&self, offset: TextSize, encoding: Encoding) -> LineColumn {
-        let at = self.text.byte_to_char(offset.min(self.end()).into());
+        let byte = usize::from(offset.min(self.end()));
+        if self.text.len_bytes() == self.text.len_chars() {
+            let line = self.text.byte_to_line(byte);
+            return LineColumn { line: line as u32, column: (byte - self.text.line_to_byte(line)) as u32 };
+        }
+        let at = self.text.byte_to_char(byte);
         let line = self.text.char_to_line(at);
         let before = self.text.slice(self.text.line_to_char(line)..at);
         let column = match encoding {
