@@ -17,7 +17,7 @@ pub struct Client {
     /// Messages that came while another was awaited.
     pub unread: Vec<Value>,
     next_id: i64,
-    version: i64,
+    pub version: i64,
     pub capabilities: Value,
 }
 
