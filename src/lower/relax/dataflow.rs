@@ -90,8 +90,9 @@ impl Lowerer<'_> {
     pub(super) fn check_block_is_open(&mut self, placed: Placed) {
         let block = self.relax.open.last().filter(|open| open.in_dataflow).and_then(|open| open.blocks.last());
         let last = block.and_then(|block| Some((block.bindings.last()?.origin, block.outputs.as_ref()?.origin)));
-        if let Some((binding, _)) = last.filter(|(_, output)| output.is_written())
+        if let Some((binding, output)) = last.filter(|(_, output)| output.is_written())
             && let Some(range) = self.locate(binding).filter(|range| placed.line_range().contains_range(*range))
+            && self.locate(output).is_none_or(|output| output.start() < range.end())
         {
             self.emit(Diagnostic::new(Rule::Misplaced, range, "`R.output` must end its dataflow block"));
         }
