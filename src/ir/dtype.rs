@@ -133,6 +133,11 @@ impl DType {
         if self.class == Class::HostInt { DType::INT32 } else { self }
     }
 
+    /// The type of a variable that counts up to a value of this type.
+    pub fn as_counter(self) -> DType {
+        if self.is_unknown() { DType::INT32 } else { self.settled() }
+    }
+
     /// Whether the two could be the same type.
     pub fn may_equal(self, other: DType) -> bool {
         self.settled() == other.settled() || self.is_unknown() || other.is_unknown()

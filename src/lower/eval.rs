@@ -269,6 +269,14 @@ impl Lowerer<'_> {
             {
                 self.scalar_binary(op, left, right, at)
             }
+            // An imported size. Two imported values that are added may be tuples.
+            (Value::Path(_), other @ (Value::Int(_) | Value::Path(_))) | (other @ Value::Int(_), Value::Path(_))
+                if self.mode == Mode::Tir
+                    && (matches!(op, BinaryOp::Sub | BinaryOp::Mul | BinaryOp::FloorDiv)
+                        || op == BinaryOp::Add && matches!(other, Value::Int(_))) =>
+            {
+                self.scalar_binary(op, left, right, at)
+            }
             _ => self.python_binary(op, &left.value, &right.value),
         }
     }

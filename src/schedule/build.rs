@@ -11,7 +11,7 @@ use crate::ir::walk::{Node, Walker, any_prim, each};
 use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Var};
 
 pub fn axis(name: impl Into<SmolStr>, kind: AxisKind, domain: Range, value: PrimExpr) -> Axis {
-    let var = Var::generated(name, domain.extent.dtype().settled());
+    let var = Var::generated(name, domain.extent.dtype().as_counter());
     Axis { var, kind, domain, value, remapped: true, origin: Origin::none() }
 }
 
@@ -32,7 +32,7 @@ pub fn vars_of(axes: &[Axis]) -> Vec<PrimExpr> {
 }
 
 pub fn serial(name: impl Into<SmolStr>, range: Range) -> Loop {
-    let var = Var::generated(name, range.extent.dtype().settled());
+    let var = Var::generated(name, range.extent.dtype().as_counter());
     Loop { range, ..Loop::serial(var, 0.into(), Vec::new()) }
 }
 

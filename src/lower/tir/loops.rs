@@ -111,7 +111,7 @@ impl Lowerer<'_> {
             Some(min) => stop - min,
             None => stop,
         };
-        let dtype = Some(extent.dtype().settled()).filter(|dtype| !dtype.is_unknown()).unwrap_or(DType::INT32);
+        let dtype = extent.dtype().as_counter();
         Ok((Range { min: min.unwrap_or(PrimExpr::literal(0)).coerce(dtype), extent }, dtype))
     }
 
