@@ -3,6 +3,7 @@
 use super::{extract, finish, fold_constant, inline, legalize};
 use crate::analysis::Refusal;
 use crate::ir::relax::{Binding, Function};
+use crate::ir::walk::uses_var;
 use crate::ir::{Module, Naming};
 
 /// Consecutive bindings of one block.
@@ -19,10 +20,13 @@ impl Selection<'_> {
     /// The outermost binding, if one statement is selected.
     pub fn only(&self) -> Option<&Binding> {
         let (last, nested) = self.bindings.split_last()?;
-        nested
-            .iter()
-            .all(|inner| inner.var.naming == Naming::Temporary && inner.origin.shares_line(last.origin))
-            .then_some(last)
+        // The calls in `return (f(x), g(x))` share a line too, but neither is nested in the other.
+        let is_used =
+            |inner: &Binding| self.bindings.iter().any(|outer| uses_var(&outer.value, |var| *var == inner.var));
+        let is_nested = |inner: &Binding| {
+            inner.var.naming == Naming::Temporary && inner.origin.shares_line(last.origin) && is_used(inner)
+        };
+        nested.iter().all(is_nested).then_some(last)
     }
 
     pub fn holds(&self, binding: &Binding) -> bool {
