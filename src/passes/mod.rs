@@ -29,6 +29,7 @@ mod topological_sort;
 mod unused_outputs;
 mod unused_parameters;
 
+pub use dead_code::eliminate as without_dead_code;
 pub use fold_constant::{constant_value, left_unfolded};
 pub use loops::simplify_one::{Nearness, simplify_at};
 use rustc_hash::FxHashMap;

@@ -175,6 +175,6 @@ pub fn definition(analysis: &Analysis, at: TextSize, name: &str, produced: &Modu
     let (text, source) = (document.slice(line), Source::new(document));
     let (indent, line_end) =
         (&text[..text.len() - text.trim_start().len()], habits::line_end(&document.slice(document.line_at(0.into()))));
-    let text = Emitter::new(&source, Width::Parts, line_end).function(&rows, indent)? + line_end;
+    let text = Emitter::new(&source, Default::default(), Width::Parts, line_end).function(&rows, indent)? + line_end;
     Ok(TextEdit { range: TextRange::empty(line.start()), text })
 }

@@ -1,26 +1,25 @@
 //! Writes the new rows of a function as text, taking all that it can from the old lines.
 
 use super::merge::Merger;
-use super::source::{Source, reindent_code, reindent_comments};
+use super::orphans::{Orphan, Orphans, Place};
+use super::source::{Line, Source, reindent_code, reindent_comments};
 use super::{Declined, Width};
 use crate::print::{Form, Row, render};
 use crate::text::{TextRange, TextSize, lines};
 
 /// Text of the old function that spells no row, and waits for its place.
-#[derive(Clone, Copy)]
 enum Loose {
     /// A statement such as a docstring or `cls = Module`.
     Statement(usize),
     /// The remarks above a line.
     Remarks(usize),
-    /// The comments of a line that is gone, and of those under it that are gone too.
-    Orphans(usize),
+    Orphan(Orphan),
 }
 
 impl Loose {
-    fn line(self) -> usize {
-        let (Loose::Statement(line) | Loose::Remarks(line) | Loose::Orphans(line)) = self;
-        line
+    fn line(&self) -> usize {
+        let (Loose::Statement(line) | Loose::Remarks(line) | Loose::Orphan(Orphan { line, .. })) = self;
+        *line
     }
 }
 
@@ -34,12 +33,13 @@ pub struct Emitter<'a> {
     is_moved: bool,
     /// Whether it is new, so that its lines may come from several others.
     is_new: bool,
+    /// The lines that it had.
+    own: std::ops::Range<usize>,
     /// The lines whose comments have been written.
     is_placed: Vec<bool>,
     /// The headers whose loose text has been taken up.
     is_opened: Vec<bool>,
-    /// The lines that are gone although their comments stay.
-    is_dissolved: Vec<bool>,
+    orphans: Orphans,
     loose: Vec<Loose>,
     out: String,
     /// Where in it the body of the latest header starts.
@@ -47,7 +47,7 @@ pub struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(source: &'a Source<'a>, width: Width, line_end: &'static str) -> Emitter<'a> {
+    pub fn new(source: &'a Source<'a>, orphans: Orphans, width: Width, line_end: &'static str) -> Emitter<'a> {
         let step = (0..source.lines.len()).find_map(|line| source.indent_step(line)).unwrap_or("    ").into();
         let none = vec![false; source.lines.len()];
         Emitter {
@@ -57,21 +57,20 @@ impl<'a> Emitter<'a> {
             step,
             is_moved: false,
             is_new: false,
+            own: 0..0,
             is_placed: none.clone(),
-            is_opened: none.clone(),
-            is_dissolved: none,
+            is_opened: none,
+            orphans,
             loose: Vec::new(),
             out: String::new(),
             suite_start: 0,
         }
     }
 
-    /// Keeps the comments of the lines that these rows no longer spell. A schedule step deletes no work: it folds
-    /// a statement or a loop into others.
-    pub fn keep_all_comments(&mut self, rows: &[Row]) {
-        let Some(def) = rows.last().and_then(|row| self.source.line_of(row)) else { return };
-        (def..self.source.lines[def].end).for_each(|line| self.is_dissolved[line] = self.source.lines[line].is_ir);
-        self.source.each_line(rows, &mut |line| self.is_dissolved[line] = false);
+    /// The comments of the function with this first line, if none of its lines survives to take them.
+    pub fn remains(&mut self, first: usize, indent: &str) -> String {
+        self.write_orphans(Place::InsteadOf(first), indent);
+        std::mem::take(&mut self.out)
     }
 
     /// The text of a function from its indentation on. What stands above one that stays in place is not included.
@@ -79,9 +78,8 @@ impl<'a> Emitter<'a> {
         let first = rows.first().and_then(|row| self.source.line_of(row));
         self.is_new = rows.iter().all(|row| self.source.line_of(row).is_none());
         self.is_moved = first.is_some_and(|first| self.source.lines[first].parent.is_some());
-        if let Some(first) = first.filter(|_| !self.is_moved) {
-            self.is_placed[first] = true;
-        }
+        let def = rows.last().and_then(|row| self.source.line_of(row));
+        self.own = def.map_or(0..0, |def| def..self.source.lines[def].end);
         self.suite(rows, indent)?;
         Ok(std::mem::take(&mut self.out))
     }
@@ -91,7 +89,9 @@ impl<'a> Emitter<'a> {
         let together = |one: &&Row, next: &&Row| {
             self.source.line_of(one).is_some() && self.source.line_of(one) == self.source.line_of(next)
         };
-        for group in rows.chunk_by(together).collect::<Vec<_>>() {
+        let groups: Vec<&[&Row]> = rows.chunk_by(together).collect();
+        for (position, group) in groups.iter().enumerate() {
+            self.place_orphans_before_inlined(&groups, position, indent);
             // Between a decorator and its `def` there is no suite whose remarks these would be.
             if let Some(line) = self
                 .source
@@ -103,6 +103,7 @@ impl<'a> Emitter<'a> {
             let group: Vec<Row> = group.iter().map(|row| (*row).clone()).collect();
             self.place_loose_before(&group, indent);
             self.group(&group, indent)?;
+            self.source.line_of(&group[0]).into_iter().for_each(|line| self.write_orphans(Place::Below(line), indent));
         }
         Ok(())
     }
@@ -144,7 +145,7 @@ impl<'a> Emitter<'a> {
 
     /// Writes the loose text that stood before some of these rows, unless a header that it stood under is among them.
     fn place_loose_before(&mut self, rows: &[Row], indent: &str) {
-        if self.loose.is_empty() {
+        if self.loose.is_empty() && self.orphans.is_empty() {
             return;
         }
         let (lines, mut within) = (&self.source.lines, Vec::new());
@@ -155,28 +156,45 @@ impl<'a> Emitter<'a> {
                 && !within.iter().any(|other| (other + 1..lines[*other].end).contains(&line))
         };
         let mut due: Vec<Loose> = self.loose.extract_if(.., is_due).collect();
-        due.sort_by_key(|loose| loose.line());
+        let orphans = match (self.source.line_of(&rows[0]), self.first_line(&rows[0])) {
+            (Some(line), _) => self.orphans.take(Place::Above(line)),
+            (None, Some(inner)) if rows[0].head.form != Form::Def => self.orphans.take_of_headers(self.source, inner),
+            _ => Vec::new(),
+        };
+        due.extend(orphans.into_iter().map(Loose::Orphan));
+        due.sort_by_key(Loose::line);
         due.into_iter().for_each(|loose| self.write_loose(loose, indent));
+    }
+
+    /// Statements from another function stand for the call that is gone, so its comments go above the first of them.
+    fn place_orphans_before_inlined(&mut self, groups: &[&[&Row]], position: usize, indent: &str) {
+        let line = |group: &&[&Row]| self.source.line_of(group[0]);
+        let is_inlined = |group: &&[&Row]| line(group).is_some_and(|line| !self.own.contains(&line));
+        if self.orphans.is_empty()
+            || !is_inlined(&groups[position])
+            || groups[..position].last().is_some_and(is_inlined)
+        {
+            return;
+        }
+        let Some(next) = groups[position..].iter().filter_map(line).find(|line| self.own.contains(line)) else {
+            return;
+        };
+        for orphan in self.orphans.take(Place::Above(next)) {
+            let is_above = |loose: &mut Loose| matches!(loose, Loose::Remarks(line) if *line == orphan.line);
+            let remarks = self.loose.extract_if(.., is_above).next();
+            remarks.into_iter().chain([Loose::Orphan(orphan)]).for_each(|loose| self.write_loose(loose, indent));
+        }
+    }
+
+    fn write_orphans(&mut self, place: Place, indent: &str) {
+        self.orphans.take(place).into_iter().for_each(|orphan| self.write_loose(Loose::Orphan(orphan), indent));
     }
 
     fn write_loose(&mut self, loose: Loose, indent: &str) {
         match loose {
             Loose::Statement(line) => self.copy(line, indent),
-            Loose::Orphans(line) => {
-                let source = self.source;
-                self.write_comments(
-                    line,
-                    &[TextRange::up_to(TextSize::of(source.lines[line].placed.line().text()))],
-                    indent,
-                );
-                for child in source.children(line) {
-                    let remarks: String =
-                        lines(&source.lines[child].remarks).filter(|text| !text.trim().is_empty()).collect();
-                    self.out += &reindent_comments(&remarks, &source.lines[child].indent, indent);
-                    if self.is_dissolved[child] {
-                        self.write_loose(Loose::Orphans(child), indent);
-                    }
-                }
+            Loose::Orphan(orphan) => {
+                self.out.extend(orphan.comments.iter().flat_map(|comment| [indent, comment, self.line_end]));
             }
             Loose::Remarks(index) => {
                 let line = &self.source.lines[index];
@@ -197,9 +215,12 @@ impl<'a> Emitter<'a> {
             return self.print(rows, None, "", indent);
         };
         let line = &source.lines[index];
+        let is_wide = self.width == Width::Statements;
         let is_rewritten =
-            self.width == Width::Statements && self.is_moved && !matches!(rows[0].head.form, Form::Raw(_));
-        if !self.is_opened[index] && !is_rewritten && line.rows.iter().copied().eq(rows) {
+            is_wide && (self.is_moved && !matches!(rows[0].head.form, Form::Raw(_)) || line.is_lone_remap());
+        let is_copyable =
+            || !is_wide || !is_rewritten && !source.lines[index..line.end].iter().any(Line::is_lone_remap);
+        if !self.is_opened[index] && is_copyable() && line.rows.iter().copied().eq(rows) {
             self.copy(index, indent);
             return Ok(());
         }
@@ -267,7 +288,6 @@ impl<'a> Emitter<'a> {
         for child in opened.into_iter().flat_map(|line| source.children(line)) {
             self.loose.extend((!source.lines[child].remarks.is_empty()).then_some(Loose::Remarks(child)));
             self.loose.extend((!source.lines[child].is_ir).then_some(Loose::Statement(child)));
-            self.loose.extend(self.is_dissolved[child].then_some(Loose::Orphans(child)));
         }
         let inner = format!("{indent}{}", line.and_then(|line| source.indent_step(line)).unwrap_or(&self.step));
         let before = self.out.len();
@@ -279,8 +299,10 @@ impl<'a> Emitter<'a> {
             due.into_iter().for_each(|loose| self.write_loose(loose, &inner));
         }
         self.suite(header.children(), &inner)?;
-        let left: Vec<Loose> =
+        let mut left: Vec<Loose> =
             self.loose.extract_if(.., |loose| line.is_some() && source.lines[loose.line()].parent == line).collect();
+        left.extend(line.into_iter().flat_map(|line| self.orphans.take(Place::EndOfBody(line))).map(Loose::Orphan));
+        left.sort_by_key(Loose::line);
         let has_statement = self.out.len() > before || left.iter().any(|loose| matches!(loose, Loose::Statement(_)));
         let is_blank = |loose: &Loose| matches!(loose, Loose::Remarks(line) if source.lines[*line].remarks.trim().is_empty() && source.lines[*line].is_ir);
         left.into_iter().filter(|loose| !is_blank(loose)).for_each(|loose| self.write_loose(loose, &inner));

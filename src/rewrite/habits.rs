@@ -8,7 +8,7 @@ use crate::lower::{Namespace, Value};
 use crate::print::Style;
 use crate::syntax::Placed;
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::Analysis;
+use crate::workspace::{Analysis, Document};
 
 /// The style for a definition. Of several aliases for one namespace, the one that `words` use most wins.
 pub fn style(analysis: &Analysis, site: usize, words: &[&str]) -> Style {
@@ -73,6 +73,21 @@ pub fn module_alias(def: Placed, class: &str) -> Option<SmolStr> {
             _ => None,
         }
     })
+}
+
+/// The edits, changed so that a file without a final newline gets none.
+pub fn with_same_ending(document: &Document, mut edits: Vec<TextEdit>) -> Vec<TextEdit> {
+    let is_open = !document.line_at(document.end()).is_empty();
+    let Some(last) = edits.last_mut().filter(|last| is_open && last.range.end() == document.end()) else {
+        return edits;
+    };
+    if last.text.is_empty() {
+        let above = document.line_at(last.range.start().checked_sub(1.into()).unwrap_or_default());
+        let code = TextSize::of(document.slice(above).trim_end_matches(['\r', '\n']));
+        last.range = TextRange::new(last.range.start().min(above.start() + code), last.range.end());
+    }
+    last.text.truncate(last.text.trim_end_matches(['\r', '\n']).len());
+    edits
 }
 
 /// The terminator of the first line that has one.

@@ -4,9 +4,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::emit::Emitter;
+use super::orphans::Orphans;
 use super::source::{Source, split_lead};
-use super::{Declined, Width, habits};
+use super::{Declined, Width, comments, habits};
 use crate::ir::{Definition, Module};
+use crate::passes;
 use crate::print::{Doc, Form, Names, Printer, Row};
 use crate::syntax::Suite;
 use crate::text::{TextEdit, TextRange, TextSize, line_edits, lines};
@@ -28,6 +30,11 @@ impl Old<'_> {
         self.new.is_some_and(|new| new.is(self.definition))
     }
 
+    /// With the comments directly above it.
+    fn whole(&self, document: &Document) -> TextRange {
+        TextRange::new(self.above(document).1, self.member.range.end())
+    }
+
     /// Where its own comments start, with the blank lines above them; where its comments proper start; and its indentation.
     fn above(&self, document: &Document) -> (TextSize, TextSize, String) {
         let start = self.member.range.start();
@@ -41,11 +48,11 @@ impl Old<'_> {
 }
 
 /// `align` may say which lines the new rows of a function stand for, given its old rows.
-pub fn edits(
-    analysis: &Analysis,
+pub fn edits<'a>(
+    analysis: &'a Analysis,
     site: usize,
-    old: &Lowered,
-    new: &Module,
+    old: &'a Lowered,
+    new: &'a Module,
     width: Width,
     align: &dyn Fn(&[Row], &mut [Row]),
 ) -> Result<Vec<TextEdit>, Declined> {
@@ -68,7 +75,10 @@ pub fn edits(
     let changed: Vec<&Old> =
         functions.iter().filter(|function| is_rewritten(function) || has_moved(function)).collect();
     let mut source = Source::new(document);
-    changed.iter().for_each(|function| source.add(function.member, function.statements.clone()));
+    let add = |function: &&Old<'a>| {
+        (function.definition.name(), source.add(function.member, function.statements.clone(), function.new.is_some()))
+    };
+    let mut first_lines: FxHashMap<&SmolStr, usize> = changed.iter().map(add).collect();
     let words: Vec<&str> = source.lines.iter().flat_map(|line| line.placed.source().words()).collect();
     let style = habits::style(analysis, site, &words);
     let mut names = Names::default();
@@ -99,9 +109,24 @@ pub fn edits(
     source.assign(&old_rows);
     check_dead_branches(&source, &old_rows, &new_rows)?;
 
+    // The other functions that are gone give no line to the new ones, and only their comments are of interest.
+    let has_comments = |function: &Old| {
+        let text = document.slice(function.whole(document));
+        text.contains('#') || text.contains("\"\"\"")
+    };
+    let gone: Vec<&Old> =
+        functions.iter().filter(|function| function.new.is_none() && has_comments(function)).collect();
+    for function in gone.iter().filter(|function| !has_moved(function)) {
+        first_lines.insert(function.definition.name(), source.add(function.member, function.statements.clone(), false));
+    }
+    let dead_code = dead_code(old, &gone, document);
+
     let line_end = habits::line_end(&document.slice(document.line_at(whole.range.start())));
-    let mut emitter = Emitter::new(&source, width, line_end);
-    let mut edits = Vec::new();
+    let written = new.functions.iter().filter_map(|function| Some(&new_rows.get(function.name())?[..]));
+    let mut emitter = Emitter::new(&source, Orphans::new(&source, written), width, line_end);
+    let mut edits: Vec<TextEdit> = Vec::new();
+    // Where the next function would start if it were the first thing in its class.
+    let mut opening = old.members.first().map(|first| first.range.start());
     for function in functions.iter().filter(|function| !function.is_kept() || !function.added.is_empty()) {
         let (lead, comments, indent) = function.above(document);
         for added in &function.added {
@@ -111,27 +136,51 @@ pub fn edits(
             });
         }
         let range = TextRange::new(function.member.range.start() - TextSize::of(&indent), function.member.range.end());
+        let first_line =
+            first_lines.get(function.definition.name()).filter(|_| !dead_code.contains(&function.whole(document)));
+        let mut text = first_line.map_or(String::new(), |first| emitter.remains(*first, &indent));
         match function.new {
             None => {
-                let leaves_class_empty =
-                    new.functions.is_empty() && functions.len() == old.members.len() && edits.is_empty();
-                let text = if leaves_class_empty { format!("{indent}pass{line_end}") } else { String::new() };
-                edits.push(TextEdit { range: TextRange::new(lead, range.end()), text });
+                let is_opening = opening == Some(function.member.range.start());
+                let next = old.members.get(old.members.partition_point(|other| other.range.start() < range.end()));
+                if is_opening && next.is_none() {
+                    text.extend([&indent, "pass", line_end]);
+                }
+                // The blank lines on one side go with it, so that none is left directly under `class`.
+                let range = match next {
+                    _ if !text.is_empty() => TextRange::new(comments, range.end()),
+                    Some(next) if is_opening => {
+                        opening = Some(next.range.start());
+                        let below = document.slice(TextRange::new(range.end(), next.range.start()));
+                        let blank =
+                            lines(&below).take_while(|line| line.trim().is_empty() && line.ends_with(['\r', '\n']));
+                        TextRange::new(comments, range.end() + blank.map(TextSize::of).sum::<TextSize>())
+                    }
+                    _ => TextRange::new(lead, range.end()),
+                };
+                edits.push(TextEdit { range, text });
             }
             Some(_) if function.is_kept() => {}
             Some(new) => {
-                if matches!(new, Definition::Prim(_)) {
-                    emitter.keep_all_comments(&new_rows[new.name()]);
-                }
-                let (old_text, new_text) = (document.slice(range), emitter.function(&new_rows[new.name()], &indent)?);
-                let new_text =
-                    if old_text.ends_with(['\r', '\n']) { &new_text } else { new_text.trim_end_matches(['\r', '\n']) };
-                edits.extend(line_edits(&old_text, new_text, range.start()));
+                text += &emitter.function(&new_rows[new.name()], &indent)?;
+                edits.extend(line_edits(&document.slice(range), &text, range.start()));
             }
         }
     }
     let import = habits::missing_import(analysis, site, &style, &edits, line_end);
-    Ok(joined(import.into_iter().chain(edits).collect()))
+    let edits = habits::with_same_ending(document, joined(import.into_iter().chain(edits).collect()));
+    comments::check_kept(document, &edits, &dead_code).map(|()| edits)
+}
+
+/// The text of those among some deleted functions that were dead code before the edit. Their comments go with them.
+fn dead_code(old: &Lowered, gone: &[&Old], document: &Document) -> Vec<TextRange> {
+    if gone.is_empty() {
+        return Vec::new();
+    }
+    let pruned = passes::without_dead_code(&old.module(), Vec::new());
+    let live: FxHashSet<&SmolStr> = pruned.functions.iter().map(Definition::name).collect();
+    let dead = gone.iter().filter(|function| !live.contains(function.definition.name()));
+    dead.map(|function| function.whole(document)).collect()
 }
 
 /// The old functions, and any new ones that come after the last of them.

@@ -2,14 +2,16 @@
 //!
 //! The old and the new IR are both printed in the author's style. Where the two agree, the author's text stays;
 //! where they differ, the difference is merged into it. The edited text is then lowered again and must give the new
-//! IR. If it does not, the edit is widened, and in the end refused.
+//! IR. If it does not, the edit is widened, and in the end refused. So is one that would lose a comment.
 
 mod adopt;
+mod comments;
 mod emit;
 mod habits;
 mod layout;
 mod locate;
 mod merge;
+mod orphans;
 pub mod relay;
 mod selection;
 mod source;
@@ -92,5 +94,6 @@ fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: 
     let tidied = |module: &Module| module.with_functions(module.functions.rewritten(&mut Analyzer::default()));
     equal::compare(new, &written, options)
         .or_else(|mismatch| equal::compare(&tidied(new), &tidied(&written), options).map_err(|_| mismatch))
+        .inspect_err(|mismatch| tracing::debug!("the edited text differs at {}", mismatch.left.path))
         .map_err(|mismatch| decline("this statement would then mean something else", old.locate(mismatch.left.origin)))
 }

@@ -95,6 +95,8 @@ struct Writer<'a> {
     terms: FxHashMap<&'a SmolStr, &'a Term>,
     /// The names that were given to expressions which had none.
     hoisted: FxHashMap<SmolStr, String>,
+    /// Their statements, by the end and the length of each expression: the order in which they are computed.
+    hoists: std::collections::BTreeMap<(TextSize, TextSize), TextEdit>,
     /// The definitions that new text refers to.
     mentioned: FxHashSet<TextRange>,
     metadata: Option<Json>,
@@ -126,6 +128,7 @@ pub fn edits(text: &str, file: &File, pass: &Pass) -> Result<Vec<TextEdit>, Decl
         names: file.names.iter().rev().filter_map(|name| Some((&name.value.as_var()?.name, name))).collect(),
         terms: file.terms.iter().filter_map(|term| Some((&term.value.as_var()?.name, term))).collect(),
         hoisted: FxHashMap::default(),
+        hoists: Default::default(),
         mentioned: FxHashSet::default(),
         metadata: None,
     };
@@ -247,15 +250,18 @@ impl<'a> Writer<'a> {
         let name = format!("%{}", highest.map_or(0, |highest| highest + 1) + self.hoisted.len());
         let before = &self.text[..term.statement.into()];
         let indent = &before[before.trim_end_matches([' ', '\t']).len()..];
-        let gap = if before.ends_with(&format!("\n{indent}")) {
-            format!("{}{indent}", line_end(self.text))
-        } else {
-            " ".into()
-        };
-        self.edits.push(TextEdit {
-            range: TextRange::empty(term.statement),
-            text: format!("{name} = {};{gap}", &self.text[term.range]),
-        });
+        let (above, statement) = (&before[..before.len() - indent.len()], &self.text[term.range]);
+        // It starts no later than the removal of that statement's line would.
+        self.hoists.insert(
+            (term.range.end(), term.range.len()),
+            match above.ends_with(['\r', '\n']) {
+                true => TextEdit {
+                    range: TextRange::empty(TextSize::of(above)),
+                    text: format!("{indent}{name} = {statement};{}", line_end(self.text)),
+                },
+                false => TextEdit { range: TextRange::empty(term.statement), text: format!("{name} = {statement}; ") },
+            },
+        );
         self.edits.push(TextEdit { range: term.range, text: name.clone() });
         self.file
             .names
@@ -301,7 +307,10 @@ impl<'a> Writer<'a> {
         let (before, after) =
             (&self.text[..name.definition.start().into()], &self.text[name.definition.end().into()..]);
         let (head, tail) = (before.trim_end_matches([' ', '\t']), after.trim_start_matches([' ', '\t']));
-        let rest = ["\r\n", "\n"].into_iter().find_map(|end| tail.strip_prefix(end)).filter(|_| head.ends_with('\n'));
+        let rest = ["\r\n", "\n", "\r"]
+            .into_iter()
+            .find_map(|end| tail.strip_prefix(end))
+            .filter(|_| head.ends_with(['\r', '\n']));
         let range = rest.map_or(range(before.len(), self.text.len() - tail.len()), |rest| {
             range(head.len(), self.text.len() - rest.len())
         });
@@ -332,7 +341,8 @@ impl<'a> Writer<'a> {
             };
             self.edits.push(TextEdit { range, text: text.replace('\n', line_end(self.text)) });
         }
-        crate::text::settled(self.edits)
+        self.edits.extend(self.hoists.into_values());
+        super::comments::keep_in_relay(self.text, crate::text::settled(self.edits))
     }
 }
 

@@ -28,10 +28,20 @@ pub struct Line<'a> {
     pub is_python_branch: bool,
 }
 
+impl Line<'_> {
+    /// Whether it remaps one axis. Its row spells the extent, so the row may stay the same while the loop changes.
+    pub fn is_lone_remap(&self) -> bool {
+        matches!(self.rows[..], [row] if row.floats && row.head.parts.first().is_some_and(|names| names.parts.len() == 1))
+            && self.placed.source().words().any(|word| word == "remap")
+    }
+}
+
 /// Lines are in the order of the text.
 pub struct Source<'a> {
     pub document: &'a Document,
     pub lines: Vec<Line<'a>>,
+    /// The lines of each function.
+    pub functions: Vec<std::ops::Range<usize>>,
     by_id: FxHashMap<LineId, usize>,
 }
 
@@ -45,19 +55,32 @@ pub fn split_lead(text: &str) -> (&str, &str, &str) {
     (remarks, lead, indent)
 }
 
+/// The comments in the text between two statements.
+pub fn comment_lines(text: &str) -> impl Iterator<Item = &str> {
+    lines(text).filter_map(|line| Some(line[line.find('#')?..].trim_end_matches(['\r', '\n'])))
+}
+
 impl<'a> Source<'a> {
     pub fn new(document: &'a Document) -> Source<'a> {
-        Source { document, lines: Vec::new(), by_id: FxHashMap::default() }
+        Source { document, lines: Vec::new(), functions: Vec::new(), by_id: FxHashMap::default() }
     }
 
-    pub fn add(&mut self, member: &Member, statements: Suite<'a>) {
+    /// Gives the function's first line. The remarks above that are no part of any edit, and nor is its lead
+    /// if the function `stays`.
+    pub fn add(&mut self, member: &Member, statements: Suite<'a>, stays: bool) -> usize {
         let first = self.lines.len();
         self.add_suite(statements, None);
+        self.functions.push(first..self.lines.len());
+        if let Some(line) = self.lines.get_mut(first) {
+            line.remarks.clear();
+            line.lead.retain(|_| !stays);
+        }
         let starts: Vec<TextSize> = self.lines[first..].iter().map(|line| line.placed.start()).collect();
         for (id, offset) in &member.unit.lines {
             self.by_id
                 .extend(starts.binary_search(&(member.range.start() + *offset)).ok().map(|index| (*id, first + index)));
         }
+        first
     }
 
     fn add_suite(&mut self, suite: Suite<'a>, parent: Option<usize>) {

@@ -107,8 +107,9 @@ impl Driver for Runner {
 }
 
 fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<Schedule, Declined> {
-    if text.trim_start().starts_with('[') && !text.contains("sch.") {
-        let script = script_of_json(text).map_err(|problem| Declined::of(Refusal::misuse(problem), None))?;
+    let unmarked = text.trim_start_matches('\u{feff}');
+    if unmarked.trim_start().starts_with('[') && !text.contains("sch.") {
+        let script = script_of_json(unmarked).map_err(|problem| Declined::of(Refusal::misuse(problem), None))?;
         return run_script(&script, module, lowered).map_err(|declined| {
             let number = declined.script_range.map_or(0, |at| lines(&script[..at.end().into()]).count());
             Declined {
