@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::target::{self, Subject, Target};
+use super::terminal::one_line;
 use super::{Failure, Outcome, files, output};
 use crate::lower::script;
 use crate::passes;
@@ -43,7 +44,7 @@ pub fn run(options: &Options) -> Outcome {
         None => options.passes.clone(),
     };
     let steps = calls.iter().map(|call| script::read_call(call).map(Step::Pass));
-    let mut steps = steps.collect::<Result<Vec<_>, _>>().map_err(Failure::Unable)?;
+    let mut steps = steps.collect::<Result<Vec<_>, _>>().map_err(|why| Failure::Unable(one_line(&why)))?;
     if options.print_after_all {
         print_after_each(&subject, &calls, &steps);
     }
@@ -57,11 +58,11 @@ pub fn run(options: &Options) -> Outcome {
         return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
     }
     let explain = |declined: Declined| {
-        let mut message =
-            declined.range.map_or(String::new(), |range| file.place(range.start()) + ": ") + &declined.message;
+        let mut message = declined.range.map_or(String::new(), |range| file.place(range.start()) + ": ")
+            + &one_line(&declined.message);
         if let (Some(at), Some(path), Some(text)) = (declined.script_range, &options.schedule, &script) {
             let line = lines(&text[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
-            message += &format!("\n  at {}:{line}", path.display());
+            message += &format!("\n  at {}:{line}", files::shown(path));
         }
         if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
     };
@@ -86,7 +87,7 @@ fn pipeline(name: &str, settings: &Settings) -> Result<Vec<String>, Failure> {
     let mut all = settings.all_pipelines();
     all.remove(name).ok_or_else(|| {
         let known: Vec<String> = all.into_keys().collect();
-        Failure::Unable(format!("there is no pipeline `{name}`; the choices are {}", known.join(", ")))
+        Failure::Unable(format!("there is no pipeline `{name}`; the choices are {}", one_line(&known.join(", "))))
     })
 }
 
@@ -116,14 +117,15 @@ fn note_long_constants(file: &files::File, site: usize, steps: &[Step]) {
     }
     for note in rewrite::run_on_module(lowered.module(), steps, None).iter().flat_map(passes::left_unfolded) {
         let place = lowered.locate(note.origin).map_or(String::new(), |range| file.place(range.start()) + ": ");
-        eprintln!("note: {}", super::printable(&(place + &note.message)));
+        eprintln!("note: {}", one_line(&(place + &note.message)));
     }
 }
 
 /// Saved IR has no text to edit, so the result is saved IR too, and a diff is of the printed programs.
 fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[Step]) -> Outcome {
     let module = rewrite::run_on_module(program.module.clone(), steps, None).map_err(|declined| {
-        if declined.is_misuse { Failure::Unable(declined.message) } else { Failure::No(declined.message) }
+        let message = one_line(&declined.message);
+        if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
     })?;
     let new = program.with_module(module);
     match (options.write, options.diff) {

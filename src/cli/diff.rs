@@ -66,7 +66,7 @@ pub fn run(options: &Options) -> Outcome {
         Format::Text => {}
     }
     let [left, right] = [0, 1].map(|side| {
-        subjects[side].path().display().to_string()
+        super::files::shown(subjects[side].path())
             + &places[side].map_or(String::new(), |(line, column)| format!(":{line}:{column}"))
     });
     Err(match doubt {

@@ -1,12 +1,14 @@
 //! Reads and writes source files.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
+use super::terminal::one_line;
 use crate::diagnostic::{Diagnostic, Severity};
-use crate::text::{MAX_FILE_BYTES, TextEdit, TextSize, apply_edits};
-use crate::workspace::{Analysis, Document, Encoding, Language, Notebook, Purpose, Settings, TooLarge};
+use crate::lsp::disk;
+use crate::text::{TextEdit, TextSize, apply_edits};
+use crate::workspace::{Analysis, Document, Encoding, Language, Notebook, Purpose, Settings};
 
 pub struct File {
     pub path: PathBuf,
@@ -19,31 +21,23 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+/// A path on one line, so that a file's name cannot pass for a message.
+pub fn shown(path: &Path) -> String {
+    one_line(&path.to_string_lossy())
+}
+
 pub fn unable(path: &Path, problem: impl std::fmt::Display) -> Failure {
-    Failure::Unable(format!("{}: {problem}", path.display()))
+    Failure::Unable(one_line(&format!("{}: {problem}", path.display())))
 }
 
 pub fn read(path: &Path) -> Result<String, Failure> {
-    let mut bytes = Vec::new();
-    let limit = MAX_FILE_BYTES as u64;
-    let read = match is_stdin(path) {
-        true => std::io::stdin().take(limit + 1).read_to_end(&mut bytes),
-        false => std::fs::File::open(path).and_then(|file| match file.metadata()?.len() {
-            length if length > limit => Err(std::io::Error::other(TooLarge)),
-            length => {
-                bytes.reserve(length as usize);
-                file.take(limit + 1).read_to_end(&mut bytes)
-            }
-        }),
-    };
-    read.map_err(|error| unable(path, error))?;
-    String::from_utf8(bytes).map_err(|_| unable(path, "the file is not UTF-8; save it in that encoding"))
+    let text = if is_stdin(path) { disk::read_text(std::io::stdin(), 0) } else { disk::read(path) };
+    text.map_err(|error| unable(path, error))
 }
 
 pub fn settings(path: &Path) -> Result<Settings, Failure> {
     let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
-    Settings::nearest(absolute.parent().unwrap_or(&absolute), |path| std::fs::read_to_string(path).ok())
-        .map_err(Failure::Unable)
+    disk::settings(absolute.parent().unwrap_or(&absolute)).map_err(|why| Failure::Unable(one_line(&why)))
 }
 
 impl File {
@@ -84,7 +78,7 @@ impl File {
 
     /// Its path, with the cell that holds an offset.
     pub fn label(&self, offset: TextSize) -> String {
-        format!("{}{}", self.path.display(), self.cell(offset).map_or(String::new(), |cell| format!(":cell {cell}")))
+        format!("{}{}", shown(&self.path), self.cell(offset).map_or(String::new(), |cell| format!(":cell {cell}")))
     }
 
     /// The line and column of an offset, counted from 1 and in characters. A byte-order mark is no character,
@@ -111,7 +105,9 @@ impl File {
 
 /// Writes a file that must not exist yet.
 pub fn create(path: &Path, text: &str) -> Result<(), Failure> {
-    let written = std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+    let write =
+        |mut file: std::fs::File| file.write_all(text.as_bytes()).inspect_err(|_| drop(std::fs::remove_file(path)));
+    let written = std::fs::File::create_new(path).and_then(write);
     written.map_err(|error| unable(path, format!("cannot create it: {error}")))
 }
 
@@ -119,13 +115,20 @@ pub fn create(path: &Path, text: &str) -> Result<(), Failure> {
 pub fn replace(path: &Path, text: &str) -> Result<(), Failure> {
     let write = || -> std::io::Result<()> {
         let real = path.canonicalize()?;
-        let permissions = real.metadata()?.permissions();
-        if permissions.readonly() {
+        let old = real.metadata()?;
+        if old.permissions().readonly() {
             return Err(std::io::Error::other("the file is read-only"));
         }
         let mut new = tempfile::NamedTempFile::new_in(real.parent().unwrap_or(&real))?;
         new.write_all(text.as_bytes())?;
-        new.as_file().set_permissions(permissions)?;
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            // Only the superuser may give a file away, and only a member may give it to a group.
+            let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()))
+                .or_else(|_| fchown(new.as_file(), None, Some(old.gid())));
+        }
+        new.as_file().set_permissions(old.permissions())?;
         new.as_file().sync_all()?;
         new.persist(real)?;
         Ok(())
@@ -142,25 +145,15 @@ pub fn source_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
             files.push(Ok(path.clone()));
             continue;
         }
-        for entry in ignore::WalkBuilder::new(path).sort_by_file_name(Ord::cmp).build() {
-            match entry {
-                Ok(entry)
-                    if entry.file_type().is_some_and(|kind| kind.is_file())
-                        && entry.path().extension().is_some_and(|kind| {
-                            ["py", "ipynb", "relay", "rly"].iter().any(|known| kind.eq_ignore_ascii_case(known))
-                        }) =>
-                {
-                    files.push(Ok(entry.path().strip_prefix(".").unwrap_or(entry.path()).into()));
-                }
-                Ok(_) => {}
-                Err(error) => files.push(Err(Failure::Unable(error.to_string()))),
-            }
-        }
+        files.extend(disk::source_files(path).map(|found| match found {
+            Ok(file) => Ok(file.strip_prefix(".").unwrap_or(&file).into()),
+            Err((folder, error)) => Err(unable(&folder, error)),
+        }));
     }
     files
 }
 
 pub fn unified_diff(path: &Path, old: &str, new: &str) -> String {
-    let name = path.to_string_lossy();
+    let name = shown(path);
     similar::TextDiff::from_lines(old, new).unified_diff().header(&name, &name).to_string()
 }

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use rayon::prelude::*;
 
 use super::files::{self, File, source_files};
-use super::{Failure, Outcome, all_readable, output, printable};
+use super::terminal::one_line;
+use super::{Failure, Outcome, all_readable, output};
 use crate::dialect::{Dialect, Version};
+use crate::lsp::disk;
 use crate::migrate;
 use crate::text::counted;
 
@@ -48,7 +50,7 @@ pub fn run(options: &Options) -> Outcome {
     let results: Vec<Result<Migrated, Failure>> = source_files(&options.paths).into_par_iter().map(migrate).collect();
     output(&results.iter().flatten().map(|migrated| migrated.output.as_str()).collect::<String>())?;
     let leftovers: Vec<&String> = results.iter().flatten().flat_map(|migrated| &migrated.leftovers).collect();
-    leftovers.iter().for_each(|leftover| eprintln!("{}", printable(leftover)));
+    leftovers.iter().for_each(|leftover| eprintln!("{}", one_line(leftover)));
     if options.write {
         eprintln!(
             "{} changed",
@@ -100,7 +102,8 @@ fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, F
 /// The Relax for a Relay file goes into a new file beside it.
 fn converted(file: &File, text: String, options: &Options, is_whole: bool) -> Result<Migrated, Failure> {
     let path = file.path.with_extension("py");
-    let is_changed = files::read(&path).ok().as_ref() != Some(&text);
+    let beside = std::path::absolute(&path).and_then(|path| disk::read_within(path.parent().unwrap_or(&path), &path));
+    let is_changed = beside.ok().as_ref() != Some(&text);
     if options.write && is_changed {
         files::create(&path, &text)?;
     }

@@ -6,7 +6,7 @@ mod completions;
 mod diff;
 mod files;
 mod migrate;
-mod numpy;
+pub mod numpy;
 mod print;
 mod progress;
 mod reference;
@@ -14,13 +14,14 @@ mod report;
 mod run;
 mod statistics;
 mod target;
+mod terminal;
 mod test;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::terminal::{output, printable};
 use crate::workspace::STACK_BYTES;
 
 /// A checker, language server and refactoring tool for TVMScript.
@@ -120,19 +121,4 @@ fn all_readable<T>(results: &[Result<T, Failure>]) -> Outcome {
         .filter_map(|result| if let Err(Failure::Unable(why)) = result { Some(why.as_str()) } else { None })
         .collect();
     if unreadable.is_empty() { Ok(()) } else { Err(Failure::Unable(unreadable.join("\nerror: "))) }
-}
-
-/// Writes a result to standard output. A reader that has had enough, such as `head`, is no failure.
-fn output(text: &str) -> Outcome {
-    match std::io::stdout().lock().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Failure::Unable(format!("cannot write the output: {error}")))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Keeps text from a user's file from steering the terminal.
-fn printable(text: &str) -> String {
-    text.replace(|letter: char| letter.is_control() && letter != '\n', "\u{fffd}")
 }

@@ -1,7 +1,7 @@
 //! Reads and writes NumPy's `.npz` archives, whose arrays are named `arr_0`, `arr_1` and so on.
 
 use std::error::Error;
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use npyz::{AutoSerialize, Endianness, NpyFile, Order, TypeChar, WriterBuilder};
@@ -14,8 +14,11 @@ use crate::tensor::{self, Tensor};
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
 /// Reads at most `limit` elements in all.
-pub fn read(path: &Path, mut limit: usize) -> Fallible<Vec<Tensor>> {
-    let file = BufReader::new(std::fs::File::open(path)?);
+pub fn read(path: &Path, limit: usize) -> Fallible<Vec<Tensor>> {
+    read_archive(BufReader::new(std::fs::File::open(path)?), limit)
+}
+
+pub fn read_archive(file: impl Read + Seek, mut limit: usize) -> Fallible<Vec<Tensor>> {
     let mut archive = ZipArchive::new(file).map_err(|_| "this is not an archive that `numpy.savez` wrote")?;
     let count = archive.len();
     let read = |index: usize| {
@@ -29,7 +32,7 @@ pub fn read(path: &Path, mut limit: usize) -> Fallible<Vec<Tensor>> {
     (0..count).map(read).collect()
 }
 
-fn read_array(entry: impl Read, limit: usize) -> Fallible<Tensor> {
+pub fn read_array(entry: impl Read, limit: usize) -> Fallible<Tensor> {
     let file = NpyFile::new(BufReader::new(entry))?;
     let unsupported = || format!("its dtype {} is not supported", file.dtype().descr());
     let npyz::DType::Plain(code) = file.dtype() else { return Err(unsupported().into()) };

@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tower_lsp::lsp_types::Url;
 
 use super::files::File;
-use super::printable;
+use super::terminal::{one_line, printable, printable_in_colour};
 use crate::diagnostic::{Diagnostic, Rule, Severity};
 use crate::text::TextRange;
 
@@ -108,10 +108,10 @@ pub fn excerpt(file: &File, found: &Diagnostic) -> String {
     let snippet = |(range, kind, label): (TextRange, AnnotationKind, &str)| {
         let lines = document.line_at(range.start()).cover(document.line_at(range.end()));
         let mark =
-            kind.span((range - lines.start()).into()).label(Some(label.to_string()).filter(|label| !label.is_empty()));
+            kind.span((range - lines.start()).into()).label(Some(one_line(label)).filter(|label| !label.is_empty()));
         Snippet::source(document.slice(lines))
             .line_start(file.line_column(lines.start()).0 as usize)
-            .path(printable(&file.label(range.start())))
+            .path(file.label(range.start()))
             .annotation(mark)
     };
     let level = match file.severity(found) {
@@ -119,6 +119,6 @@ pub fn excerpt(file: &File, found: &Diagnostic) -> String {
         Severity::Warning => Level::WARNING,
         Severity::Hint => Level::HELP.with_name("hint"),
     };
-    let report = level.primary_title(&found.message).id(found.rule.code()).elements(marks.map(snippet));
-    Renderer::styled().render(&[report]) + "\n\n"
+    let report = level.primary_title(one_line(&found.message)).id(found.rule.code()).elements(marks.map(snippet));
+    printable_in_colour(&Renderer::styled().render(&[report])) + "\n\n"
 }

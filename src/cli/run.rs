@@ -89,8 +89,8 @@ impl Runnable<'_> {
             FaultKind::OverMemory(_) => "; `--max-elements` raises it",
             _ => "",
         };
-        let message =
-            format!("{}: {fault}{advice}", place.unwrap_or_else(|| self.subject.path().display().to_string()));
+        let place = place.unwrap_or_else(|| files::shown(self.subject.path()));
+        let message = super::terminal::one_line(&format!("{place}: {fault}{advice}"));
         if fault.is_in_program() { Failure::No(message) } else { Failure::Unable(message) }
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Failure;
 use super::files::{self, File};
+use super::terminal::one_line;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::Dialect;
 use crate::ir::json;
@@ -58,7 +59,7 @@ impl Subject {
                 _ => Err(files::unable(path, "a Relay file is one module, so name the file alone")),
             };
         }
-        let unable = |why: String| Failure::Unable(format!("{}: {why}", path.display()));
+        let unable = |why: String| files::unable(path, why);
         let text = files::read(path)?;
         let (module, release) =
             json::load(text.trim_start_matches('\u{feff}')).map_err(|error| unable(error.to_string()))?;
@@ -113,7 +114,7 @@ impl Subject {
 
 impl Target {
     fn find(file: Rc<File>, target: &str) -> Result<Target, Failure> {
-        let (path, selector) = split(target);
+        let (path, selector) = (files::shown(&file.path), split(target).1);
         let sites = &file.analysis.outline.sites;
         let first_line = |site: &Site| file.line_column(site.range.start()).0;
         let is_named = |site: &Site| match &selector {
@@ -134,7 +135,8 @@ impl Target {
             format!("\n  {path}::{} or {path}:{}", sites[*index].path.join("::"), first_line(&sites[*index]))
         };
         Err(Failure::Unable(format!(
-            "{target} {problem}; the choices are:{}",
+            "{} {problem}; the choices are:{}",
+            one_line(target),
             choices.iter().map(choice).collect::<String>()
         )))
     }
@@ -144,5 +146,5 @@ impl Target {
 fn require_valid(file: &File, mut reports: impl Iterator<Item = Diagnostic>) -> Result<(), Failure> {
     let describe =
         |first: Diagnostic| format!("{}: {} [{}]", file.place(first.range.start()), first.message, first.rule.code());
-    reports.find(Diagnostic::is_error).map_or(Ok(()), |first| Err(Failure::No(describe(first))))
+    reports.find(Diagnostic::is_error).map_or(Ok(()), |first| Err(Failure::No(one_line(&describe(first)))))
 }

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 
 use super::files::{File, source_files};
 use super::report::excerpt;
-use super::{Failure, Outcome, printable};
+use super::terminal::one_line;
+use super::{Failure, Outcome};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::testing::{self, Status};
 
@@ -48,21 +49,21 @@ pub fn run(options: &Options) -> Outcome {
 fn report(file: &File, is_verbose: bool) -> Report {
     let mut report = Report::default();
     for outcome in testing::run(&file.analysis, &|| true) {
-        let name = format!("{}::{}", file.path.display(), outcome.case.name);
+        let name = one_line(&format!("{}::{}", file.path.display(), outcome.case.name));
         match &outcome.status {
             Status::Passed => {
                 report.passed += 1;
-                report.text.extend(is_verbose.then(|| printable(&format!("PASSED {name}\n"))));
+                report.text.extend(is_verbose.then(|| format!("PASSED {name}\n")));
             }
             Status::Skipped { range, reason } => {
                 report.skipped += 1;
                 let (line, _) = file.line_column(range.start());
-                report.text += &printable(&format!("SKIPPED {name}: {reason} (line {line})\n"));
+                report.text += &format!("SKIPPED {name}: {} (line {line})\n", one_line(reason));
             }
             Status::Failed(failure) => {
                 report.failed += 1;
                 let error = || Diagnostic::new(Rule::FailedAssertion, failure.range, &failure.message);
-                report.text += &printable(&format!("FAILED {name}\n"));
+                report.text += &format!("FAILED {name}\n");
                 report.text += &excerpt(file, &outcome.diagnostic().unwrap_or_else(error));
             }
         }

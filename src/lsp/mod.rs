@@ -4,6 +4,7 @@ mod actions;
 mod backend;
 mod commands;
 mod convert;
+pub mod disk;
 mod documents;
 mod hierarchy;
 mod language;
@@ -30,7 +31,7 @@ pub fn serve() -> std::io::Result<bool> {
         .enable_time()
         .build()?;
     let (service, socket) = LspService::new(backend::Backend::new);
-    let was_shut_down = runtime.block_on(transport::run(service, socket));
+    let was_shut_down = runtime.block_on(transport::run(service, socket, std::io::stdin(), std::io::stdout()));
     // An analysis that nobody waits for any more must not keep the process alive.
     runtime.shutdown_background();
     was_shut_down

@@ -7,8 +7,8 @@ use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Location, SymbolInformation, SymbolKind, Url};
 
 use super::convert::Positions;
+use super::disk;
 use crate::ide::search::{Found, has_decorator, search};
-use crate::text::MAX_FILE_BYTES;
 use crate::workspace::{Document, Encoding};
 
 const MAX_RESULTS: usize = 256;
@@ -34,11 +34,9 @@ impl Search {
     fn symbols(&self, is_wanted: impl Fn() -> bool) -> Vec<SymbolInformation> {
         // An open document stands in for its file, and folders may overlap.
         let mut seen: FxHashSet<PathBuf> = self.open.iter().filter_map(|(uri, _)| uri.to_file_path().ok()).collect();
-        let folders = self.folders.iter().filter_map(|folder| folder.to_file_path().ok());
-        let on_disk = folders
-            .flat_map(|folder| ignore::WalkBuilder::new(folder).sort_by_file_name(Ord::cmp).build().flatten())
+        let folders: Vec<PathBuf> = self.folders.iter().filter_map(|folder| folder.to_file_path().ok()).collect();
+        let on_disk = (folders.iter().flat_map(|folder| disk::source_files(folder).flatten()))
             .take_while(|_| is_wanted())
-            .map(ignore::DirEntry::into_path)
             .filter(|path| path.extension().is_some_and(|kind| kind == "py") && seen.insert(path.clone()))
             .filter_map(|path| read(&path));
         let documents = self.open.iter().cloned().chain(on_disk);
@@ -62,7 +60,6 @@ impl Search {
 
 /// The file, if it is readable and may hold TVMScript.
 fn read(path: &Path) -> Option<(Url, Document)> {
-    path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_FILE_BYTES as u64)?;
-    let text = std::fs::read_to_string(path).ok().filter(|text| has_decorator(text))?;
+    let text = disk::read(path).ok().filter(|text| has_decorator(text))?;
     Some((Url::from_file_path(path).ok()?, Document::new(&text).ok()?))
 }
