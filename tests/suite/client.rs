@@ -23,6 +23,10 @@ pub struct Client {
 
 impl Client {
     pub fn start(capabilities: Value) -> Client {
+        Client::initialized(json!({"capabilities": capabilities}))
+    }
+
+    pub fn initialized(params: Value) -> Client {
         let mut process = Command::new(BINARY)
             .args(["server", "--stdio"])
             .stdin(Stdio::piped())
@@ -43,19 +47,17 @@ impl Client {
         });
         let mut client =
             Client { process, incoming, unread: Vec::new(), next_id: 0, version: 0, capabilities: Value::Null };
-        client.capabilities =
-            client.request("initialize", json!({"capabilities": capabilities}))["result"]["capabilities"].take();
+        client.capabilities = client.request("initialize", params)["result"]["capabilities"].take();
         client.notify("initialized", json!({}));
         client
     }
 
+    pub fn send_bytes(&mut self, bytes: &[u8]) {
+        self.process.stdin.as_mut().unwrap().write_all(bytes).unwrap();
+    }
+
     pub fn send_frame(&mut self, body: &str) {
-        self.process
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(format!("Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
-            .unwrap();
+        self.send_bytes(format!("Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
     }
 
     pub fn notify(&mut self, method: &str, params: Value) {

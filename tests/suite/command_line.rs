@@ -1,44 +1,6 @@
 //! What the command line does with files, folders and settings.
 
-use std::io::Write;
-use std::path::Path;
-use std::process::{Command, Stdio};
-
-use crate::support::{BINARY, example};
-
-struct Outcome {
-    status: i32,
-    stdout: String,
-    stderr: String,
-}
-
-fn run(folder: &Path, arguments: &str, input: &str) -> Outcome {
-    let mut command = Command::new(BINARY);
-    command
-        .args(arguments.split(' '))
-        .current_dir(folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut process = command.spawn().unwrap();
-    drop(process.stdin.take().unwrap().write_all(input.as_bytes()));
-    let output = process.wait_with_output().unwrap();
-    Outcome {
-        status: output.status.code().unwrap(),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: String::from_utf8(output.stderr).unwrap(),
-    }
-}
-
-fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, text) in files {
-        let path = folder.path().join(name);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, text).unwrap();
-    }
-    folder
-}
+use crate::support::{example, folder, run};
 
 #[test]
 fn the_readme_example_prints_what_the_readme_shows() {

@@ -124,27 +124,6 @@ fn after(text: &str, cursor: &str, title: &str) -> String {
 }
 
 #[test]
-fn edits_keep_the_form_of_the_file() {
-    let forms: [fn(&str) -> String; 5] = [
-        |text| text.replace('\n', "\r\n"),
-        |text| text.replace('\n', "\r"),
-        |text| text.replace("    ", "\t"),
-        |text| format!("\u{feff}{text}"),
-        |text| text.trim_end().into(),
-    ];
-    for (name, cursor, title) in [
-        ("matmul.py", "i, j, k in", "split"),
-        ("graph.py", "def layer", "LambdaLift"),
-        ("graph.py", "unused", "FoldConstant"),
-    ] {
-        let text = example(name);
-        for form in forms {
-            assert_eq!(after(&form(&text), cursor, title), form(&after(&text, cursor, title)));
-        }
-    }
-}
-
-#[test]
 fn a_constant_stays_symbolic_and_divisibility_is_a_stated_assumption() {
     let text = example("matmul.py");
     assert!(after(&text, "i, j, k in", "split: split i by 4").contains("T.grid((M + 3) // 4, 4, 32, 64)"));

@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tvmscript_analyzer::print::{self, Style};
 use tvmscript_analyzer::text::{TextRange, range};
-use tvmscript_analyzer::workspace::{Analysis, Document};
+use tvmscript_analyzer::workspace::{Analysis, Document, Language};
 
-use crate::support::{analyse, for_all, samples};
+use crate::support::{RELAY, analyse, analyse_as, example, for_all, samples};
 
 const TYPED: &[&str] = &[
     "",
@@ -78,11 +78,34 @@ fn edits() -> impl Strategy<Value = Vec<Edit>> {
 }
 
 #[test]
+fn every_truncation_agrees_with_a_fresh_analysis() {
+    let accented = example("matmul.py").replace("vk", "κ").replace('\n', "\r\n");
+    for (language, text) in
+        [(Language::Python, example("graph.py")), (Language::Python, accented), (Language::Relay, RELAY.into())]
+    {
+        // The same texts arise by typing it and by deleting it from its end.
+        let ends: Vec<usize> = (0..=text.len()).filter(|end| text.is_char_boundary(*end)).collect();
+        let fresh: Vec<String> = ends.iter().map(|end| summary(&analyse_as(language, &text[..*end]))).collect();
+        let (mut analysis, mut length) = (analyse_as(language, ""), 0);
+        for (end, fresh) in ends.iter().zip(&fresh).chain(ends.iter().zip(&fresh).rev()) {
+            let (mut document, kept) = (analysis.document.clone(), length.min(*end));
+            document.replace(range(kept, length), &text[kept..*end]).unwrap();
+            (analysis, length) = (analysis.followed_by(document), *end);
+            assert_eq!(summary(&analysis), *fresh, "{}", &text[..length]);
+        }
+    }
+}
+
+#[test]
 fn reuse_agrees_with_a_fresh_analysis() {
-    let samples = samples();
-    for_all(150, (any::<Index>(), edits()), |(sample, edits)| {
-        let mut text = sample.get(&samples).clone();
-        let mut analysis = analyse(&text);
+    check_edits(150, Language::Python, &samples());
+    check_edits(60, Language::Relay, &[RELAY.into()]);
+}
+
+fn check_edits(cases: u32, language: Language, samples: &[String]) {
+    for_all(cases, (any::<Index>(), edits()), |(sample, edits)| {
+        let mut text = sample.get(samples).clone();
+        let mut analysis = analyse_as(language, &text);
         let mut history: Vec<(TextRange, String)> = Vec::new();
         for edit in edits {
             let document: &Document = &analysis.document;
@@ -104,7 +127,7 @@ fn reuse_agrees_with_a_fresh_analysis() {
             document.replace(replaced, &inserted).unwrap();
             text.replace_range(std::ops::Range::<usize>::from(replaced), &inserted);
             analysis = analysis.followed_by(document);
-            let (reused, fresh) = (summary(&analysis), summary(&analyse(&text)));
+            let (reused, fresh) = (summary(&analysis), summary(&analyse_as(language, &text)));
             prop_assert!(
                 reused == fresh,
                 "{}\nin\n{text}",

@@ -2,7 +2,12 @@
 
 use std::process::Command;
 
-use crate::support::BINARY;
+use base64::prelude::*;
+use tvmscript_analyzer::ir::DType;
+use tvmscript_analyzer::ir::relax::Constant;
+use tvmscript_analyzer::table;
+
+use crate::support::{BINARY, folder, run};
 
 const HEAD: &str = "from tvm.script import tirx as T, relax as R\n";
 const KERNEL: &str = "@T.prim_func(s_tir=True)\ndef main(A: T.Buffer((4,), 'int32')):\n";
@@ -58,4 +63,31 @@ fn deep_and_long_parallel_loops_go_unchecked() {
     assert!(codes("a.py", &format!("{HEAD}{KERNEL}{nest}{}A[i0 + i299] = A[i7]\n", " ".repeat(301))).is_empty());
     let stores = lines(3000, |n| format!("  A[i] = A[i] + {n}"));
     assert!(codes("a.py", &format!("{HEAD}{KERNEL} for i in T.parallel(2):\n{stores}")).is_empty());
+}
+
+#[test]
+fn a_file_past_the_limit_is_refused_unread() {
+    let folder = folder(&[]);
+    for name in ["a.py", "a.relay", "a.json"] {
+        // It takes no room on the disk, and would not fit in memory.
+        std::fs::File::create(folder.path().join(name)).unwrap().set_len(1 << 40).unwrap();
+        let outcome = run(folder.path(), &format!("print {name}"), "");
+        assert_eq!(outcome.stderr, format!("error: {name}: the file is larger than the limit of 256 MiB\n"));
+    }
+}
+
+#[test]
+fn a_table_of_constants_is_believed_only_as_far_as_its_bytes_go() {
+    let honest = Constant { dtype: DType::INT32, shape: vec![2, 1], bytes: vec![7; 8], reference: None };
+    let (text, payload) = (table::literal([&honest]), table::payload(&honest));
+    let constants = |text: &str| table::read(text.trim_matches('"')).unwrap().remove(0).1;
+    assert!(constants(&text).is_some());
+    // Where the rank, the two sizes and the length in bytes stand.
+    for (at, lie) in
+        [24, 32, 40, 48].into_iter().flat_map(|at| [0, 3, 1 << 31, 1 << 40, 1 << 62, u64::MAX].map(|lie| (at, lie)))
+    {
+        let mut bytes = BASE64_STANDARD.decode(&payload).unwrap();
+        bytes[at..at + 8].copy_from_slice(&lie.to_le_bytes());
+        assert!(constants(&text.replace(&payload, &BASE64_STANDARD.encode(bytes))).is_none(), "{lie} at {at}");
+    }
 }

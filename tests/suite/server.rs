@@ -129,6 +129,81 @@ fn it_outlives_bad_messages() {
 }
 
 #[test]
+fn it_finds_the_next_frame_after_a_malformed_one() {
+    let mut client = opened(pulling(), &KERNEL.replace("1.0", "x"));
+    let deep = format!("Content-Length: 100000\r\n\r\n{}", "[".repeat(100_000));
+    let frames: [&[u8]; 9] = [
+        b"no header\r\n\r\n",
+        b"Content-Length: many\r\n\r\n{}",
+        b"Content-Length: -1\r\n\r\n",
+        b"Content-Length: 99999999999999\r\n\r\n",
+        b"Content-Length: 0\r\n\r\n",
+        b"Content-Length: 2\r\n\r\n\xff\xfe",
+        b"Content-Length: 3\r\n\r\n{\"id\": 900}",
+        b"Content-Length: 24\r\n\r\n{\"id\": 900, \"result\": 1}",
+        deep.as_bytes(),
+    ];
+    for frame in frames {
+        client.send_bytes(frame);
+        assert_eq!(client.pull().len(), 1);
+    }
+    assert_eq!(client.request("textDocument/hover", json!([1]))["error"]["code"], -32602);
+    assert_eq!(client.request("no/such", json!({}))["error"]["code"], -32601);
+}
+
+#[test]
+fn every_request_takes_any_position_and_any_document() {
+    let methods = "hover definition references documentHighlight prepareRename rename completion signatureHelp \
+        inlayHint documentSymbol prepareCallHierarchy semanticTokens/full semanticTokens/range foldingRange \
+        selectionRange codeLens codeAction diagnostic";
+    let far = u32::MAX;
+    for text in [&KERNEL.replace("1.0", "1.0  # 😀"), ""] {
+        let mut client = opened(pulling(), text);
+        // The fourth splits a surrogate pair.
+        for (uri, at) in [(URI, [far, far]), (URI, [2, far]), (URI, [4, 1]), (URI, [3, 25]), ("untitled:other", [2, 8])]
+        {
+            let params = json!({
+                "textDocument": {"uri": uri}, "position": position(at), "positions": [position(at)],
+                "range": range(at, [0, 0]), "newName": "n",
+                "context": {"diagnostics": [], "includeDeclaration": true, "triggerKind": 1, "isRetrigger": false},
+            });
+            for method in methods.split_whitespace() {
+                let answer = client.request(&format!("textDocument/{method}"), params.clone());
+                let is_refusal = method.ends_with("ename") && answer["error"]["code"] != -32603;
+                assert!(answer.get("result").is_some() || is_refusal, "{method} at {at:?}: {answer}");
+            }
+        }
+        let unknown =
+            json!({"textDocument": {"uri": "untitled:other", "version": 1}, "contentChanges": [{"text": "x"}]});
+        client.notify("textDocument/didChange", unknown.clone());
+        client.notify("textDocument/didClose", unknown);
+        client.change([far, far], [far, 0], &KERNEL.replace("1.0", "x"));
+        assert_eq!(client.pull().len(), 1);
+    }
+}
+
+#[test]
+fn it_exits_when_its_input_closes() {
+    let mut client = opened(pulling(), KERNEL);
+    client.send_bytes(b"Content-Length: 100\r\n\r\n{");
+    drop(client.process.stdin.take());
+    assert_eq!(client.process.wait().unwrap().code(), Some(1));
+}
+
+#[cfg(unix)]
+#[test]
+fn it_exits_with_the_process_that_started_it() {
+    let editor = Client::start(json!({}));
+    let params = json!({"capabilities": pulling(), "processId": editor.process.id()});
+    let mut client = Client::initialized(params.clone());
+    drop(editor);
+    let mut apart = Client::initialized(params);
+    let _input = client.process.stdin.take();
+    assert_eq!(client.process.wait().unwrap().code(), Some(1));
+    assert_eq!(apart.pull(), [] as [Value; 0], "a process that was never in sight is not waited for");
+}
+
+#[test]
 fn a_stale_action_is_refused() {
     let mut client = opened(pulling(), KERNEL);
     let swap = client.actions([2, 8]).remove(0);
