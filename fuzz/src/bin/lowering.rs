@@ -1,0 +1,20 @@
+//! All that opening a Python file sets off: lowering, warnings and its tests; then printing and migration.
+
+#![no_main]
+
+use tvmscript_analyzer::dialect::Dialect;
+use tvmscript_analyzer::workspace::Language;
+use tvmscript_analyzer::{migrate, testing};
+
+fn open(text: &str) {
+    let analysis = tvmscript_fuzz::analyse(Language::Python, text);
+    tvmscript_fuzz::check(&analysis, text);
+    testing::run(&analysis, &|| true);
+    (0..analysis.definitions.len()).for_each(|site| drop(analysis.inferred(site)));
+    if migrate::is_outdated(&analysis) {
+        drop(migrate::migrate(&analysis, Dialect::default().release()));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|text: &str| tvmscript_fuzz::with_stack(|| open(text)));
+tvmscript_fuzz::mutator!(code);
