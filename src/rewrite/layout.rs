@@ -81,19 +81,32 @@ pub fn edits<'a>(
     let mut first_lines: FxHashMap<&SmolStr, usize> = changed.iter().map(add).collect();
     let words: Vec<&str> = source.lines.iter().flat_map(|line| line.placed.source().words()).collect();
     let style = habits::style(analysis, site, &words);
-    let mut names = Names::default();
     let host = analysis.outline.host.at(whole.position);
-    names.reserve(words.iter().map(|word| word.trim_matches(['"', '\'']).into()).chain(host.names().cloned()));
+    let names_besides = |words: &mut dyn Iterator<Item = &str>| {
+        let mut names = Names::default();
+        names.reserve(words.map(|word| word.trim_matches(['"', '\'']).into()).chain(host.names().cloned()));
+        names
+    };
+    // Relax functions trade lines, so they share their names. Each kernel has its own.
+    let mut of_graphs = names_besides(&mut words.iter().copied());
+    let mut of_kernels: FxHashMap<(SmolStr, bool), Names> = FxHashMap::default();
     let mut print = |definition: &Definition| {
-        let def = source.line_at(definition.origin().line).map(|line| &source.lines[line]);
-        let alias = def.filter(|_| width == Width::Parts).and_then(|def| habits::module_alias(def.placed, &old.name));
-        // A new kernel shares no names with any other function.
-        let mut own =
-            matches!(definition, Definition::Prim(kernel) if !kernel.origin.is_written()).then(Names::default);
-        own.iter_mut().for_each(|own| {
-            own.reserve(host.names().cloned().chain([style.tir.clone()]).chain(habits::size_names(definition)))
-        });
-        let mut printer = Printer::new(&style, own.as_mut().unwrap_or(&mut names));
+        let def = source.line_at(definition.origin().line);
+        let alias = def.filter(|_| width == Width::Parts);
+        let alias = alias.and_then(|def| habits::module_alias(source.lines[def].placed, &old.name));
+        let of_kernel = || {
+            let lines = def.map_or(&[][..], |def| &source.lines[def..source.lines[def].end]);
+            let mut names = names_besides(&mut lines.iter().flat_map(|line| line.placed.source().words()));
+            names.reserve([style.tir.clone()].into_iter().chain(habits::size_names(definition)));
+            names
+        };
+        let names = match definition {
+            Definition::Prim(kernel) => {
+                of_kernels.entry((kernel.name.clone(), def.is_some())).or_insert_with(of_kernel)
+            }
+            _ => &mut of_graphs,
+        };
+        let mut printer = Printer::new(&style, names);
         printer.quotes_type_vars = width == Width::Statements && old.member_named(definition.name()).is_none();
         printer.module = alias.unwrap_or(old.name.clone());
         printer.definition(definition)
