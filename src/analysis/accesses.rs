@@ -76,6 +76,10 @@ pub fn loads(node: &impl Node, buffer: &Buffer) -> bool {
     any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(source, _)) if source == buffer))
 }
 
+pub fn is_load_of(expr: &PrimExpr, buffer: &Buffer, indices: &[PrimExpr]) -> bool {
+    matches!(expr.kind(), Some(PrimKind::Load(source, at)) if source == buffer && equal::same(&at[..], indices))
+}
+
 /// Whether a node takes the buffer's address, so that its accesses cannot all be listed.
 pub fn exposes(node: &impl Node, buffer: &Buffer) -> bool {
     any_prim(node, |part| match part.kind() {

@@ -17,7 +17,7 @@ use crate::arith::{self, Analyzer, IterReader, Solution};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Loop, PrimFunc, Range, Stmt, StmtKind};
 use crate::ir::walk::used_vars;
-use crate::ir::{BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
+use crate::ir::{BinOp, Buffer, PrimExpr, Var, equal};
 
 /// Why a new order cannot be allowed.
 pub enum Hazard {
@@ -315,7 +315,7 @@ fn reads_own_buffer(stmt: &Stmt) -> bool {
 fn is_accumulation(stmt: &Stmt) -> bool {
     let StmtKind::Store { buffer, indices, value } = &stmt.kind else { return false };
     let Some((op, left, right)) = value.as_binary() else { return false };
-    let is_target = |operand: &PrimExpr| matches!(operand.kind(), Some(PrimKind::Load(source, at)) if source == buffer && equal::same(&at[..], &indices[..]));
+    let is_target = |operand: &PrimExpr| accesses::is_load_of(operand, buffer, indices);
     let reads_target = |operand: &PrimExpr| accesses::loads(operand, buffer);
     match op {
         BinOp::Add | BinOp::Mul | BinOp::Min | BinOp::Max if is_target(right) => !reads_target(left),

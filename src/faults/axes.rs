@@ -4,11 +4,11 @@ use super::Fault;
 use super::interval::Intervals;
 use super::proof::about;
 use super::walk::Checker;
-use crate::analysis::accesses::loads;
+use crate::analysis::accesses::{is_load_of, loads};
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Axis, AxisKind, Block, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
-use crate::ir::{BinOp, PrimExpr, PrimKind, equal};
+use crate::ir::{BinOp, PrimExpr, equal};
 
 impl Checker<'_> {
     /// Returns whether every axis keeps to its domain, as far as is known.
@@ -82,15 +82,21 @@ fn misdeclared(block: &Block, axis: &Axis) -> Option<String> {
         AxisKind::Spatial => {
             // A thread's own buffer may hold one element for many values of an axis.
             let accumulates = stores.iter().all(|(buffer, indices, value)| {
-                let is_own = |part: &PrimExpr| matches!(part.kind(), Some(PrimKind::Load(source, at)) if source == *buffer && equal::same(at, *indices));
-                loads(*value, buffer) && any_prim(*value, is_own) && !is_index(indices) && !buffer.is_scalar && buffer.scope == "global"
+                let is_own = |part: &PrimExpr| is_load_of(part, buffer, indices);
+                loads(*value, buffer)
+                    && any_prim(*value, is_own)
+                    && !is_index(indices)
+                    && !buffer.is_scalar
+                    && buffer.scope == "global"
             });
-            accumulates.then(|| format!("`{name}` is declared spatial, but all its values update one element of `{}`: it is a reduction axis", first.name))
+            let but = || format!("but all its values update one element of `{}`", first.name);
+            accumulates.then(|| format!("`{name}` is declared spatial, {}: it is a reduction axis", but()))
         }
         AxisKind::Reduce => {
             let is_told =
                 stores.iter().all(|(_, indices, _)| indices.iter().any(|index| index.as_var() == Some(&axis.var)));
-            is_told.then(|| format!("`{name}` is declared a reduction axis, but each of its values writes another element of `{}`: it is spatial", first.name))
+            let but = || format!("but each of its values writes another element of `{}`", first.name);
+            is_told.then(|| format!("`{name}` is declared a reduction axis, {}: it is spatial", but()))
         }
         _ => None,
     }

@@ -13,6 +13,7 @@ mod operator;
 mod origin;
 mod prim;
 pub mod relax;
+mod search;
 pub mod substitute;
 pub mod tir;
 mod ty;

@@ -1,9 +1,9 @@
 //! Einstein summation.
 
-use super::element::{Combiner, broadcast_indices, load};
 use std::collections::BTreeMap;
 
 use super::checks::shared_device;
+use super::element::{Combiner, broadcast_indices, load};
 use super::record::{AttrKind, Op, attr, tensors};
 use super::{Kernel, Site, TypeError, Typed};
 use crate::diagnostic::Rule;

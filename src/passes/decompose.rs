@@ -8,6 +8,7 @@
 //! As in TVM, it does so whatever `training` says, and so changes what a call with `training=True` computes.
 
 use super::blocks::{emit, expand, plain};
+use super::calls::relax_functions;
 use super::rebind::Rebinder;
 use super::{Pass, each_function, function_name};
 use crate::analysis::{Refusal, bindings};
@@ -45,14 +46,20 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     })
 }
 
-fn offer(_: &Module, function: &Definition) -> Option<String> {
+fn offer(module: &Module, function: &Definition) -> Option<String> {
     let Definition::Relax(function) = function else { return None };
-    bindings::find(&function.body, &mut |binding, _| {
+    let trains = |binding: &Binding| {
+        let call = binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"));
+        call.is_some_and(|call| Site(call).flag("training").unwrap_or(true))
+    };
+    let effect = bindings::find(&function.body, &mut |binding, _| {
         Some(match decomposed(binding).and(binding.value.as_call()?.op_name())? {
             "nn.batch_norm" => "spell out batch_norm with its moving statistics".into(),
             other => format!("spell out {other}"),
         })
-    })
+    });
+    // An action must not change results.
+    effect.filter(|_| !relax_functions(module).any(|function| bindings::any(&function.body, trains)))
 }
 
 fn decomposed(binding: &Binding) -> Option<Vec<Binding>> {

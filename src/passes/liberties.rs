@@ -40,14 +40,16 @@ impl Pass {
             name if name == canonicalize::PASS.name => calls::relax_functions(before)
                 .any(|function| bindings::any(&function.body, casts_in_branch))
                 .then_some("it may not keep the same casts in a branch as TVM"),
-            "FuseTIR" => after
-.functions
-.iter()
-.any(|function| matches!(function, Definition::Prim(kernel) if kernel.body.iter().any(|stmt| stmt.any(&mut reads_twice))))
-.then_some("TVM keeps only one of the regions that a block reads of one buffer"),
-_ => None,
-}
+            "FuseTIR" if after.functions.iter().any(has_block_that_reads_twice) => {
+                Some("TVM keeps only one of the regions that a block reads of one buffer")
+            }
+            _ => None,
+        }
     }
+}
+
+fn has_block_that_reads_twice(function: &Definition) -> bool {
+    matches!(function, Definition::Prim(kernel) if kernel.body.iter().any(|stmt| stmt.any(&mut reads_twice)))
 }
 
 fn reads_twice(stmt: &Stmt) -> bool {

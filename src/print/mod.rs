@@ -1,6 +1,7 @@
 //! IR to text, by way of a tree of Python forms that the edit engine can compare and merge.
 
 mod buffer;
+mod constant;
 mod doc;
 mod module;
 mod names;

@@ -3,7 +3,8 @@
 
 use smol_str::SmolStr;
 
-use super::{Scope, UNKNOWN, Walk, expects_error};
+use super::statements::expects_error;
+use super::{Scope, UNKNOWN, Walk};
 use crate::dialect::Dialect;
 use crate::lower::args::{Arg, Args};
 use crate::lower::closure::{Callable, Closure};

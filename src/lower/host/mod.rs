@@ -2,7 +2,9 @@
 
 mod arguments;
 mod branches;
+mod forget;
 mod notes;
+mod statements;
 
 pub(super) use arguments::parameter_names;
 use smol_str::SmolStr;
@@ -10,14 +12,13 @@ use smol_str::SmolStr;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence};
 use crate::ir::Why;
-use crate::lower::args::Place;
 use crate::lower::closure::{Callable, Closure};
 use crate::lower::env::{Host, Position};
 use crate::lower::lowerer::{Context, Lowerer, Mode};
 use crate::lower::namespace::{Namespace, resolve_path};
 use crate::lower::unit::member_name;
 use crate::lower::value::{DefinitionKind, Value};
-use crate::syntax::ast::{Expr, ExprKind, Header, Import, Statement, StatementKind};
+use crate::syntax::ast::{Header, Import, StatementKind};
 use crate::syntax::{Holds, Line, Placed, Source, Stmt, Suite, Tree};
 use crate::text::{TextRange, TextSize};
 
@@ -155,10 +156,6 @@ impl<'t> Walk<'t> {
         lowerer
     }
 
-    fn forget(&mut self, scope: &Scope, name: &str) {
-        self.outline.host.bind(scope.id, name, UNKNOWN);
-    }
-
     /// A new scope inside the one that functions see.
     fn nested(&mut self, outer: &Scope) -> Scope {
         let id = self.outline.host.add_scope(outer.for_functions);
@@ -193,16 +190,6 @@ impl<'t> Walk<'t> {
             _ => value,
         };
         self.outline.host.bind(scope.id, name, value);
-    }
-
-    fn forget_if_unbound(&mut self, scope: &Scope, name: &str) {
-        let host = &self.outline.host;
-        if !matches!(
-            host.at(host.now(scope.id)).get(name),
-            Some(Value::Namespace(_) | Value::Path(_) | Value::Builtin(_))
-        ) {
-            self.forget(scope, name);
-        }
     }
 
     fn suite(&mut self, mut suite: Suite<'t>, scope: &Scope) {
@@ -280,124 +267,6 @@ impl<'t> Walk<'t> {
             }
         }
     }
-
-    fn line(&mut self, placed: Placed<'t>, scope: &Scope) {
-        match placed.line().syntax() {
-            Ok(syntax) if syntax.header.is_none() => self.under(placed, scope),
-            Ok(syntax) if matches!(syntax.header, Some(Header::With(_))) => {
-                self.forget_header_targets(placed, scope);
-                let expects_error = scope.expects_error || expects_error(placed);
-                self.under(placed, &Scope { expects_error, ..scope.clone() });
-            }
-            _ => self.perhaps(placed, scope),
-        }
-    }
-
-    /// Runs the statements of a line, and those indented under it.
-    fn under(&mut self, placed: Placed<'t>, scope: &Scope) {
-        let source = placed.source();
-        for statement in placed.line().syntax().iter().flat_map(|syntax| &syntax.statements) {
-            self.statement(&source, statement, scope);
-        }
-        self.suite(placed.body(), scope);
-    }
-
-    fn forget_header_targets(&mut self, placed: Placed, scope: &Scope) {
-        let source = placed.source();
-        let mut forget = |target: &Expr| {
-            target.bound_names(&mut |name| self.outline.host.bind(scope.id, source.token(name), UNKNOWN))
-        };
-        match placed.line().syntax().map(|syntax| &syntax.header) {
-            Ok(Some(Header::For { target, .. })) => forget(target),
-            Ok(Some(Header::With(items))) => items.iter().filter_map(|item| item.target.as_ref()).for_each(forget),
-            Ok(Some(Header::Other)) | Err(_) => {
-                source.names(source.span()).for_each(|(_, name)| self.forget_if_unbound(scope, name))
-            }
-            _ => self.forget_walrus_targets(&source, scope),
-        }
-    }
-
-    fn forget_walrus_targets(&mut self, source: &Source, scope: &Scope) {
-        for (name, _) in source.words().zip(source.words().skip(1)).filter(|(_, next)| *next == ":=") {
-            self.forget(scope, name);
-        }
-    }
-
-    /// Makes unknown whatever a line assigns or may mutate, without running it.
-    fn forget_targets(&mut self, placed: Placed, scope: &Scope) {
-        let source = placed.source();
-        if placed.line().opens_suite() || placed.line().is_decorator() {
-            return;
-        }
-        for statement in placed.line().syntax().iter().flat_map(|syntax| &syntax.statements) {
-            for target in targets(statement) {
-                target.bound_names(&mut |name| self.forget(scope, source.token(name)));
-            }
-            self.forget_mutated(&source, statement, scope);
-        }
-    }
-
-    /// A list or dict that a statement calls a method on, stores into or hands to a bare call may change.
-    fn forget_mutated(&mut self, source: &Source, statement: &Statement, scope: &Scope) {
-        let stores = targets(statement).iter().any(|target| matches!(target.kind, ExprKind::Subscript(..)));
-        let is_bare =
-            matches!(statement.kind, StatementKind::Expr(_) | StatementKind::Other | StatementKind::Augmented { .. });
-        for (token, name) in source.names(statement.span) {
-            let host = &self.outline.host;
-            let has_method = token < statement.span.last && source.token(token + 1) == ".";
-            if (stores || is_bare || has_method)
-                && matches!(
-                    host.at(host.now(scope.id)).get(name).as_ref().map(Value::bare),
-                    Some(Value::List(_) | Value::Dict(_))
-                )
-            {
-                self.forget(scope, name);
-            }
-        }
-    }
-
-    fn statement(&mut self, source: &Source, statement: &Statement, scope: &Scope) {
-        let mut bound: Vec<(&str, Value)> = Vec::new();
-        let mut lowerer = self.lowerer(scope);
-        let mut assign = |lowerer: &mut Lowerer, target, value| {
-            lowerer.unpack(source, target, value, &mut |_, name, share| bound.push((name.text(), share.value)));
-        };
-        match &statement.kind {
-            StatementKind::Assign { value, .. } | StatementKind::Annotated { value: Some(value), .. } => {
-                let value = lowerer.eval(source, value);
-                targets(statement).iter().for_each(|target| assign(&mut lowerer, target, value.clone()));
-            }
-            StatementKind::Augmented { target, operator, value } => {
-                let (mut old, value) = (lowerer.eval(source, target), lowerer.eval(source, value));
-                old.value = lowerer.binary(*operator, &old, &value, Place { source, span: statement.span }).into();
-                assign(&mut lowerer, target, old);
-            }
-            _ => {}
-        }
-        let fails = matches!(&statement.kind, StatementKind::Assert { test, .. }
-            if !self.assumptions(scope).is_empty() && lowerer.eval(source, test).value.truth() == Some(false));
-        let is_assumed = reads_assumption(&lowerer);
-        drop(lowerer);
-        if fails {
-            self.drop_assumptions(scope);
-        }
-        if let StatementKind::Import(imports) = &statement.kind {
-            for import in imports {
-                match resolve_import(source, import) {
-                    Some((name, value, evidence)) => {
-                        self.outline.evidence |= evidence;
-                        bound.push((name, value));
-                    }
-                    None => self.outline.host.open(scope.id),
-                }
-            }
-        }
-        self.forget_mutated(source, statement, scope);
-        self.forget_walrus_targets(source, scope);
-        for (name, value) in bound {
-            self.bind(scope, name, value, is_assumed);
-        }
-    }
 }
 
 /// Whether a value means the same in every function that captures it. A variable made in host code does not.
@@ -434,23 +303,9 @@ fn reads_assumption(lowerer: &Lowerer) -> bool {
     lowerer.captured.iter().any(|(_, value)| matches!(value, Some(Value::Assumed(_))))
 }
 
-fn expects_error(placed: Placed) -> bool {
-    placed.line().starts_with("with") && placed.source().words().any(|word| word == "raises")
-}
-
 /// TileLang has a `T.prim_func` too, and launches every kernel with `T.Kernel`.
 fn is_tilelang(function: Placed) -> bool {
     function.body().any(|placed| placed.line().starts_with("with") && placed.line().text().contains("T.Kernel("))
-}
-
-fn targets(statement: &Statement) -> &[Expr] {
-    match &statement.kind {
-        StatementKind::Assign { targets, .. } => targets,
-        StatementKind::Annotated { target, .. } | StatementKind::Augmented { target, .. } => {
-            std::slice::from_ref(target)
-        }
-        _ => &[],
-    }
 }
 
 fn imports(line: &Line) -> impl Iterator<Item = &Import> {

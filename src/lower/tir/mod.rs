@@ -4,6 +4,7 @@ mod access;
 mod assign;
 mod block;
 mod buffer;
+mod constructors;
 mod expr;
 mod function;
 mod intrinsic;
@@ -34,8 +35,8 @@ pub const BUILTINS: &[&[Builtin]] = &[
     stmt::BUILTINS,
     target::BUILTINS,
     buffer::BUILTINS,
-    expr::BUILTINS,
-    expr::OPERATORS,
+    constructors::BUILTINS,
+    constructors::OPERATORS,
     function::BUILTINS,
     loops::BUILTINS,
     scope::BUILTINS,

@@ -6,12 +6,10 @@
 //! sch.compute_at(B, j)                          C[j] = B[j]
 //! ```
 
-use super::moving::move_block;
+use super::moving::{move_block, to_location};
 use crate::ir::tir::AxisKind;
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::cover;
-use crate::schedule::handles::Handle;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
@@ -22,29 +20,22 @@ pub const PRIMITIVE: Primitive = Primitive {
     name: "compute_at",
     doc: "Moves a producer under a loop of its consumers.",
     params: &["block", "loop", "preserve_unit_loops", "index"],
-    apply,
+    apply: |schedule, args| to_location(schedule, args, super::compute_inline::apply, to_loop),
     offers,
 };
 
-fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
-    let block = schedule.block_at(args, "block")?;
-    match args.get("loop").and_then(|target| schedule.handle(target)) {
-        Some(Handle::Root) => return Ok(Datum::NONE),
-        Some(Handle::Inline) => return super::compute_inline::apply(schedule, args),
-        _ => {}
-    }
-    let (target, scope) = (schedule.loop_at(args, "loop")?, Scope::around(&block)?);
-    scope.check_not_output(&block)?;
-    let moved = move_block(schedule, args, &scope, [&block, &target], Role::Write)?;
+fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]: [&Path; 2]) -> Outcome<()> {
+    scope.check_not_output(block)?;
+    let moved = move_block(schedule, args, scope, [block, target], Role::Write)?;
     // Extra instances along a spatial axis only fill elements that nothing relied on.
-    let reduced = of_kind(&block, AxisKind::Reduce);
+    let reduced = of_kind(block, AxisKind::Reduce);
     if !reduced.is_empty() {
-        check_whole_domain(&block, &reduced)?;
+        check_whole_domain(block, &reduced)?;
     }
-    if scope.producers(&block).iter().any(|producer| producer.shared_depth(&target) > scope.depth()) {
+    if scope.producers(block).iter().any(|producer| producer.shared_depth(target) > scope.depth()) {
         cover::check(&Scope::around(&moved)?, &moved)?;
     }
-    Ok(Datum::NONE)
+    Ok(())
 }
 
 /// On a loop, the blocks that feed it from outside. On a block, the loops of its first consumer.

@@ -6,12 +6,33 @@ use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, PrimExpr, Var};
+use crate::lower::script::Datum;
 use crate::schedule::args::Args;
+use crate::schedule::handles::Handle;
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
 use crate::schedule::stage::{check_self_contained, domains};
 use crate::schedule::{Outcome, Path, Schedule, build, cover, hazards};
+
+/// Takes the `block` to the `loop`. A sampled location may instead say to leave it, or to inline it.
+pub fn to_location(
+    schedule: &mut Schedule,
+    args: &Args,
+    inline: fn(&mut Schedule, &Args) -> Outcome,
+    to_loop: fn(&mut Schedule, &Args, &Scope, [&Path; 2]) -> Outcome<()>,
+) -> Outcome {
+    let block = schedule.block_at(args, "block")?;
+    match args.get("loop").and_then(|target| schedule.handle(target)) {
+        Some(Handle::Root) => {}
+        Some(Handle::Inline) => return inline(schedule, args),
+        _ => {
+            let target = schedule.loop_at(args, "loop")?;
+            to_loop(schedule, args, &Scope::around(&block)?, [&block, &target])?;
+        }
+    }
+    Ok(Datum::NONE)
+}
 
 /// `role` is that of the block's regions which its neighbours under the loop decide: its writes if they are its
 /// consumers, and its reads if they are its producers. Returns the block in its new place.

@@ -6,14 +6,12 @@
 //! sch.reverse_compute_at(C, i)                  C[i] = B[i]
 //! ```
 
-use super::moving::move_block;
+use super::moving::{move_block, to_location};
 use crate::analysis::footprint::encloses;
 use crate::ir::tir::{AxisKind, Region};
 use crate::ir::walk::uses_var;
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::cover;
-use crate::schedule::handles::Handle;
 use crate::schedule::loops::drives;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::{Role, describe};
@@ -27,26 +25,19 @@ pub const PRIMITIVE: Primitive = Primitive {
     name: "reverse_compute_at",
     doc: "Moves a consumer under a loop of its producers.",
     params: &["block", "loop", "preserve_unit_loops", "index"],
-    apply,
+    apply: |schedule, args| to_location(schedule, args, super::reverse_compute_inline::apply, to_loop),
     offers,
 };
 
-fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
-    let block = schedule.block_at(args, "block")?;
-    match args.get("loop").and_then(|target| schedule.handle(target)) {
-        Some(Handle::Root) => return Ok(Datum::NONE),
-        Some(Handle::Inline) => return super::reverse_compute_inline::apply(schedule, args),
-        _ => {}
-    }
-    let (target, scope) = (schedule.loop_at(args, "loop")?, Scope::around(&block)?);
-    let moved = move_block(schedule, args, &scope, [&block, &target], Role::Read)?;
-    check_whole_domain(&block, block.axes())?;
-    let keeps_order = || runs_in_axis_order(&block, scope.depth()) && runs_in_axis_order(&moved, target.depth() + 1);
-    if !stores_each_instance_apart(&block) && !keeps_order() {
+fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]: [&Path; 2]) -> Outcome<()> {
+    let moved = move_block(schedule, args, scope, [block, target], Role::Read)?;
+    check_whole_domain(block, block.axes())?;
+    let keeps_order = || runs_in_axis_order(block, scope.depth()) && runs_in_axis_order(&moved, target.depth() + 1);
+    if !stores_each_instance_apart(block) && !keeps_order() {
         return Err(block.refuse("writes one element from several instances, so their order matters"));
     }
     cover::check(&Scope::around(&moved)?, &moved)?;
-    if check_whole_domain(&moved, moved.axes()).is_err() && !follows_producers(&scope, &block, &target) {
+    if check_whole_domain(&moved, moved.axes()).is_err() && !follows_producers(scope, block, target) {
         return Err(block.refuse(format!("might not run all of its instances under {}", describe(&target.stmt))));
     }
     // A reduction that is spread over the iterations must meet each of its steps once.
@@ -55,7 +46,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     }) {
         check_runs_once(&moved, scope.depth())?;
     }
-    Ok(Datum::NONE)
+    Ok(())
 }
 
 /// Whether every instance of the block reads an element that its producers write, and so runs when they do.
