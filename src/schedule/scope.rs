@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::path::{Role, describe, is_block};
 use super::stage::{check_elementwise, check_elementwise_or_reducing, check_reducing, stores_each_instance_apart};
 use super::{Outcome, Path, Schedule, cover};
+use crate::analysis::accesses;
 use crate::ir::tir::{Block, Clause, Region, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Buffer, Opaque, PrimExpr, PrimKind, Symbol};
@@ -24,6 +25,15 @@ impl Scope {
     pub fn around(path: &Path) -> Outcome<Scope> {
         let depth = path.scope_depth().checked_sub(1).ok_or_else(|| path.refuse("is not inside another block"))?;
         Ok(Scope::of(path.up_to(depth)))
+    }
+
+    /// The same for a block whose place in the flow of data matters.
+    pub fn of_stage(block: &Path) -> Outcome<Scope> {
+        let scope = Scope::around(block)?;
+        match scope.stages.iter().any(|stage| stage.stmt.is(&block.stmt)) {
+            true => Ok(scope),
+            false => Err(block.refuse(format!("is part of the `T.init` of {}", describe(&scope.root.stmt)))),
+        }
     }
 
     pub fn of(root: Path) -> Scope {
@@ -170,6 +180,12 @@ impl Scope {
         let buffers = |role| stage.regions(role).iter().map(|region| &region.buffer);
         self.check_declared(Role::Write, buffers(Role::Read))?;
         self.check_declared(of_outputs, buffers(Role::Write))?;
+        let is_hidden = |buffer: &Buffer| !stage.uses(Role::Read, buffer) && !stage.uses(Role::Write, buffer);
+        for hidden in accesses::to(std::slice::from_ref(&stage.stmt), &is_hidden).list {
+            if accesses::to(self.body(), &|buffer| *buffer == hidden.buffer).list.iter().any(|access| access.is_write) {
+                return Err(stage.refuse(format!("uses `{}` outside its `T.reads` and `T.writes`", hidden.buffer.name)));
+            }
+        }
         let is_unknown = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Opaque { .. } | StmtKind::Return(_));
         let unknown = Path::all(&stage.function, stage.position, is_unknown);
         if let Some(unknown) = unknown.iter().find(|unknown| unknown.is_in(&self.root.stmt)) {

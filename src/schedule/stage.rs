@@ -2,12 +2,13 @@
 
 use super::path::Role;
 use super::{Outcome, Path};
-use crate::analysis::footprint::{Sweep, points};
+use crate::analysis::accesses::{self, Access};
+use crate::analysis::footprint::{Sweep, encloses, points};
 use crate::analysis::regions;
 use crate::arith::{Analyzer, IterMap, IterReader};
-use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Stmt, StmtKind};
+use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
-use crate::ir::{BinOp, PrimExpr, Symbol, Var};
+use crate::ir::{BinOp, Buffer, PrimExpr, Symbol, Var};
 
 fn check_kinds(stage: &Path, allowed: &[AxisKind]) -> Outcome<()> {
     let other = stage.axes().iter().find(|axis| !allowed.contains(&axis.kind));
@@ -112,6 +113,41 @@ pub fn check_runs_once(stage: &Path, depth: usize) -> Outcome<()> {
         return Ok(());
     }
     Err(stage.refuse("may run a step of its reduction more than once"))
+}
+
+/// Refuses unless a reduction takes each of its steps once, beginning with the one that runs its `T.init`.
+pub fn check_reduces_in_order(stage: &Path) -> Outcome<()> {
+    let (reduced, depth) = (of_kind(stage, AxisKind::Reduce), stage.scope_depth());
+    let steps = used_vars(&values(&reduced));
+    let is_step = |outer: &Stmt| outer.as_loop().is_some_and(|outer| steps.contains(&outer.var));
+    if let Some(outermost) = stage.around[depth..].iter().position(is_step) {
+        check_runs_once(stage, depth + outermost)?;
+    }
+    let (mut sweep, mut analyzer) = (stage.sweep(depth), stage.analyzer());
+    sweep.loops.retain(|(var, _)| steps.contains(var));
+    let is_skipped = sweep.conditions.iter().any(|own| analyzer.prove(&sweep.at_start(own)) == Some(false));
+    if is_skipped
+        || reduced.iter().any(|axis| analyzer.equal(&sweep.at_start(&axis.value), &axis.domain.min) != Some(true))
+    {
+        return Err(stage.refuse("does not reduce from the start of its axes, where its `T.init` runs"));
+    }
+    Ok(())
+}
+
+/// Refuses if instances that do not run today would go outside one of these buffers.
+pub fn check_domain_is_safe(stage: &Path, matters: &dyn Fn(&Buffer) -> bool) -> Outcome<()> {
+    let (block, context) = (stage.the_block()?, stage.context(stage.scope_depth()));
+    let body: Vec<Stmt> = block.init.iter().flat_map(|init| &init.value).chain(&block.body).cloned().collect();
+    let is_inside = |access: &Access| {
+        let mut analyzer = domains(&block.axes).down_to(access).analyzer(&context);
+        let mut sides = Region::whole(&access.buffer).ranges.into_iter().zip(points(&access.indices));
+        sides.all(|(all, own)| encloses(&mut analyzer, &all, &own))
+    };
+    if accesses::to(&body, matters).list.iter().all(is_inside) {
+        Ok(())
+    } else {
+        check_whole_domain(stage, &block.axes)
+    }
 }
 
 /// Refuses unless the block's loops and predicate run these axes over their whole domains and no further.

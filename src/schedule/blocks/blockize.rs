@@ -21,8 +21,8 @@ use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
 use crate::schedule::stage::{
-    check_runs_once, check_self_contained, domains, init_uses_own_buffer, overwriting_axes, stores_each_instance_apart,
-    values,
+    check_reduces_in_order, check_runs_once, check_self_contained, domains, init_uses_own_buffer, overwriting_axes,
+    stores_each_instance_apart, values,
 };
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
@@ -66,6 +66,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (mut reads, mut writes) = (Vec::new(), Vec::new());
     for path in &blocks {
         path.check_perfect_nest(depth)?;
+        if path.the_block()?.init.is_some() {
+            check_reduces_in_order(path)?;
+        }
         let mut tiling = Tiling::of(path, depth)?;
         if path.stmt.is(&first.stmt) {
             (outer.axes, outer.predicate) =

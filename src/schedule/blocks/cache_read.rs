@@ -27,7 +27,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
     let storage = caching::storage_scope(&path, args)?;
-    let (buffer, scope) = (&path.region(Role::Read, args.int("read_buffer_index")?)?.buffer, Scope::around(&path)?);
+    let (buffer, scope) = (&path.region(Role::Read, args.int("read_buffer_index")?)?.buffer, Scope::of_stage(&path)?);
     let writer = scope.only_writer(buffer)?;
     scope.check_declared(Role::Write, [buffer])?;
     let named = caching::consumers(schedule, args, &scope, writer)?;

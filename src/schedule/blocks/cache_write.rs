@@ -14,6 +14,7 @@ use crate::schedule::cover;
 use crate::schedule::menu::{Cursor, Offer};
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
+use crate::schedule::stage::check_reduces_in_order;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -27,7 +28,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
     let storage = caching::storage_scope(&path, args)?;
-    let (buffer, scope) = (&path.region(Role::Write, args.int("write_buffer_index")?)?.buffer, Scope::around(&path)?);
+    let (buffer, scope) = (&path.region(Role::Write, args.int("write_buffer_index")?)?.buffer, Scope::of_stage(&path)?);
     scope.only_writer(buffer)?;
     scope.check_declared(Role::Read, [buffer])?;
     let named = caching::consumers(schedule, args, &scope, Some(&path))?;
@@ -48,6 +49,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let region = joined(&mut path.analyzer(), own).unwrap_or_else(|| Region::whole(buffer));
     // Scratch that is copied back all at once has no earlier contents to lose.
     if !scope.allocates(buffer) || place.depth > scope.depth() {
+        if path.the_block()?.init.is_some() {
+            check_reduces_in_order(&path)?;
+        }
         caching::check_overwrites(&path, &cover::sweep_for(buffer, &path, place.depth), place.depth, &region)?;
         named.iter().try_for_each(|consumer| cover::check(&scope, consumer))?;
     }

@@ -8,12 +8,13 @@
 
 use super::moving::{move_block, to_location};
 use crate::ir::tir::AxisKind;
+use crate::ir::walk::uses_var;
 use crate::schedule::args::Args;
 use crate::schedule::cover;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_whole_domain, of_kind};
+use crate::schedule::stage::{check_domain_is_safe, check_whole_domain, of_kind, overwriting_axes, runs_in_axis_order};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -32,7 +33,16 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
     if !reduced.is_empty() {
         check_whole_domain(block, &reduced)?;
     }
-    if scope.producers(block).iter().any(|producer| producer.shared_depth(target) > scope.depth()) {
+    check_domain_is_safe(block, &|_| true)?;
+    // Of the instances that write one element, the same one must come last.
+    let overwriting = overwriting_axes(block);
+    let own = block.the_block()?;
+    if (uses_var(&own.body, |var| overwriting.contains(var)) || uses_var(&own.init, |var| overwriting.contains(var)))
+        && !runs_in_axis_order(block, scope.depth())
+    {
+        return Err(block.refuse("writes one element from several instances, so their order matters"));
+    }
+    if scope.producers(block).iter().any(|producer| producer.is_in(target.at(scope.depth()))) {
         cover::check(&Scope::around(&moved)?, &moved)?;
     }
     Ok(())

@@ -32,7 +32,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 
 pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
-    let ((buffer, indices, stored), scope) = (only_store(&path)?, Scope::around(&path)?);
+    let ((buffer, indices, stored), scope) = (only_store(&path)?, Scope::of_stage(&path)?);
     scope.check_not_output(&path)?;
     scope.check_pipeline(schedule)?;
     scope.check_complete(&path)?;

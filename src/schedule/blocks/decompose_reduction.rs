@@ -7,7 +7,7 @@
 //! sch.decompose_reduction(C, i)                 C[i] = C[i] + A[i, k]
 //! ```
 
-use crate::analysis::footprint::{Sweep, points};
+use crate::analysis::footprint::Sweep;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Block, Loop, Region};
 use crate::ir::walk::{any_prim, used_vars, uses_var};
@@ -20,7 +20,8 @@ use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
 use crate::schedule::stage::{
-    check_runs_once, check_self_contained, init_uses_own_buffer, of_kind, overwriting_axes, values,
+    check_reduces_in_order, check_runs_once, check_self_contained, init_uses_own_buffer, of_kind, overwriting_axes,
+    values,
 };
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
@@ -108,17 +109,11 @@ fn check_hoisting(scope: &Scope, path: &Path, target: &Path, reads: &[Region]) -
     }
     check_self_contained(path, depth)?;
     check_runs_once(path, depth)?;
+    check_reduces_in_order(path)?;
     if let Some(branch) = (depth..path.depth()).find(|depth| path.at(*depth).as_loop().is_none()) {
         return Err(path.up_to(branch).refuse(format!("stands between {} and its loops", describe(&path.stmt))));
     }
-    let (sweep, mut context, reduced) = (path.sweep(depth), path.context(depth), of_kind(path, AxisKind::Reduce));
-    let ranges = sweep.hull(&context, &points(&values(&reduced)));
-    if !ranges.iter().zip(&reduced).all(|(range, axis)| {
-        range.as_ref().is_some_and(|range| context.equal(&range.min, &axis.domain.min) == Some(true))
-    }) {
-        return Err(path.refuse("does not start its reduction at the start of its axis, where the `T.init` runs"));
-    }
-    let overwriting = overwriting_axes(path);
+    let (sweep, overwriting) = (path.sweep(depth), overwriting_axes(path));
     if let Some(axis) = path
         .axes()
         .iter()

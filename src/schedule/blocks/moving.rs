@@ -12,7 +12,7 @@ use crate::schedule::handles::Handle;
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_self_contained, domains};
+use crate::schedule::stage::{check_reduces_in_order, check_self_contained, domains};
 use crate::schedule::{Outcome, Path, Schedule, build, cover, hazards};
 
 /// Takes the `block` to the `loop`. A sampled location may instead say to leave it, or to inline it.
@@ -28,7 +28,7 @@ pub fn to_location(
         Some(Handle::Inline) => return inline(schedule, args),
         _ => {
             let target = schedule.loop_at(args, "loop")?;
-            to_loop(schedule, args, &Scope::around(&block)?, [&block, &target])?;
+            to_loop(schedule, args, &Scope::of_stage(&block)?, [&block, &target])?;
         }
     }
     Ok(Datum::NONE)
@@ -63,6 +63,7 @@ pub fn move_block(
     }
     scope.check_movable(block, Role::Read)?;
     check_self_contained(block, block.shared_depth(target))?;
+    check_reduces_in_order(block)?;
     let index = position(args, scope, [block, target], &producers, &consumers)?;
 
     let mut analyzer = target.context(target.depth() + 1);

@@ -34,7 +34,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, multiples) = (schedule.block_at(args, "block")?, args.ints("padding")?);
-    let (scope, block) = (Scope::around(&path)?, path.the_block()?);
+    let (scope, block) = (Scope::of_stage(&path)?, path.the_block()?);
     scope.check_pipeline(schedule)?;
     if multiples.len() != block.axes.len()
         || multiples.iter().any(|multiple| *multiple <= 0 || *multiple > i32::MAX.into())

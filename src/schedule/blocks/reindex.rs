@@ -21,7 +21,7 @@ use crate::schedule::menu::{Cursor, Offer, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_whole_domain, domains};
+use crate::schedule::stage::{check_domain_is_safe, check_reduces_in_order, check_whole_domain, domains};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -34,7 +34,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, buffer, role) = schedule.buffer_at(args)?;
-    let scope = Scope::around(&path)?;
+    let scope = Scope::of_stage(&path)?;
     scope.check_pipeline(schedule)?;
     scope.check_declared(if role == Role::Read { Role::Write } else { Role::Read }, [&buffer])?;
     let mut analyzer = domains(path.axes()).analyzer(&path.context(scope.depth()));
@@ -114,6 +114,9 @@ fn check(scope: &Scope, path: &Path, element: &Region, covered: &[Axis], role: R
         loops.check_perfect_nest(scope.depth())?;
     }
     let (context, sweep) = (path.context(scope.depth()), domains(covered));
+    if role == Role::Write || outer.conditions.is_empty() {
+        check_domain_is_safe(path, &|own| own == buffer)?;
+    }
     if role == Role::Read {
         let mut analyzer = sweep.analyzer(&context);
         let is_guarded = !outer.conditions.is_empty()
@@ -141,6 +144,9 @@ fn check(scope: &Scope, path: &Path, element: &Region, covered: &[Axis], role: R
             "may write one element of `{}` from instances that the copy would keep apart",
             buffer.name
         )));
+    }
+    if path.the_block()?.init.is_some() {
+        check_reduces_in_order(path)?;
     }
     if scope.allocates(buffer) && scope.users(Role::Write, buffer).count() == 1 {
         return Ok(());

@@ -36,7 +36,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 
 pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
-    let (_, scope) = (only_store(&path)?, Scope::around(&path)?);
+    let (_, scope) = (only_store(&path)?, Scope::of_stage(&path)?);
     scope.check_pipeline(schedule)?;
     let (buffer, producer) = source(&scope, &path)?;
     scope.check_complete(&path)?;

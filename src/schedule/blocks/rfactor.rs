@@ -21,7 +21,7 @@ use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
 use crate::schedule::stage::{
-    check_runs_once, check_self_contained, check_whole_domain, of_kind, stores_each_instance_apart, values,
+    check_reduces_in_order, check_self_contained, check_whole_domain, of_kind, stores_each_instance_apart, values,
 };
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
@@ -36,7 +36,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let target = schedule.loop_at(args, "loop")?;
     let path = target.only_block()?;
-    let (scope, factored) = (Scope::around(&path)?, target.the_loop()?);
+    let (scope, factored) = (Scope::of_stage(&path)?, target.the_loop()?);
     check(schedule, &scope, &path, &target)?;
     let reducer = Reducer::of(path.the_block()?).ok_or_else(|| {
         path.refuse("is not a sum, product, minimum, maximum, argmin or argmax that starts from its neutral value")
@@ -157,21 +157,12 @@ fn check(schedule: &Schedule, scope: &Scope, path: &Path, target: &Path) -> Outc
     }
     scope.check_movable(path, Role::Read)?;
     check_self_contained(path, scope.depth())?;
-    let outermost = path
-        .around
-        .iter()
-        .skip(scope.depth())
-        .position(|outer| outer.as_loop().is_some_and(|outer| steps.contains(&outer.var)));
-    check_runs_once(path, scope.depth() + outermost.unwrap_or(0))?;
+    check_reduces_in_order(path)?;
     if path.around[scope.depth()..].iter().any(|outer| outer.as_loop().is_none_or(|outer| outer.step.is_some())) {
         return Err(path.refuse("runs under a condition or a loop with a step"));
     }
-    let reduced = of_kind(path, AxisKind::Reduce);
-    let starts_late = |axis: &Axis| {
-        path.analyzer().equal(&path.sweep(scope.depth()).at_start(&axis.value), &axis.domain.min) != Some(true)
-    };
-    if reduced.iter().any(starts_late) || !steps.contains(&factored.var) && !factored.range.extent.is_one() {
-        return Err(path.refuse(format!("does not reduce over {} from the start of its axes", describe(&target.stmt))));
+    if !steps.contains(&factored.var) && !factored.range.extent.is_one() {
+        return Err(path.refuse(format!("does not reduce over {}", describe(&target.stmt))));
     }
     Ok(())
 }
