@@ -81,7 +81,7 @@ impl Nest<'_> {
     fn reversal(&self, relations: &[Relation]) -> Option<Hazard> {
         self.each_buffer(relations, &|_| true, |buffer, all, relations| {
             if self.is_filled_before_read(all)
-                && (all.iter().all(|access| !access.is_write || is_repeatable(access, self.body()))
+                && (all.iter().all(|access| !access.is_write || is_repeatable(access, self.loops[0]))
                     || !scratch::is_read_outside(self.function, buffer, self.body()))
             {
                 return None;
@@ -94,7 +94,7 @@ impl Nest<'_> {
                     && equal::same(&first.indices, &second.indices)
                     && is_accumulation(&first.stmt);
                 if is_update && !has_init
-                    || is_own_element && first.context.reduced.is_empty() && names_its_instance(first)
+                    || is_own_element && first.context.reduced.is_empty() && names_its_instance(first, self.loops[0])
                 {
                     return None;
                 }
@@ -124,7 +124,7 @@ impl Nest<'_> {
                 _ => !is_shared && scratch::is_confined(self.function, buffer, self.body()),
             };
             let is_constant =
-                matches!(writes[..], [only] if !reads_own_buffer(&only.stmt) && is_repeatable(only, self.body()));
+                matches!(writes[..], [only] if !reads_own_buffer(&only.stmt) && is_repeatable(only, self.loops[0]));
             if how == Concurrency::Threads && writes.iter().any(|write| write.context.reduced.contains(var))
                 || (is_constant || is_private()) && self.is_filled_before_read(all)
             {

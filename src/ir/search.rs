@@ -1,5 +1,6 @@
 //! Looks for uses and expressions in a node.
 
+use rustc_hash::FxHashSet;
 use smol_str::SmolStr;
 
 use super::walk::{Node, Walker};
@@ -41,6 +42,21 @@ pub fn used_vars(node: &impl Node) -> indexmap::IndexSet<Var, rustc_hash::FxBuil
         }
     });
     vars
+}
+
+pub fn defined_vars(node: &impl Node) -> FxHashSet<Var> {
+    struct Defined(FxHashSet<Var>);
+
+    impl Walker for Defined {
+        fn define(&mut self, var: &Var) -> Option<Var> {
+            self.0.insert(var.clone());
+            None
+        }
+    }
+
+    let mut defined = Defined(FxHashSet::default());
+    node.walk(&mut defined);
+    defined.0
 }
 
 pub fn uses_var(node: &impl Node, mut test: impl FnMut(&Var) -> bool) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::relax::{self, Binding, Call, Callee, Expr, Function, If, Seq};
-pub use super::search::{any_prim, for_each_use, used_vars, uses_var};
+pub use super::search::{any_prim, defined_vars, for_each_use, used_vars, uses_var};
 use super::tir::{
     self, Axis, Body, Branch, Clause, Loop, Match, Param, PrimFunc, Range, Region, Scope, ScopeKind, Stmt, StmtKind,
 };

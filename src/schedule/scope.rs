@@ -5,11 +5,13 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 
 use super::path::{Role, describe, is_block};
-use super::stage::{check_elementwise, check_elementwise_or_reducing, check_reducing, stores_each_instance_apart};
+use super::stage::{
+    check_elementwise, check_elementwise_or_reducing, check_reducing, of_kind, stores_each_instance_apart, values,
+};
 use super::{Outcome, Path, Schedule, cover};
 use crate::analysis::accesses;
-use crate::ir::tir::{Block, Clause, Region, Stmt, StmtKind};
-use crate::ir::walk::Walker;
+use crate::ir::tir::{AxisKind, Block, Clause, Region, Stmt, StmtKind};
+use crate::ir::walk::{Walker, uses_var};
 use crate::ir::{Buffer, Opaque, PrimExpr, PrimKind, Symbol};
 
 pub struct Scope {
@@ -193,7 +195,9 @@ impl Scope {
         }
         let pairs = self.producers(stage).into_iter().map(|producer| (producer, stage));
         for (writer, reader) in pairs.chain(self.consumers(stage).into_iter().map(|consumer| (stage, consumer))) {
-            if writer.shared_depth(reader) > self.depth() && !stores_each_instance_apart(writer) {
+            let shared = writer.up_to(writer.shared_depth(reader)).sweep(self.depth());
+            let shows_partial = || uses_var(&values(&of_kind(writer, AxisKind::Reduce)), |var| shared.varies(var));
+            if writer.shared_depth(reader) > self.depth() && (!stores_each_instance_apart(writer) || shows_partial()) {
                 let reader = describe(&reader.stmt);
                 return Err(
                     writer.refuse(format!("reuses the elements that it writes, so {reader} must stay in step with it"))

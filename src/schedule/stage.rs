@@ -8,7 +8,7 @@ use crate::analysis::regions;
 use crate::arith::{Analyzer, IterMap, IterReader};
 use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
-use crate::ir::{BinOp, Buffer, PrimExpr, Symbol, Var};
+use crate::ir::{BinOp, PrimExpr, Symbol, Var};
 
 fn check_kinds(stage: &Path, allowed: &[AxisKind]) -> Outcome<()> {
     let other = stage.axes().iter().find(|axis| !allowed.contains(&axis.kind));
@@ -134,8 +134,8 @@ pub fn check_reduces_in_order(stage: &Path) -> Outcome<()> {
     Ok(())
 }
 
-/// Refuses if instances that do not run today would go outside one of these buffers.
-pub fn check_domain_is_safe(stage: &Path, matters: &dyn Fn(&Buffer) -> bool) -> Outcome<()> {
+/// Refuses if instances that do not run today would go outside a buffer.
+pub fn check_domain_is_safe(stage: &Path) -> Outcome<()> {
     let (block, context) = (stage.the_block()?, stage.context(stage.scope_depth()));
     let body: Vec<Stmt> = block.init.iter().flat_map(|init| &init.value).chain(&block.body).cloned().collect();
     let is_inside = |access: &Access| {
@@ -143,11 +143,7 @@ pub fn check_domain_is_safe(stage: &Path, matters: &dyn Fn(&Buffer) -> bool) -> 
         let mut sides = Region::whole(&access.buffer).ranges.into_iter().zip(points(&access.indices));
         sides.all(|(all, own)| encloses(&mut analyzer, &all, &own))
     };
-    if accesses::to(&body, matters).list.iter().all(is_inside) {
-        Ok(())
-    } else {
-        check_whole_domain(stage, &block.axes)
-    }
+    if accesses::of(&body).list.iter().all(is_inside) { Ok(()) } else { check_whole_domain(stage, &block.axes) }
 }
 
 /// Refuses unless the block's loops and predicate run these axes over their whole domains and no further.

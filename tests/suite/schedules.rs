@@ -33,7 +33,11 @@ pub fn pipelines() -> impl Strategy<Value = String> {
     let each = |name, body| stage(name, &[8, 8], "SS", body);
     let sum =
         |name, start: &str, step: &str| stage(name, &[8, 8, 6], "SSR", &format!("with T.init():\n    {start}\n{step}"));
-    let first = vec![each("x", "X[vi, vj] = A[vi + 1, vj] * 3"), each("x", "X[vj, vi] = A[vi, vj] + vi")];
+    let first = vec![
+        each("x", "X[vi, vj] = A[vi + 1, vj] * 3"),
+        each("x", "X[vj, vi] = A[vi, vj] + vi"),
+        stage("x", &[8, 8, 3], "SSS", "T.where(k < 2)\nX[vi, vj] = A[vi, vk] + vj"),
+    ];
     let second = vec![
         each("y", "Y[vi, vj] = X[vi, vj] - A[vi, 0]"),
         each("y", "Y[vi, vj] = T.if_then_else(vj < 7, X[vi, vj + 1], 0) + X[vi, vj]"),
@@ -50,6 +54,7 @@ pub fn pipelines() -> impl Strategy<Value = String> {
         each("b", "B[vi, vj] = Y[vi, vj]")
             .replace("for i, j in T.grid(8, 8):\n", "for i in range(8):\n      for j in range(0, 8, 3):\n"),
         sum("b", "B[vi, vj] = 0", "B[vi, vj] = B[vi, vj] + Y[vi, vk] * A[vk, vj]"),
+        sum("b", "B[vi, vj] = 0", "T.where(k > 0)\nB[vi, vj] = B[vi, vj] + Y[vi, vk]"),
     ];
     (select(first), select(second), select(third)).prop_map(|(first, second, third)| {
         let head = "@T.prim_func(s_tir=True)\ndef main(A: T.Buffer((9, 9), 'int32'), B: T.Buffer((9, 9), 'int32')):\n";

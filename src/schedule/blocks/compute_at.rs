@@ -33,7 +33,7 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
     if !reduced.is_empty() {
         check_whole_domain(block, &reduced)?;
     }
-    check_domain_is_safe(block, &|_| true)?;
+    check_domain_is_safe(block)?;
     // Of the instances that write one element, the same one must come last.
     let overwriting = overwriting_axes(block);
     let own = block.the_block()?;

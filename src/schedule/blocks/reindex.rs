@@ -21,7 +21,7 @@ use crate::schedule::menu::{Cursor, Offer, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_domain_is_safe, check_reduces_in_order, check_whole_domain, domains};
+use crate::schedule::stage::{check_reduces_in_order, check_whole_domain, domains};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -114,26 +114,18 @@ fn check(scope: &Scope, path: &Path, element: &Region, covered: &[Axis], role: R
         loops.check_perfect_nest(scope.depth())?;
     }
     let (context, sweep) = (path.context(scope.depth()), domains(covered));
-    if role == Role::Write || outer.conditions.is_empty() {
-        check_domain_is_safe(path, &|own| own == buffer)?;
-    }
+    let (whole, mut analyzer) = (Region::whole(buffer), sweep.analyzer(&context));
+    let is_inside = whole.ranges.iter().zip(&element.ranges).all(|(all, own)| encloses(&mut analyzer, all, own));
     if role == Role::Read {
-        let mut analyzer = sweep.analyzer(&context);
         let is_guarded = !outer.conditions.is_empty()
             || inner.iter().any(|access| access.buffer == *buffer && !access.context.conditions.is_empty());
-        if is_guarded
-            && !Region::whole(buffer)
-                .ranges
-                .iter()
-                .zip(&element.ranges)
-                .all(|(all, own)| encloses(&mut analyzer, all, own))
-        {
+        if is_guarded && !is_inside {
             return Err(path.refuse(format!(
                 "reads `{}` under a condition, and a copy without it may read outside the buffer",
                 buffer.name
             )));
         }
-        return Ok(());
+        return if is_inside { Ok(()) } else { check_whole_domain(path, covered) };
     }
     let starts: Vec<PrimExpr> = element.ranges.iter().map(|range| range.min.clone()).collect();
     let mut reader = IterReader::new(&context, &sweep.loops, &[]);
@@ -148,7 +140,7 @@ fn check(scope: &Scope, path: &Path, element: &Region, covered: &[Axis], role: R
     if path.the_block()?.init.is_some() {
         check_reduces_in_order(path)?;
     }
-    if scope.allocates(buffer) && scope.users(Role::Write, buffer).count() == 1 {
+    if is_inside && scope.allocates(buffer) && scope.users(Role::Write, buffer).count() == 1 {
         return Ok(());
     }
     check_whole_domain(path, covered)?;
