@@ -82,7 +82,7 @@ pub trait Walker: Erased {
     }
 }
 
-/// The traversal takes any walker by reference, since a copy of it for each would double the program's size.
+/// The traversal takes any walker by reference, since a copy of it for each would make the program half as large again.
 pub trait Erased {
     fn erased(&mut self) -> &mut dyn Walker;
 }

@@ -157,7 +157,13 @@ impl Nest {
         };
         let (spatial, reduced) = (axes(AxisKind::Spatial, 'i', spatial), axes(AxisKind::Reduce, 'k', reduced));
         let vars = |axes: &[Axis]| axes.iter().map(|axis| PrimExpr::from(&axis.var)).collect();
-        Nest { spatial: vars(&spatial), reduced: vars(&reduced), axes: [spatial, reduced].concat() }
+        let mut nest = Nest { spatial: vars(&spatial), reduced: vars(&reduced), axes: [spatial, reduced].concat() };
+        // A block without axes would be read as the root, and its kernel could not be fused.
+        if nest.axes.is_empty() {
+            let unit = |axis| Axis { value: PrimExpr::Int(0, DType::INT64), remapped: false, ..axis };
+            nest.axes.extend(axes(AxisKind::Spatial, 'i', &[1.into()]).into_iter().map(unit));
+        }
+        nest
     }
 
     fn loops(axes: &[Axis], body: Body) -> Body {

@@ -31,7 +31,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
 
 /// `entries` are kept as if they were public.
 pub fn eliminate(module: &Module, entries: Vec<SmolStr>) -> Module {
-    let pruned = module.map_relax(|function| Some(prune::unused_bindings(function)?.0));
+    let pruned = module.map_relax(|function| Some(prune::unused_bindings(module, function)?.0));
     if module.name.is_none() || module.functions.iter().all(Definition::is_public) {
         return pruned;
     }
@@ -66,7 +66,7 @@ fn offer(module: &Module, function: &Definition) -> Option<String> {
         name.to_string()
     } else {
         let Definition::Relax(function) = function else { return None };
-        let (_, removed) = prune::unused_bindings(function)?;
+        let (_, removed) = prune::unused_bindings(module, function)?;
         listed(&removed.iter().filter(|var| var.naming != Naming::Temporary).map(|var| &var.name).collect::<Vec<_>>())
     };
     Some(match (unused.is_empty(), module.functions.len()) {

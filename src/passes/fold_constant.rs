@@ -52,7 +52,7 @@ fn fold(module: &Module, call: &Invocation, policy: Policy) -> Result<Module, Re
     let overwrites = Overwrites::new(module);
     each_function(module, |function| {
         let folded = function.walk(&mut Folder { policy, ..Folder::new(module, &overwrites, function, BUDGET) });
-        Ok(prune::unused_bindings(folded.as_ref().unwrap_or(function)).map(|(pruned, _)| pruned).or(folded))
+        Ok(prune::unused_bindings(module, folded.as_ref().unwrap_or(function)).map(|(pruned, _)| pruned).or(folded))
     })
 }
 

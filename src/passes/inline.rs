@@ -81,7 +81,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         }
         let Some(inlined) = inlined else { return Ok(None) };
         let tidy = canonicalize::canonical(&inlined, &overwrites)?.unwrap_or(inlined);
-        Ok(Some(prune::unused_bindings(&tidy).map_or(tidy, |(pruned, _)| pruned)))
+        Ok(Some(prune::unused_bindings(module, &tidy).map_or(tidy, |(pruned, _)| pruned)))
     })
 }
 

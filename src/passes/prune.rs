@@ -1,31 +1,39 @@
 //! Removes the bindings of a Relax function whose values nothing needs.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use rustc_hash::FxHashSet;
 
+use super::calls::relax_functions;
+use crate::analysis::overwrites::Overwrites;
 use crate::analysis::{bindings, effects};
-use crate::ir::relax::{Binding, Block, Expr, Form, Function, If, Seq};
+use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, If, Seq};
 use crate::ir::tir::Clause;
-use crate::ir::walk::{Node, Walker, uses_var};
-use crate::ir::{Naming, Shape, Type, Var};
+use crate::ir::walk::{Node, Walker};
+use crate::ir::{Module, Naming, Shape, Type, Var};
 
 /// The function without its unused bindings, if it has any, and their variables in order.
-pub fn unused_bindings(function: &Function) -> Option<(Function, Vec<Var>)> {
-    let mut pruner = Pruner::default();
+pub fn unused_bindings(module: &Module, function: &Function) -> Option<(Function, Vec<Var>)> {
+    let (live, removed, has_in_place, overwritten) = Default::default();
+    let mut pruner = Pruner { module, function, live, removed, has_in_place, overwritten };
     let body = pruner.seq_backwards(&function.body)?;
     pruner.removed.reverse();
     Some((Function { body, ..function.clone() }, pruner.removed))
 }
 
-#[derive(Default)]
-struct Pruner {
+struct Pruner<'a> {
+    module: &'a Module,
+    function: &'a Function,
+    /// Whether any function of the module works in place.
+    has_in_place: OnceCell<bool>,
+    overwritten: OnceCell<FxHashSet<Var>>,
     live: FxHashSet<Var>,
     removed: Vec<Var>,
 }
 
 /// Marks what a node uses as live.
-impl Walker for Pruner {
+impl Walker for Pruner<'_> {
     fn var(&mut self, var: &Var) -> Option<Var> {
         self.live.insert(var.clone());
         None
@@ -40,7 +48,7 @@ impl Walker for Pruner {
     }
 }
 
-impl Pruner {
+impl Pruner<'_> {
     fn seq_backwards(&mut self, seq: &Seq) -> Option<Seq> {
         let before = self.removed.len();
         seq.result.walk(self);
@@ -65,17 +73,25 @@ impl Pruner {
         })
     }
 
+    /// Whether a call, or one in the function that it calls, may overwrite a tensor that is used later.
+    fn overwrites_live(&self, call: &Call) -> bool {
+        let is_in_place = |call: &Call| call.attrs.get("inplace_indices").is_some();
+        let has_one =
+            |function: &Function| bindings::any(&function.body, |own| own.value.as_call().is_some_and(is_in_place));
+        let may_hold_one = || *self.has_in_place.get_or_init(|| relax_functions(self.module).any(has_one));
+        let overwritten = || self.overwritten.get_or_init(|| Overwrites::new(self.module).of(self.function));
+        (is_in_place(call) || call.op_name().is_none() && may_hold_one()) && !overwritten().is_disjoint(&self.live)
+    }
+
     fn is_needed(&self, binding: &Binding, in_dataflow: bool) -> bool {
-        let overwrites_live = |call: &crate::ir::relax::Call| {
-            call.attrs.get("inplace_indices").is_some() && uses_var(&call.args, |var| self.live.contains(var))
-        };
+        let has_effect = |held: &Binding| !effects::is_pure(&held.value);
         self.live.contains(&binding.var)
             // It checks a shape, and may define sizes.
             || binding.form == Form::MatchCast
             || if in_dataflow { effects::is_opaque(&binding.value) } else { !effects::is_pure(&binding.value) }
-            || binding.value.as_call().is_some_and(overwrites_live)
+            || binding.value.as_call().is_some_and(|call| self.overwrites_live(call))
             // As in TVM, a function that holds an effect stays even if nothing calls it.
-            || matches!(&binding.value, Expr::Func(inner) if bindings::any(&inner.body, |held| !effects::is_pure(&held.value)))
+            || matches!(&binding.value, Expr::Func(inner) if bindings::any(&inner.body, has_effect))
     }
 
     fn keep<'b>(&mut self, binding: &'b Binding, in_dataflow: bool) -> Option<Cow<'b, Binding>> {

@@ -97,7 +97,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         Definition::Relax(function)
             if !new.is(old) && bindings::any(&function.body, |binding| calls::direct(binding).is_some()) =>
         {
-            prune::unused_bindings(function).map_or(new.clone(), |(pruned, _)| Definition::Relax(pruned.into()))
+            prune::unused_bindings(module, function).map_or(new.clone(), |(pruned, _)| Definition::Relax(pruned.into()))
         }
         _ => new.clone(),
     };
