@@ -32,8 +32,26 @@ pub fn read_archive(file: impl Read + Seek, mut limit: usize) -> Fallible<Vec<Te
     (0..count).map(read).collect()
 }
 
-pub fn read_array(entry: impl Read, limit: usize) -> Fallible<Tensor> {
-    let file = NpyFile::new(BufReader::new(entry))?;
+/// The library allocates the length that a header claims, takes exponential time over nested brackets, and multiplies
+/// sizes unchecked. `start` is the beginning of the file.
+fn is_plain_header(start: &[u8]) -> Option<bool> {
+    let (length, rest) = start.get(8..)?.split_at_checked(if start[6] == 1 { 2 } else { 4 })?;
+    let header = rest.get(..length.iter().rev().fold(0, |length, byte| length << 8 | usize::from(*byte)))?;
+    let numbers = str::from_utf8(header).ok()?.split_once("shape")?.1.split(|letter: char| !letter.is_ascii_digit());
+    let mut sizes = numbers.filter(|digits| !digits.is_empty()).map(str::parse::<u64>);
+    sizes.try_fold(1u64, |count, size| count.checked_mul(size.ok()?.max(1)))?;
+    Some(header.iter().filter(|byte| b"{([".contains(byte)).count() <= 3)
+}
+
+pub fn read_array(mut entry: impl Read, limit: usize) -> Fallible<Tensor> {
+    /// NumPy's own limit, with room for what comes before.
+    const LONGEST_HEADER: u64 = 10_012;
+    let mut start = Vec::new();
+    entry.by_ref().take(LONGEST_HEADER).read_to_end(&mut start)?;
+    if is_plain_header(&start) != Some(true) {
+        return Err("it is damaged, or is no plain array of numbers".into());
+    }
+    let file = NpyFile::new(BufReader::new(start.chain(entry)))?;
     let unsupported = || format!("its dtype {} is not supported", file.dtype().descr());
     let npyz::DType::Plain(code) = file.dtype() else { return Err(unsupported().into()) };
     let class = match code.type_char() {

@@ -73,6 +73,9 @@ fn a_wrong_input_is_named() {
         (with(array("<c8", false, "()", &[0; 8])), "`arr_0`: its dtype '<c8' is not supported"),
         (with(array("<i2", false, "(1, 3)", &[0; 5])), "`arr_0`: it is cut short"),
         (with(array("<i2", false, "(1000000000000, 3)", &[])), "more elements than the budget allows"),
+        (with(array("<i2", false, &"[".repeat(60), &[])), "it is damaged"),
+        (with(array("<i2", false, "(4294967296, 4294967296, 0)", &[])), "it is damaged"),
+        (with(b"\x93NUMPY\x02\x00\xff\xff\xff\xff".into()), "it is damaged"),
         (scale(), "this is not an archive that `numpy.savez` wrote"),
     ];
     for (inputs, expected) in cases {
