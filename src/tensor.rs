@@ -131,6 +131,8 @@ impl Tensor {
         }
 
         let ends = match self.words.len() {
+            // The axes before an empty one may be many and long.
+            0 => return "[]".into(),
             1..=64 => usize::MAX,
             _ if self.shape.len() <= 2 => ENDS,
             _ => 1,

@@ -6,6 +6,7 @@ use base64::prelude::*;
 use tvmscript_analyzer::ir::DType;
 use tvmscript_analyzer::ir::relax::Constant;
 use tvmscript_analyzer::table;
+use tvmscript_analyzer::tensor::Tensor;
 
 use crate::support::{BINARY, folder, run};
 
@@ -74,6 +75,11 @@ fn a_file_past_the_limit_is_refused_unread() {
         let outcome = run(folder.path(), &format!("print {name}"), "");
         assert_eq!(outcome.stderr, format!("error: {name}: the file is larger than the limit of 256 MiB\n"));
     }
+}
+
+#[test]
+fn an_empty_tensor_of_many_axes_is_shown_at_once() {
+    assert_eq!(Tensor::new(DType::INT32, [vec![2; 60], vec![0]].concat(), []).text(), "[]");
 }
 
 #[test]
