@@ -48,7 +48,7 @@ fn check(old: &Analysis, new: &str, what: &str) {
     }
 }
 
-/// In these an action is offered and then refused: for what their Python does, or for a mistake made on purpose.
+/// In these an action is offered and then refused, mostly because the edit would have to change their Python.
 const REFUSING: [&str; 9] = [
     "fold_constant_leaves_python_constants_and_overwritten_values",
     "host_helpers",
