@@ -194,8 +194,12 @@ impl Analyzer {
     fn atom_ends(&mut self, atom: AtomId, varies: &impl Fn(&Var) -> bool) -> Option<(Poly, Poly)> {
         let (op, left, right) = match self.atoms[atom as usize].clone() {
             Atom::Var(_) => {
-                let (_, first, last) = self.ranges.iter().find(|(bound, ..)| *bound == atom)?.clone();
-                return Some((self.ends(&first, varies)?.0, self.ends(&last, varies)?.1));
+                // The range is set aside meanwhile, since in damaged saved IR it may lead back to its own variable.
+                let position = self.ranges.iter().position(|(bound, ..)| *bound == atom)?;
+                let range = self.ranges.remove(position);
+                let ends = self.ends(&range.1, varies).and_then(|low| Some((low.0, self.ends(&range.2, varies)?.1)));
+                self.ranges.insert(position, range);
+                return ends;
             }
             Atom::Op(op, left, right) => (op, self.ends(&left, varies), self.ends(&right, varies)),
             Atom::Other(_) => return None,

@@ -120,3 +120,11 @@ fn splits_and_fusions_are_affine_and_strides_are_not() {
     assert!(!is_affine(&[a.clone(), a.clone()], None));
     assert!(!is_affine(&[a, b], Some(fused.less(20))));
 }
+
+#[test]
+fn ranges_that_depend_on_each_other_have_no_bounds() {
+    let ([a, b, _], mut analyzer) = (vars(), Analyzer::default());
+    analyzer.bind(&a, &Range::up_to(PrimExpr::from(&b)));
+    analyzer.bind(&b, &Range::up_to(PrimExpr::from(&a)));
+    assert!(analyzer.span(&PrimExpr::from(&a), &|_| true).is_none());
+}
