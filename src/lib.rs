@@ -11,6 +11,7 @@ pub mod syntax;
 
 pub mod arith;
 pub mod dialect;
+mod disk;
 pub mod table;
 pub mod tensor;
 

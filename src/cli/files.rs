@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Failure;
 use super::terminal::one_line;
 use crate::diagnostic::{Diagnostic, Severity};
-use crate::lsp::disk;
+use crate::disk;
 use crate::text::{TextEdit, TextSize, apply_edits};
 use crate::workspace::{Analysis, Document, Encoding, Language, Notebook, Purpose, Settings};
 

@@ -8,7 +8,7 @@ use super::files::{self, File, source_files};
 use super::terminal::one_line;
 use super::{Failure, Outcome, all_readable, output};
 use crate::dialect::{Dialect, Version};
-use crate::lsp::disk;
+use crate::disk;
 use crate::migrate;
 use crate::text::counted;
 

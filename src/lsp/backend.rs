@@ -59,7 +59,7 @@ impl Backend {
     /// The settings for a document, and what is wrong with its settings file, if anything.
     fn settings(&self, uri: &Url) -> (Settings, Option<String>) {
         let path = uri.to_file_path().unwrap_or_default();
-        let found = path.parent().map_or(Ok(Settings::default()), super::disk::settings);
+        let found = path.parent().map_or(Ok(Settings::default()), crate::disk::settings);
         (found.clone().unwrap_or_default().overridden_by(&lock(&self.overrides)), found.err())
     }
 

@@ -4,7 +4,6 @@ mod actions;
 mod backend;
 mod commands;
 mod convert;
-pub mod disk;
 mod documents;
 mod hierarchy;
 mod language;

@@ -7,7 +7,7 @@ use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{Location, SymbolInformation, SymbolKind, Url};
 
 use super::convert::Positions;
-use super::disk;
+use crate::disk;
 use crate::ide::search::{Found, has_decorator, search};
 use crate::workspace::{Document, Encoding};
 

@@ -61,8 +61,8 @@ fn modules_import_only_from_above() {
             ("tree_sitter", module == "syntax"),
             ("tokio", is_outermost),
             ("tower_lsp", is_outermost),
-            ("std::fs", is_outermost),
-            ("std::io", is_outermost),
+            ("std::fs", is_outermost || module == "disk"),
+            ("std::io", is_outermost || module == "disk"),
         ];
         faults.extend(
             banned
