@@ -11,6 +11,7 @@ use crate::dialect::{Dialect, Version};
 use crate::disk;
 use crate::migrate;
 use crate::text::counted;
+use crate::workspace::drop_later;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -46,7 +47,12 @@ pub fn run(options: &Options) -> Outcome {
         return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
     }
     let is_whole = !options.write && !options.diff && matches!(&options.paths[..], [only] if !only.is_dir());
-    let migrate = |path: Result<PathBuf, Failure>| migrate(&File::open(&path?)?, options, is_whole);
+    let migrate = |path: Result<PathBuf, Failure>| {
+        let file = File::open(&path?)?;
+        let migrated = migrate(&file, options, is_whole);
+        drop_later(file);
+        migrated
+    };
     let results: Vec<Result<Migrated, Failure>> = source_files(&options.paths).into_par_iter().map(migrate).collect();
     output(&results.iter().flatten().map(|migrated| migrated.output.as_str()).collect::<String>())?;
     let leftovers: Vec<&String> = results.iter().flatten().flat_map(|migrated| &migrated.leftovers).collect();

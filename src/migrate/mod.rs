@@ -15,12 +15,14 @@ mod table;
 mod walk;
 
 pub use importable::{importable, is_dump};
+use rayon::prelude::*;
 
 use crate::dialect::{Dialect, Version};
 use crate::ir::equal::{Options, Verdict};
+use crate::lower::Site;
 use crate::testing::Program;
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::{Analysis, Purpose, Settings};
+use crate::workspace::{Analysis, Purpose, Settings, drop_later};
 
 /// Something that is not converted, where it stands in the old text.
 pub struct Leftover {
@@ -40,17 +42,22 @@ pub fn migrate(analysis: &Analysis, to: Version) -> Result<Migration, String> {
     let (document, settings) = (&analysis.document, &analysis.settings);
     let hint = settings.tvm_version.or(settings.project_version).filter(|version| *version < to);
     let read = |document, settings, previous| Analysis::new(document, settings, Purpose::Batch, previous);
-    let old = read(document.clone(), Settings { project_version: hint, ..Settings::default() }, Some(analysis));
+    let is_read_so = settings.tvm_version.is_none() && settings.project_version == hint;
+    let unset = Settings { project_version: hint, ..Settings::default() };
+    let reread = (!is_read_so).then(|| read(document.clone(), unset, Some(analysis)));
+    let old = reread.as_ref().unwrap_or(analysis);
     if old.dialect.release() > Dialect::of(to).release() && old.is_dated() {
         return Err(format!("it is written for a TVM later than {to}, and only going forward is implemented"));
     }
-    let editor = walk::convert(&old, to);
+    let editor = walk::convert(old, to);
     let (edits, mut leftovers) = (editor.edits(|_| true), Vec::new());
-    let rekeyed = document.edited(&editor.edits(|edit| edit.is_key));
-    if let (Ok(rekeyed), Ok(new)) = (rekeyed, document.edited(&edits)) {
-        let new = read(new, settings.for_release(to), None);
-        let rekeyed = read(rekeyed, settings.for_release(old.dialect.release()), Some(&old));
-        leftovers = check(&rekeyed, &new, &editor.reshaped, &old);
+    let keys = editor.edits(|edit| edit.is_key);
+    let edited =
+        |edits, release, previous| Some(read(document.edited(edits).ok()?, settings.for_release(release), previous));
+    let both = rayon::join(|| edited(&edits, to, None), || edited(&keys, old.dialect.release(), Some(old)));
+    if let (Some(new), Some(rekeyed)) = both {
+        leftovers = check(&rekeyed, &new, &editor.reshaped, old);
+        drop_later((new, rekeyed));
         leftovers
             .iter_mut()
             .for_each(|leftover| leftover.range = TextRange::empty(origin(leftover.range.start(), &edits)));
@@ -65,23 +72,21 @@ pub fn migrate(analysis: &Analysis, to: Version) -> Result<Migration, String> {
 
 /// What is wrong in `new`, by its ranges there. `rekeyed` is the old text with only its attribute keys renamed.
 fn check(rekeyed: &Analysis, new: &Analysis, reshaped: &[TextSize], old: &Analysis) -> Vec<Leftover> {
-    let mut found = Vec::new();
-    for (index, site) in new.outline.sites.iter().enumerate().filter(|(_, site)| !site.expects_error) {
+    let check = |(index, site): (usize, &Site)| {
         let after = Program::of(new, index, &new.definitions[index]);
         if let Some(error) = after.written.as_ref().and_then(|written| written.error.clone()) {
-            found.push(Leftover { range: error.range, reason: error.message });
-        } else if new.outline.sites.len() == old.outline.sites.len()
-            && !reshaped.iter().any(|offset| old.outline.sites[index].range.contains(*offset))
-            && let before = Program::of(rekeyed, index, &rekeyed.definitions[index])
-            && before.written.as_ref().is_some_and(|written| written.error.is_none())
-            && let Verdict::Different(mismatch) =
-                after.compare(&before, Options { ignores_symbols: true, map_free_vars: true, ..Options::default() })
-        {
-            let range = after.locate(new, &mismatch.left).unwrap_or(site.range);
-            found.push(Leftover { range, reason: "this has another meaning in the new release".into() });
+            return Some(Leftover { range: error.range, reason: error.message });
         }
-    }
-    found
+        let is_comparable = new.outline.sites.len() == old.outline.sites.len()
+            && !reshaped.iter().any(|offset| old.outline.sites[index].range.contains(*offset));
+        let before = is_comparable.then(|| Program::of(rekeyed, index, &rekeyed.definitions[index]))?;
+        before.written.as_ref().filter(|written| written.error.is_none())?;
+        let options = Options { ignores_symbols: true, map_free_vars: true, ..Options::default() };
+        let Verdict::Different(mismatch) = after.compare(&before, options) else { return None };
+        let range = after.locate(new, &mismatch.left).unwrap_or(site.range);
+        Some(Leftover { range, reason: "this has another meaning in the new release".into() })
+    };
+    new.outline.sites.par_iter().enumerate().filter(|(_, site)| !site.expects_error).filter_map(check).collect()
 }
 
 /// Where an offset of the edited text was before the edits.

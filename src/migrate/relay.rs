@@ -12,7 +12,7 @@ use crate::lower::relay::File;
 use crate::lower::script::Invocation;
 use crate::print::{self, Style};
 use crate::text::{TextRange, apply_edits};
-use crate::workspace::{Analysis, Document, Purpose, Settings};
+use crate::workspace::{Analysis, Document, Purpose, Settings, drop_later};
 use crate::{passes, table};
 
 /// Moves the tensors into a table. Scalars stay literals.
@@ -57,8 +57,9 @@ pub fn to_relax(file: &File, to: Version) -> Result<String, Vec<Leftover>> {
         .and_then(|pass| pass.run(&file.module, &call))
         .map_err(|refusal| whole(refusal.message))?;
     let mut tabled = Tabled(Vec::new(), Default::default());
-    let module = module.with_functions(module.functions.rewritten(&mut tabled));
-    let mut text = print::script(&module, &Style { faithful: true, ..Style::canonical(Dialect::default()) });
+    let with_table = module.with_functions(module.functions.rewritten(&mut tabled));
+    let mut text = print::script(&with_table, &Style { faithful: true, ..Style::canonical(Dialect::default()) });
+    drop_later((module, with_table));
     if !tabled.0.is_empty() {
         let header = text.find("\n\n").map_or(0, |end| end + 2);
         text.insert_str(
@@ -68,8 +69,10 @@ pub fn to_relax(file: &File, to: Version) -> Result<String, Vec<Leftover>> {
     }
     let document = Document::new(&text).map_err(|error| whole(error.to_string()))?;
     let analysis = Analysis::new(document, Settings::default().for_release(to), Purpose::Batch, None);
-    match analysis.diagnostics_with(Vec::new()).into_iter().find(|found| found.is_error()) {
+    let converted = match analysis.diagnostics_with(Vec::new()).into_iter().find(|found| found.is_error()) {
         Some(error) => Err(whole(format!("the Relax for it would have an error: {}", error.message))),
         None => Ok(apply_edits(&text, &super::importable(&analysis))),
-    }
+    };
+    drop_later(analysis);
+    converted
 }

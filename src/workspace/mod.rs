@@ -16,3 +16,8 @@ pub use settings::Settings;
 
 /// Stack for any thread that analyses. Nesting is limited, and this is far above what the limit needs.
 pub const STACK_BYTES: usize = 256 << 20;
+
+/// Freeing a large program takes a while, and no answer need wait for that.
+pub fn drop_later(value: impl Send + 'static) {
+    rayon::spawn(move || drop(value));
+}

@@ -1,5 +1,6 @@
 //! Lowers `@R.function`.
 
+mod annotations;
 mod branch;
 mod call;
 mod constant;
@@ -68,6 +69,7 @@ pub struct State<'a> {
     /// The sizes that bodies declare with `T.int64()`, which a `match_cast` must then define.
     pub declared_sizes: Vec<Var>,
     pub reuse: reuse::Reuse<'a>,
+    annotations: annotations::Annotations,
 }
 
 impl State<'_> {

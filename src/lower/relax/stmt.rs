@@ -224,9 +224,8 @@ impl Lowerer<'_> {
             {
                 self.announce(source, target);
                 self.relax.trusted = (!self.cx.check_well_formed).then(|| at.to(value.bare().span).range());
-                let (value, annotation) = (self.eval(source, value), self.eval(source, annotation));
-                let ty = self.annotation(&annotation);
-                self.assign_value(at.to(target.span), &value, Some((ty, annotation.at)), origin);
+                let (value, ty) = (self.eval(source, value), self.binding_annotation(source, annotation));
+                self.assign_value(at.to(target.span), &value, Some((ty, at.to(annotation.span))), origin);
             }
             StatementKind::Expr(expr) => {
                 let value = self.eval(source, expr);
