@@ -4,6 +4,8 @@
 //! - every variable and buffer is used where something defines it;
 //! - the regions that a block leaves out can be inferred, and mention nothing that is local to it.
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use smol_str::SmolStr;
 
 use crate::diagnostic::Rule;
@@ -33,8 +35,8 @@ pub fn violations(function: &PrimFunc, checks: Checks) -> Vec<Violation> {
     let mut verifier = Verifier {
         checks,
         schedulable: function.schedulable,
-        vars: Vec::new(),
-        buffers: Vec::new(),
+        vars: IndexMap::default(),
+        buffers: IndexMap::default(),
         blocks: Vec::new(),
         origin: function.origin,
         excused: Vec::new(),
@@ -42,7 +44,7 @@ pub fn violations(function: &PrimFunc, checks: Checks) -> Vec<Violation> {
     };
     for param in &function.params {
         match param {
-            Param::Scalar(var) => verifier.vars.push((var.clone(), None)),
+            Param::Scalar(var) => _ = verifier.vars.insert(var.clone(), None),
             Param::Buffer { buffer, handle } => {
                 verifier.vars.extend(handle.iter().map(|handle| (handle.clone(), None)));
                 verifier.pattern(buffer, Owner::Function);
@@ -74,8 +76,8 @@ struct Verifier {
     checks: Checks,
     schedulable: bool,
     /// What is in scope. A loop variable has the number of blocks around its loop.
-    vars: Vec<(Var, Option<usize>)>,
-    buffers: Vec<(Buffer, Owner)>,
+    vars: IndexMap<Var, Option<usize>, FxBuildHasher>,
+    buffers: IndexMap<Buffer, Owner, FxBuildHasher>,
     blocks: Vec<OpenBlock>,
     origin: Origin,
     /// Reported already, or mentioned by unknown code, which may have defined it.
@@ -106,11 +108,11 @@ impl Verifier {
     fn pattern(&mut self, buffer: &Buffer, owner: Owner) {
         for size in parts(buffer).filter(|size| size.as_int().is_none()) {
             for_each_use(size, |symbol| match symbol {
-                Symbol::Var(var) if !self.vars.iter().any(|(known, _)| *known == var) => self.vars.push((var, None)),
-                _ => {}
+                Symbol::Var(var) => _ = self.vars.entry(var).or_default(),
+                Symbol::Buffer(_) | Symbol::Global(_) => {}
             });
         }
-        self.buffers.push((buffer.clone(), owner));
+        self.buffers.entry(buffer.clone()).or_insert(owner);
     }
 
     /// Checks what a declaration needs, but for its layout and address, which TVM does not look into.
@@ -119,7 +121,7 @@ impl Verifier {
     }
 
     fn owner(&self, buffer: &Buffer) -> Option<Owner> {
-        self.buffers.iter().find(|(known, _)| known == buffer).map(|(_, owner)| *owner)
+        self.buffers.get(buffer).copied()
     }
 
     /// The innermost block, if TVM infers a region for it.
@@ -193,7 +195,7 @@ impl Verifier {
         for buffer in &block.allocs {
             self.origin = buffer.origin;
             self.sizes(buffer);
-            self.buffers.push((buffer.clone(), Owner::Block(self.blocks.len() + 1)));
+            self.buffers.entry(buffer.clone()).or_insert(Owner::Block(self.blocks.len() + 1));
         }
         self.checks.loop_vars = loop_vars;
         let infers = |regions: &Option<_>| origin.is_written() && regions.is_none();
@@ -246,7 +248,7 @@ impl Walker for Verifier {
                 verifier.origin.range = crate::text::TextRange::default();
                 inner.range.walk(verifier);
                 inner.step.walk(verifier);
-                verifier.vars.push((inner.var.clone(), Some(verifier.blocks.len())));
+                verifier.vars.insert(inner.var.clone(), Some(verifier.blocks.len()));
                 verifier.body(&inner.body);
             }),
             StmtKind::Scope(scope) if let ScopeKind::Attr { value, .. } = &scope.kind => {
@@ -280,7 +282,7 @@ impl Walker for Verifier {
                     self.aside(|verifier| drop(args.walk(verifier)));
                     return None;
                 }
-                ("Let", [_, PrimExpr::Var(var), _]) => self.vars.push((var.clone(), None)),
+                ("Let", [_, PrimExpr::Var(var), _]) => _ = self.vars.insert(var.clone(), None),
                 _ => {}
             },
             _ => {}
@@ -289,7 +291,7 @@ impl Walker for Verifier {
     }
 
     fn var(&mut self, var: &Var) -> Option<Var> {
-        match self.vars.iter().rev().find(|(known, _)| known == var) {
+        match self.vars.get_key_value(var) {
             Some((_, Some(depth))) if self.checks.loop_vars => {
                 let block = self.blocks[*depth..].iter().find(|block| block.has_axes)?;
                 let message = "is a loop variable from outside this block; bind it to an axis and use that";
@@ -310,7 +312,7 @@ impl Walker for Verifier {
     }
 
     fn define(&mut self, var: &Var) -> Option<Var> {
-        self.vars.push((var.clone(), None));
+        self.vars.insert(var.clone(), None);
         None
     }
 
@@ -329,7 +331,7 @@ impl Walker for Verifier {
 
     fn define_buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
         self.sizes(buffer);
-        self.buffers.push((buffer.clone(), Owner::Statement(self.blocks.len())));
+        self.buffers.entry(buffer.clone()).or_insert(Owner::Statement(self.blocks.len()));
         None
     }
 

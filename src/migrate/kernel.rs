@@ -240,7 +240,12 @@ impl<'a> Walk<'a> {
             Some(ExprKind::List(sizes) | ExprKind::Tuple(sizes)) => sizes.len(),
             _ => usize::MAX,
         });
-        target.bound_names(&mut |name| self.function.pointers.push((source.token(name).into(), rank)));
+        target.bound_names(&mut |name| {
+            // Any other name matters only if it hides a pointer.
+            if rank.is_some() || self.pointer(source.token(name)).is_some() {
+                self.function.pointers.push((source.token(name).into(), rank));
+            }
+        });
     }
 
     /// The forms that were entered with `with`, and now last for the rest of their suite.

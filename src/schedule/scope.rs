@@ -1,5 +1,6 @@
 //! The blocks directly under one block, and how data flows between them.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
@@ -67,6 +68,10 @@ impl Scope {
     }
 
     fn sharing(&self, buffer: &Buffer) -> impl Iterator<Item = &Path> + use<'_> {
+        self.positions(buffer).iter().map(|position| &self.stages[*position])
+    }
+
+    fn positions(&self, buffer: &Buffer) -> &[usize] {
         let index = || {
             let mut users = FxHashMap::<Buffer, Vec<usize>>::default();
             for (position, stage) in self.stages.iter().enumerate() {
@@ -77,7 +82,7 @@ impl Scope {
             }
             users
         };
-        self.users.get_or_init(index).get(buffer).into_iter().flatten().map(|position| &self.stages[*position])
+        self.users.get_or_init(index).get(buffer).map_or(&[], Vec::as_slice)
     }
 
     pub fn before<'a>(&'a self, stage: &'a Path) -> impl Iterator<Item = &'a Path> {
@@ -103,9 +108,11 @@ impl Scope {
 
     /// The later blocks that read or write what this one writes.
     pub fn consumers<'a>(&'a self, stage: &'a Path) -> Vec<&'a Path> {
-        let follows =
-            |other: &&Path| [Role::Read, Role::Write].iter().any(|role| stage.meets(Role::Write, other, *role));
-        self.after(stage).filter(follows).collect()
+        let later = |region: &'a Region| {
+            self.positions(&region.buffer).iter().skip_while(|own| !self.stages[**own].stmt.is(&stage.stmt)).skip(1)
+        };
+        let positions: BTreeSet<&usize> = stage.regions(Role::Write).iter().flat_map(later).collect();
+        positions.into_iter().map(|position| &self.stages[*position]).collect()
     }
 
     /// A buffer that the block writes and that outlives the scope.

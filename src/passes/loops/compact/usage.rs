@@ -1,5 +1,8 @@
 //! The part of each allocated buffer that is used while it lives.
 
+use std::cell::LazyCell;
+use std::rc::Rc;
+
 use indexmap::IndexMap;
 
 use crate::analysis::footprint::{Sweep, encloses, union};
@@ -29,7 +32,8 @@ struct Life {
     /// What is known there.
     analyzer: Analyzer,
     /// The statements that can use it.
-    body: Body,
+    /// The statements that it lives through: those of a suite, from a position on.
+    body: (Rc<[Stmt]>, usize),
     /// How many of the variables with unknown values are the same for all its uses.
     known: usize,
     /// Absent until the first access. A dimension is absent if all of it may be used.
@@ -67,7 +71,8 @@ impl Life {
             extent = (most < i64::MAX).then(|| PrimExpr::Int(most, extent.dtype().settled()))?;
         }
         let is_empty = extent.as_int().is_some_and(|extent| extent < 1);
-        (!is_empty && is_steady(&extent) && is_steady_in(&min, &self.body)).then_some(Range { min, extent })
+        (!is_empty && is_steady(&extent) && is_steady_in(&min, &self.body.0[self.body.1..]))
+            .then_some(Range { min, extent })
     }
 }
 
@@ -83,7 +88,7 @@ struct Finder {
 }
 
 impl Finder {
-    fn allocate(&mut self, buffer: &Buffer, body: &[Stmt]) {
+    fn allocate(&mut self, buffer: &Buffer, body: (Rc<[Stmt]>, usize)) {
         let mut analyzer = self.sizes.clone();
         self.levels
             .iter()
@@ -97,7 +102,7 @@ impl Finder {
         let life = Life {
             around: self.levels.clone(),
             analyzer,
-            body: body.to_vec(),
+            body,
             known: if is_shared { 0 } else { self.loaded.len() },
             used: None,
             is_exposed,
@@ -206,9 +211,10 @@ impl Walker for Finder {
     }
 
     fn body(&mut self, body: &[Stmt]) -> Option<Body> {
+        let shared = LazyCell::new(|| Rc::<[Stmt]>::from(body));
         for (position, stmt) in body.iter().enumerate() {
             if let StmtKind::Alloc { buffer, .. } = &stmt.kind {
-                self.allocate(buffer, &body[position + 1..]);
+                self.allocate(buffer, (Rc::clone(&shared), position + 1));
             }
             self.stmt(stmt);
         }
@@ -249,7 +255,8 @@ impl Walker for Finder {
                 let predicate =
                     block.predicate.as_ref().map_or(PrimExpr::bool(true), |predicate| predicate.value.clone());
                 self.given(&predicate, |finder| {
-                    block.allocs.iter().for_each(|buffer| finder.allocate(buffer, &block.body));
+                    let body = Rc::<[Stmt]>::from(&block.body[..]);
+                    block.allocs.iter().for_each(|buffer| finder.allocate(buffer, (body.clone(), 0)));
                     for matched in &block.matches {
                         finder.access(&matched.source);
                         matched.source.ranges.walk(finder);
