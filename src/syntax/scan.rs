@@ -115,7 +115,18 @@ fn logical_end(bytes: &[u8], start: usize, indent: u32) -> (usize, usize) {
 
 /// Moves over code and strings, counting brackets, up to a comment or the end of a physical line.
 fn skip_code(bytes: &[u8], at: &mut usize, depth: &mut u32, reach: &mut usize) -> usize {
-    while let Some(&byte) = bytes.get(*at) {
+    const MATTERS: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < 256 {
+            table[byte] =
+                matches!(byte as u8, b'(' | b'[' | b'{' | b')' | b']' | b'}' | b'#' | b'\r' | b'\n' | b'"' | b'\'');
+            byte += 1;
+        }
+        table
+    };
+    loop {
+        *at += bytes[*at..].iter().take_while(|byte| !MATTERS[usize::from(**byte)]).count();
+        let Some(byte) = bytes.get(*at) else { break };
         match byte {
             b'(' | b'[' | b'{' => *depth += 1,
             b')' | b']' | b'}' => *depth = depth.saturating_sub(1),

@@ -106,6 +106,8 @@ pub fn tokenize(text: &str) -> (Vec<Token>, Vec<Kind>) {
             b'[' => (OPEN_BRACKET, at + 1),
             b']' => (CLOSE_BRACKET, at + 1),
             b',' => (COMMA, at + 1),
+            b'=' if bytes.get(at + 1) != Some(&b'=') => (ASSIGN, at + 1),
+            b':' if bytes.get(at + 1) != Some(&b'=') => (COLON, at + 1),
             b'0'..=b'9' => number(bytes, at),
             b'.' if bytes.get(at + 1).is_some_and(u8::is_ascii_digit) => number(bytes, at),
             b'.' if !bytes[at..].starts_with(b"...") => (DOT, at + 1),
