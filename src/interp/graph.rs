@@ -1,5 +1,6 @@
 //! Runs Relax, one binding after another.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -21,6 +22,7 @@ const MAX_DEPTH: usize = 10_000;
 
 pub struct Graph<'a> {
     module: &'a Module,
+    by_name: OnceCell<FxHashMap<&'a str, &'a Definition>>,
     pub meter: Rc<Meter>,
     kernels: FxHashMap<SmolStr, Program>,
     /// As in compiled code, each constant is one tensor for the whole run.
@@ -29,9 +31,20 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
+    /// Folding makes many short runs, which an index would not repay.
+    fn named(&self, name: &str) -> Option<&'a Definition> {
+        const FEW_KERNELS: usize = 16;
+        if self.kernels.len() < FEW_KERNELS {
+            return self.module.get(name);
+        }
+        let index = || self.module.functions.iter().map(|function| (function.name().as_str(), function)).collect();
+        self.by_name.get_or_init(index).get(name).copied()
+    }
+
     pub fn new(module: &'a Module, budget: &Budget) -> Graph<'a> {
         Graph {
             module,
+            by_name: OnceCell::new(),
             meter: Meter::new(budget),
             kernels: FxHashMap::default(),
             constants: FxHashMap::default(),
@@ -134,7 +147,7 @@ impl<'a> Graph<'a> {
             }
             Value::Global(name, last) => {
                 args.extend(last.iter().cloned());
-                match self.module.get(name) {
+                match self.named(name) {
                     Some(Definition::Relax(function)) => self.function(function, frame, args),
                     Some(Definition::Prim(kernel)) => self.kernel(kernel, &args),
                     _ => Err(Fault::unsupported(format!("`{name}`, which is not TVMScript"))),
