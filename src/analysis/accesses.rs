@@ -76,6 +76,11 @@ pub fn loads(node: &impl Node, buffer: &Buffer) -> bool {
     any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(source, _)) if source == buffer))
 }
 
+/// Whether a body writes an element of a buffer around it, directly or through a match.
+pub fn stores(body: &[Stmt], buffer: &Buffer) -> bool {
+    to(body, &|own| own == buffer).list.iter().any(|access| access.is_write)
+}
+
 pub fn is_load_of(expr: &PrimExpr, buffer: &Buffer, indices: &[PrimExpr]) -> bool {
     matches!(expr.kind(), Some(PrimKind::Load(source, at)) if source == buffer && equal::same(&at[..], indices))
 }

@@ -5,7 +5,7 @@ use crate::arith::{Analyzer, IterMap, IterReader};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Loop, Range, Region};
 use crate::ir::walk::uses_var;
-use crate::ir::{PrimExpr, Var};
+use crate::ir::{Buffer, PrimExpr, Var};
 
 /// Loops, and the conditions under which their body runs.
 #[derive(Clone, Default)]
@@ -171,4 +171,9 @@ pub fn joined(analyzer: &mut Analyzer, regions: impl Iterator<Item = Region>) ->
         let ranges = all.ranges.iter().zip(&more.ranges).map(|(one, other)| union(analyzer, one, other)).collect();
         Region { ranges, ..all }
     })
+}
+
+/// Whether the ranges certainly lie inside the buffer.
+pub fn is_in_bounds(analyzer: &mut Analyzer, buffer: &Buffer, ranges: &[Range]) -> bool {
+    Region::whole(buffer).ranges.iter().zip(ranges).all(|(all, own)| encloses(analyzer, all, own))
 }

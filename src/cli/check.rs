@@ -13,6 +13,7 @@ use crate::diagnostic::Severity;
 use crate::ide::fixes;
 use crate::testing;
 use crate::text::counted;
+use crate::workspace::drop_later;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,7 +50,6 @@ struct Checked {
 
 pub fn run(options: &Options) -> Outcome {
     let paths = source_files(&options.paths);
-    let is_alone = paths.len() == 1;
     let check = |path: Result<PathBuf, Failure>| {
         let file = File::open(&path?)?;
         let (file, fixed) = if options.fix { fix(file)? } else { (file, 0) };
@@ -67,10 +67,7 @@ pub fn run(options: &Options) -> Outcome {
         found.sort_by_key(|diagnostic| diagnostic.range.start());
         let reports: Vec<_> = found.iter().map(|found| (file.severity(found), render(&file, found))).collect();
         let statistics = if options.statistics { statistics::entries(&file) } else { Vec::new() };
-        if is_alone {
-            // The process is about to end, and freeing a large program takes a while.
-            std::mem::forget(file);
-        }
+        drop_later(file);
         Ok(Checked { reports, statistics, fixed })
     };
     let progress = Progress::new(paths.len());

@@ -29,9 +29,7 @@ struct Storing<'a>(&'a Buffer);
 
 impl Walker for Storing<'_> {
     fn body(&mut self, body: &[Stmt]) -> Option<Body> {
-        let stores = |stmt: &Stmt| {
-            accesses::to(std::slice::from_ref(stmt), &|own| own == self.0).list.iter().any(|own| own.is_write)
-        };
+        let stores = |stmt: &Stmt| accesses::stores(std::slice::from_ref(stmt), self.0);
         let is_kept = |stmt: &&Stmt| matches!(stmt.kind, StmtKind::Bind { .. }) || stores(stmt);
         let kept: Vec<&Stmt> = body.iter().filter(is_kept).collect();
         Some(kept.into_iter().map(|stmt| stmt.rewritten(self)).collect())

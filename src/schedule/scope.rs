@@ -191,7 +191,7 @@ impl Scope {
         self.check_declared(of_outputs, buffers(Role::Write))?;
         let is_hidden = |buffer: &Buffer| !stage.uses(Role::Read, buffer) && !stage.uses(Role::Write, buffer);
         for hidden in accesses::to(std::slice::from_ref(&stage.stmt), &is_hidden).list {
-            if accesses::to(self.body(), &|buffer| *buffer == hidden.buffer).list.iter().any(|access| access.is_write) {
+            if accesses::stores(self.body(), &hidden.buffer) {
                 return Err(stage.refuse(format!("uses `{}` outside its `T.reads` and `T.writes`", hidden.buffer.name)));
             }
         }

@@ -3,10 +3,10 @@
 use super::path::Role;
 use super::{Outcome, Path};
 use crate::analysis::accesses::{self, Access};
-use crate::analysis::footprint::{Sweep, encloses, points};
+use crate::analysis::footprint::{Sweep, is_in_bounds, points};
 use crate::analysis::regions;
 use crate::arith::{Analyzer, IterMap, IterReader};
-use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Region, Stmt, StmtKind};
+use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Stmt, StmtKind};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
 use crate::ir::{BinOp, PrimExpr, Symbol, Var};
 
@@ -140,8 +140,7 @@ pub fn check_domain_is_safe(stage: &Path) -> Outcome<()> {
     let body: Vec<Stmt> = block.init.iter().flat_map(|init| &init.value).chain(&block.body).cloned().collect();
     let is_inside = |access: &Access| {
         let mut analyzer = domains(&block.axes).down_to(access).analyzer(&context);
-        let mut sides = Region::whole(&access.buffer).ranges.into_iter().zip(points(&access.indices));
-        sides.all(|(all, own)| encloses(&mut analyzer, &all, &own))
+        is_in_bounds(&mut analyzer, &access.buffer, &points(&access.indices))
     };
     if accesses::of(&body).list.iter().all(is_inside) { Ok(()) } else { check_whole_domain(stage, &block.axes) }
 }

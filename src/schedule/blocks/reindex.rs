@@ -9,7 +9,7 @@
 use super::caching::check_overwrites;
 use super::inlining::loads_replaced;
 use crate::analysis::accesses::{self, exposes};
-use crate::analysis::footprint::{encloses, points};
+use crate::analysis::footprint::{is_in_bounds, points};
 use crate::arith::IterReader;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Region, StmtKind};
@@ -114,8 +114,7 @@ fn check(scope: &Scope, path: &Path, element: &Region, covered: &[Axis], role: R
         loops.check_perfect_nest(scope.depth())?;
     }
     let (context, sweep) = (path.context(scope.depth()), domains(covered));
-    let (whole, mut analyzer) = (Region::whole(buffer), sweep.analyzer(&context));
-    let is_inside = whole.ranges.iter().zip(&element.ranges).all(|(all, own)| encloses(&mut analyzer, all, own));
+    let is_inside = is_in_bounds(&mut sweep.analyzer(&context), buffer, &element.ranges);
     if role == Role::Read {
         let is_guarded = !outer.conditions.is_empty()
             || inner.iter().any(|access| access.buffer == *buffer && !access.context.conditions.is_empty());

@@ -7,7 +7,7 @@
 //! ```
 
 use super::moving::{move_block, to_location};
-use crate::analysis::footprint::encloses;
+use crate::analysis::footprint::is_in_bounds;
 use crate::ir::tir::{AxisKind, Region};
 use crate::ir::walk::uses_var;
 use crate::schedule::args::Args;
@@ -54,12 +54,7 @@ fn follows_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
     let (producers, mut analyzer) = (scope.producers(block), domains(block.axes()).analyzer(&block.analyzer()));
     let is_inside = |read: &Region| {
         let is_produced = producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
-        !is_produced
-            || Region::whole(&read.buffer)
-                .ranges
-                .iter()
-                .zip(&read.ranges)
-                .all(|(all, own)| encloses(&mut analyzer, all, own))
+        !is_produced || is_in_bounds(&mut analyzer, &read.buffer, &read.ranges)
     };
     !producers.is_empty()
         && target.sweep(scope.depth()).conditions.is_empty()
