@@ -7,9 +7,9 @@
 use std::hint::black_box;
 use std::time::Instant;
 
+use tvmscript_analyzer::frontend::script::read_call;
 use tvmscript_analyzer::interp::{self, Budget};
 use tvmscript_analyzer::ir::Module;
-use tvmscript_analyzer::lower::script::read_call;
 use tvmscript_analyzer::passes;
 use tvmscript_analyzer::rewrite::{Step, run_on_module};
 use tvmscript_analyzer::workspace::{Analysis, Document, Purpose, Settings};

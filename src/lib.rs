@@ -2,8 +2,8 @@
 //!
 //! The modules are layered as `docs/architecture.md` describes: each imports only from earlier rows.
 
+pub mod assertions;
 pub mod diagnostic;
-pub mod testing;
 pub mod text;
 
 pub mod ir;
@@ -21,8 +21,8 @@ pub mod ops;
 pub mod analysis;
 pub mod print;
 
+pub mod frontend;
 pub mod interp;
-pub mod lower;
 
 pub mod passes;
 pub mod schedule;
@@ -30,8 +30,8 @@ pub mod schedule;
 pub mod rewrite;
 pub mod workspace;
 
-pub mod faults;
 pub mod ide;
+pub mod warnings;
 
 pub mod cli;
 pub mod lsp;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::target::{self, Subject, Target};
 use super::terminal::one_line;
 use super::{Failure, Outcome, files, output};
-use crate::lower::script;
+use crate::assertions::Program;
+use crate::frontend::script;
 use crate::passes;
 use crate::rewrite::{self, Declined, Step};
-use crate::testing::Program;
 use crate::text::lines;
 use crate::workspace::Settings;
 

@@ -9,9 +9,9 @@ use super::files::{self, File, source_files};
 use super::progress::Progress;
 use super::report::{excerpt, github, json, sarif, sarif_result};
 use super::{Failure, Outcome, all_readable, output, statistics};
+use crate::assertions;
 use crate::diagnostic::Severity;
 use crate::ide::fixes;
-use crate::testing;
 use crate::text::counted;
 use crate::workspace::drop_later;
 
@@ -60,9 +60,9 @@ pub fn run(options: &Options) -> Outcome {
             Format::Sarif => sarif_result,
         };
         let analysis = &file.analysis;
-        let failures = || testing::diagnostics(analysis, &testing::run(analysis, &|| true));
+        let failures = || assertions::diagnostics(analysis, &assertions::run(analysis, &|| true));
         let (failures, mut found) =
-            rayon::join(|| testing::has_tests(analysis).then(failures), || analysis.diagnostics());
+            rayon::join(|| assertions::has_tests(analysis).then(failures), || analysis.diagnostics());
         found.extend(failures.into_iter().flatten());
         found.sort_by_key(|diagnostic| diagnostic.range.start());
         let reports: Vec<_> = found.iter().map(|found| (file.severity(found), render(&file, found))).collect();

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::target::{Subject, Target};
 use super::{Failure, Outcome, output, printable};
+use crate::assertions::Program;
 use crate::ir::equal::{self, Side, Verdict};
 use crate::print;
-use crate::testing::Program;
 
 #[derive(clap::Args)]
 #[command(mut_group("Setup", |group| group.requires("run")))]

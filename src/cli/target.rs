@@ -6,11 +6,11 @@ use std::rc::Rc;
 use super::Failure;
 use super::files::{self, File};
 use super::terminal::one_line;
+use crate::assertions::Program;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::Dialect;
+use crate::frontend::Site;
 use crate::ir::json;
-use crate::lower::Site;
-use crate::testing::Program;
 
 /// A definition in a file, or a program that `print --format json` saved.
 pub enum Subject {

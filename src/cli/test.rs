@@ -9,8 +9,8 @@ use super::files::{File, source_files};
 use super::report::excerpt;
 use super::terminal::one_line;
 use super::{Failure, Outcome};
+use crate::assertions::{self, Status};
 use crate::diagnostic::{Diagnostic, Rule};
-use crate::testing::{self, Status};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,7 +48,7 @@ pub fn run(options: &Options) -> Outcome {
 
 fn report(file: &File, is_verbose: bool) -> Report {
     let mut report = Report::default();
-    for outcome in testing::run(&file.analysis, &|| true) {
+    for outcome in assertions::run(&file.analysis, &|| true) {
         let name = one_line(&format!("{}::{}", file.path.display(), outcome.case.name));
         match &outcome.status {
             Status::Passed => {

@@ -1,9 +1,9 @@
 //! The transformations on offer at the cursor. Listing them is cheap; the edit is made only for the one chosen.
 
 use super::history::History;
+use crate::frontend::script::Invocation;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, Definition};
-use crate::lower::script::Invocation;
 use crate::passes::{self, Local, Pass};
 use crate::rewrite::{self, Declined, Step};
 use crate::schedule::Path;

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::references::{Symbol, declared_name, trace_name};
 use crate::analysis::uses::callees;
-use crate::lower::trace::Referent;
+use crate::frontend::trace::Referent;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::{Analysis, member_statements};
 

@@ -3,7 +3,7 @@
 use super::cursor::{Call, Cursor};
 use super::signature::Signature;
 use crate::dialect::Dialect;
-use crate::lower::{Env, Mode, Namespace, Value};
+use crate::frontend::{Env, Mode, Namespace, Value};
 use crate::print;
 use crate::text::{TextEdit, TextRange, TextSize};
 use crate::workspace::Analysis;

@@ -3,9 +3,9 @@
 use smol_str::SmolStr;
 
 use super::mentions::{before, is_string, line_at};
+use crate::frontend::trace::Watch;
+use crate::frontend::{Env, Mode, Value};
 use crate::ir::relax::Expr;
-use crate::lower::trace::Watch;
-use crate::lower::{Env, Mode, Value};
 use crate::syntax::Source;
 use crate::syntax::ast::{Span, TokenId};
 use crate::text::{TextRange, TextSize, is_word, size};

@@ -1,9 +1,9 @@
 //! The inferred types of Relax variables that have no annotation.
 
 use super::mentions::line_at;
+use crate::frontend::trace::{Typed, Watch};
+use crate::frontend::{Namespace, Value};
 use crate::ir::Type;
-use crate::lower::trace::{Typed, Watch};
-use crate::lower::{Namespace, Value};
 use crate::syntax::Placed;
 use crate::syntax::ast::{ExprKind, StatementKind};
 use crate::text::{TextRange, TextSize};

@@ -1,6 +1,7 @@
 //! The editor's features, in offsets and plain data.
 
 pub mod actions;
+pub mod assertions;
 pub mod calls;
 pub mod completion;
 mod cursor;
@@ -20,5 +21,4 @@ mod selection;
 pub mod signature;
 mod summary;
 pub mod symbols;
-pub mod tests;
 pub mod whole_file;

@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::mentions::{Kind, in_line, line_at, mentions};
-use crate::lower::trace::{Occurrence, Referent, Trace, Watch};
-use crate::lower::{Site, Value, member_name};
+use crate::frontend::trace::{Occurrence, Referent, Trace, Watch};
+use crate::frontend::{Site, Value, member_name};
 use crate::syntax::Suite;
 use crate::syntax::ast::Span;
 use crate::text::{TextRange, TextSize, is_word, size};

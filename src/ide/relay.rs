@@ -2,8 +2,8 @@
 
 use super::hover::Hover;
 use super::symbols::{Kind, Symbol};
+use crate::frontend::relay::{Name, Role};
 use crate::ir::relax::Expr;
-use crate::lower::relay::{Name, Role};
 use crate::print;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;

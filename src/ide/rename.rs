@@ -7,9 +7,9 @@ use rustc_hash::FxHashSet;
 
 use super::mentions::{Kind, line_at, mentions};
 use super::references::{Symbol, trace_name};
+use crate::frontend::Value;
+use crate::frontend::trace::{Referent, Trace};
 use crate::ir::equal;
-use crate::lower::Value;
-use crate::lower::trace::{Referent, Trace};
 use crate::syntax::{Suite, is_keyword};
 use crate::text::{TextEdit, TextRange, TextSize, is_word};
 use crate::workspace::{Analysis, Encoding, Purpose, member_statements};

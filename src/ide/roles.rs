@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::frontend::Value;
+use crate::frontend::trace::Watch;
 use crate::ir::relax::{Expr, Seq};
 use crate::ir::tir::{AxisKind, Param, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{DType, Definition, PrimExpr, Var};
-use crate::lower::Value;
-use crate::lower::trace::Watch;
 use crate::text::TextRange;
 use crate::workspace::Analysis;
 

@@ -2,10 +2,10 @@
 
 use super::cursor::{Call, Cursor};
 use crate::dialect::Dialect;
+use crate::frontend::trace::builtin_parameters;
+use crate::frontend::{Context, Namespace, Value};
 use crate::ir::relax::Expr;
 use crate::ir::{Definition, Type};
-use crate::lower::trace::builtin_parameters;
-use crate::lower::{Context, Namespace, Value};
 use crate::ops::{self, Op, ParamKind};
 use crate::print;
 use crate::text::TextSize;

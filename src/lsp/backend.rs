@@ -294,7 +294,7 @@ impl LanguageServer for Backend {
             let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
             let offset = positions.offset(at.position);
             Ok(ide::hover::hover(analysis, offset)
-                .or_else(|| ide::tests::hover(analysis, offset))
+                .or_else(|| ide::assertions::hover(analysis, offset))
                 .or_else(|| ide::relay::hover(analysis, offset))
                 .map(|hover| {
                     let (kind, value) = if abilities.markdown {

@@ -14,7 +14,7 @@ pub struct Snapshot {
     pub document: Document,
     pub version: i32,
     pub settings: Settings,
-    pub tests: super::tests::Outcomes,
+    pub tests: super::assertions::Outcomes,
     /// What was last found in the background, where that is now.
     pub late: Arc<Vec<Diagnostic>>,
     /// Counts every change, whatever versions the client gives them.

@@ -6,9 +6,9 @@ use tower_lsp::lsp_types::Url;
 
 use super::backend::Backend;
 use super::documents::{Snapshot, lock};
+use crate::assertions;
 use crate::diagnostic::Diagnostic;
-use crate::lower::pytest::has_tests;
-use crate::testing;
+use crate::frontend::pytest::has_tests;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;
 
@@ -48,7 +48,7 @@ impl Backend {
         let Some(snapshot) = self.snapshot(&uri).filter(|snapshot| snapshot.revision() == revision) else { return };
         let own = snapshot.clone();
         let run = snapshot.clone().query(move |analysis| {
-            let mut found = testing::diagnostics(analysis, &own.outcomes(analysis)?);
+            let mut found = assertions::diagnostics(analysis, &own.outcomes(analysis)?);
             if is_large {
                 found.extend(analysis.warnings(TextRange::up_to(analysis.document.end()), &|| !own.is_stale(), false));
             }

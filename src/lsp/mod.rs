@@ -1,6 +1,7 @@
 //! The language server.
 
 mod actions;
+mod assertions;
 mod backend;
 mod commands;
 mod convert;
@@ -11,7 +12,6 @@ mod late;
 mod progress;
 mod search;
 mod structure;
-mod tests;
 mod transport;
 mod whole_file;
 

@@ -2,8 +2,8 @@
 
 use super::editor::{Call, literal};
 use super::walk::{Kind, Walk};
+use crate::frontend::Value;
 use crate::ir::{Buffer, DType, PrimExpr};
-use crate::lower::Value;
 use crate::syntax::ast::{Expr, ExprKind, Span, Statement, StatementKind, WithItem};
 use crate::syntax::{Placed, Source, Suite};
 use crate::text::{TextRange, find_word};

@@ -17,10 +17,10 @@ mod walk;
 pub use importable::{importable, is_dump};
 use rayon::prelude::*;
 
+use crate::assertions::Program;
 use crate::dialect::{Dialect, Version};
+use crate::frontend::Site;
 use crate::ir::equal::{Options, Verdict};
-use crate::lower::Site;
-use crate::testing::Program;
 use crate::text::{TextEdit, TextRange, TextSize};
 use crate::workspace::{Analysis, Purpose, Settings, drop_later};
 

@@ -6,10 +6,10 @@ use smol_str::format_smolstr;
 
 use super::Leftover;
 use crate::dialect::{Dialect, Version};
+use crate::frontend::relay::File;
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Constant, Expr};
 use crate::ir::walk::{Node, Walker};
-use crate::lower::relay::File;
-use crate::lower::script::Invocation;
 use crate::print::{self, Style};
 use crate::text::{TextRange, apply_edits};
 use crate::workspace::{Analysis, Document, Purpose, Settings, drop_later};

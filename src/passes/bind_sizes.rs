@@ -10,9 +10,9 @@ use rustc_hash::FxHashSet;
 use super::rebind::Rebinder;
 use super::{Pass, each_function, function_name};
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::relax::{Form, Function};
 use crate::ir::{Attr, Module, Origin, PrimExpr, Var};
-use crate::lower::script::{Datum, Invocation};
 use crate::ops::relation::defined_sizes;
 
 pub const PASS: Pass = Pass {

@@ -11,8 +11,8 @@ use smol_str::SmolStr;
 
 use super::{Pass, function_name, listed, prune};
 use crate::analysis::{Refusal, uses};
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::{Definition, Module, Naming};
-use crate::lower::script::{Datum, Invocation};
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -12,9 +12,9 @@ use super::calls::relax_functions;
 use super::rebind::Rebinder;
 use super::{Pass, each_function, function_name};
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, PrimExpr, Shape, Type, Var};
-use crate::lower::script::Invocation;
 use crate::ops::{self, Site};
 use crate::tensor::{self, Scalar, Tensor};
 

@@ -11,9 +11,9 @@ use super::blocks::{block, emit, joined, plain};
 use super::calls::{self, as_private};
 use super::{Pass, canonicalize, dead_code, listed};
 use crate::analysis::Refusal;
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, Type, Var};
-use crate::lower::script::Invocation;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

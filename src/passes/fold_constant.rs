@@ -19,11 +19,11 @@ use super::rebind::{Rebinder, infer};
 use super::{Local, Pass, Selection, each_function, prune};
 use crate::analysis::overwrites::Overwrites;
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::Invocation;
 use crate::interp::{self, Budget};
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Definition, Module, PrimExpr, Type, Var};
-use crate::lower::script::Invocation;
 use crate::ops::{self, Compute};
 use crate::tensor::Tensor;
 

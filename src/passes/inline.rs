@@ -17,9 +17,9 @@ use super::rebind::Rebinder;
 use super::{Local, Pass, Selection, canonicalize, each_function, prune};
 use crate::analysis::overwrites::Overwrites;
 use crate::analysis::{Refusal, bindings, uses};
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::{Definition, Module, Naming, Type, Var};
-use crate::lower::script::Invocation;
 use crate::ops::relation::{defined_sizes, matched_sizes};
 
 pub const PASS: Pass = Pass {

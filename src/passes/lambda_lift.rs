@@ -16,10 +16,10 @@ use smol_str::{SmolStr, format_smolstr};
 use super::blocks::operand;
 use super::{Pass, listed};
 use crate::analysis::{Refusal, uses};
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Function, Seq};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Definition, Module, Opaque, Symbol, Type, Var};
-use crate::lower::script::Invocation;
 use crate::ops::relation;
 
 pub const PASS: Pass = Pass {

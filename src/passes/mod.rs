@@ -36,9 +36,9 @@ use rustc_hash::FxHashMap;
 pub use selection::{LOCAL, Local, Selection};
 
 use crate::analysis::Refusal;
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::relax::Function;
 use crate::ir::{Attr, Definition, Module, Origin};
-use crate::lower::script::{Datum, Invocation};
 use crate::text::nearest;
 
 pub struct Pass {

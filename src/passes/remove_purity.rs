@@ -10,9 +10,9 @@ use super::calls::relax_functions;
 use super::{Pass, each_function};
 use crate::analysis::well_formed::FORCE_PURE;
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Call, Callee, Expr, Function};
 use crate::ir::{Attr, Attrs, Definition, Module};
-use crate::lower::script::Invocation;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

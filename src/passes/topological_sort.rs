@@ -17,10 +17,10 @@ use super::blocks::{map_seqs, with_bindings};
 use super::{Pass, each_function};
 use crate::analysis::overwrites::Overwrites;
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::relax::{Block, Form, Function, Seq};
 use crate::ir::walk::each;
 use crate::ir::{Attr, Definition, Module, Var};
-use crate::lower::script::{Datum, Invocation};
 use crate::ops::relation::defined_sizes;
 
 pub const PASS: Pass = Pass {

@@ -15,9 +15,9 @@ use super::calls::{self, as_private};
 use super::rebind::infer;
 use super::{Pass, canonicalize, dead_code};
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, Type, Var};
-use crate::lower::script::Invocation;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -13,9 +13,9 @@ use rustc_hash::FxBuildHasher;
 use super::calls::{self, as_private};
 use super::{Pass, listed, prune};
 use crate::analysis::{Refusal, bindings};
+use crate::frontend::script::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, PrimExpr, Shape, Type, Var};
-use crate::lower::script::Invocation;
 use crate::ops::relation::{defined_sizes, matched_sizes};
 
 pub const PASS: Pass = Pass {

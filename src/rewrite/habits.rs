@@ -2,9 +2,9 @@
 
 use smol_str::SmolStr;
 
+use crate::frontend::{Namespace, Value};
 use crate::ir::Definition;
 use crate::ir::walk::used_vars;
-use crate::lower::{Namespace, Value};
 use crate::print::Style;
 use crate::syntax::Placed;
 use crate::text::{TextEdit, TextRange, TextSize};

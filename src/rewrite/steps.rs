@@ -5,9 +5,9 @@
 
 use super::{Declined, edits};
 use crate::analysis::Refusal;
+use crate::frontend::script::{self, Datum, Driver, Invocation};
 use crate::ir::Module;
 use crate::ir::tir::Stmt;
-use crate::lower::script::{self, Datum, Driver, Invocation};
 use crate::passes;
 use crate::schedule::{Path, Schedule, Trace, menu, script_of_json};
 use crate::text::{TextEdit, TextRange, lines};

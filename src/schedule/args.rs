@@ -6,8 +6,8 @@ use smol_str::SmolStr;
 
 use super::{Outcome, Primitive};
 use crate::analysis::Refusal;
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::{Attr, Lambda};
-use crate::lower::script::{Datum, Invocation};
 use crate::text::counted;
 
 #[derive(Clone, Debug)]

@@ -6,9 +6,9 @@ use super::args::Args;
 use super::path::Role;
 use super::{Outcome, Path, Schedule};
 use crate::analysis::Refusal;
+use crate::frontend::script::Datum;
 use crate::ir::tir::{BlockId, Stmt};
 use crate::ir::{Buffer, Origin, Var};
-use crate::lower::script::Datum;
 
 /// A loop or a block comes with the position of its function in the module.
 #[derive(Clone)]

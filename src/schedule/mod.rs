@@ -29,9 +29,9 @@ pub use trace::Trace;
 pub use trace_json::script_of_json;
 
 use crate::analysis::{Refusal, implicit, regions, scratch};
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::tir::{BlockId, PrimFunc, Stmt};
 use crate::ir::{Definition, Module};
-use crate::lower::script::{Datum, Invocation};
 use crate::text::nearest;
 
 type Outcome<T = Datum> = Result<T, Refusal>;

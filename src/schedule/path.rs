@@ -8,10 +8,10 @@ use crate::analysis::Refusal;
 use crate::analysis::accesses::step_condition;
 use crate::analysis::footprint::Sweep;
 use crate::arith::Analyzer;
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Loop, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
 use crate::ir::{BinOp, Buffer, Origin, PrimExpr};
-use crate::lower::script::Datum;
 use crate::text::counted;
 
 #[derive(Clone)]

@@ -6,9 +6,9 @@ use super::scope::Scope;
 use super::trace::{listed, quoted};
 use super::{Outcome, Path, Primitive, Schedule};
 use crate::analysis::Refusal;
+use crate::frontend::script::Datum;
 use crate::ir::tir::Stmt;
 use crate::ir::{Definition, Origin};
-use crate::lower::script::Datum;
 use crate::text::nearest;
 
 pub const fn query(

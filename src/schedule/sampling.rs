@@ -8,9 +8,9 @@ use super::queries::query;
 use super::scope::Scope;
 use super::{Outcome, Path, Primitive, Schedule};
 use crate::analysis::Refusal;
+use crate::frontend::script::Datum;
 use crate::ir::tir::AxisKind;
 use crate::ir::{Attr, PrimExpr};
-use crate::lower::script::Datum;
 
 pub const ALL: &[Primitive] = &[
     query("sample_categorical", &["candidates", "probs", "decision"], "Draws one of some integers.", categorical),

@@ -7,8 +7,8 @@ use super::handles::Handle;
 use super::path::is_block;
 use super::{Outcome, Path, Schedule};
 use crate::analysis::Refusal;
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::Attr;
-use crate::lower::script::{Datum, Invocation};
 use crate::print;
 
 #[derive(Clone, Debug, Default)]

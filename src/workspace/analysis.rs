@@ -10,8 +10,8 @@ use super::{Document, Language, Settings};
 use crate::analysis::regions;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence, Version};
-use crate::lower::trace::{Trace, Watch};
-use crate::lower::{self, Context, Outline, Probed, Site, Value};
+use crate::frontend::trace::{Trace, Watch};
+use crate::frontend::{self, Context, Outline, Probed, Site, Value};
 use crate::print::{self, Style};
 use crate::text::{TextRange, TextSize};
 use smol_str::SmolStr;
@@ -32,18 +32,18 @@ pub struct Analysis {
     /// One for each site of the outline.
     pub definitions: Vec<Lowered>,
     /// Present for Relay text, which has no sites.
-    pub relay: Option<lower::relay::File>,
+    pub relay: Option<frontend::relay::File>,
     purpose: Purpose,
 }
 
 impl Analysis {
     /// Analyses a document, reusing whatever is still valid of an analysis of any other.
     pub fn new(document: Document, settings: Settings, purpose: Purpose, previous: Option<&Analysis>) -> Analysis {
-        let outline = lower::outline(document.tree());
+        let outline = frontend::outline(document.tree());
         let (fixed, stated, project) = (settings.tvm_version, stated_version(&document), settings.project_version);
         let detect = |seen| fixed.map_or_else(|| Dialect::detect(seen, stated, project), Dialect::of);
         let dialect = previous.map_or_else(|| detect(outline.evidence), |previous| previous.dialect);
-        let relay = (document.language == Language::Relay).then(|| lower::relay::lower(&document.text()));
+        let relay = (document.language == Language::Relay).then(|| frontend::relay::lower(&document.text()));
         let mut analysis = Analysis { document, settings, dialect, outline, definitions: Vec::new(), relay, purpose };
         analysis.definitions = analysis.lower_all(previous.map_or(&[], |previous| &previous.definitions));
         // The spellings inside functions are only seen by lowering them, and may overturn the first guess.

@@ -12,8 +12,8 @@ use smol_str::SmolStr;
 
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence};
+use crate::frontend::{self, Context, Globals, Item, Site, Unit, Value};
 use crate::ir::{Module, Origin, Type, equal};
-use crate::lower::{self, Context, Globals, Item, Site, Unit, Value};
 use crate::syntax::Suite;
 use crate::text::{TextRange, TextSize};
 
@@ -153,7 +153,7 @@ impl Globals for View<'_> {
             Some(unit) if index < self.viewer => unit.ty.clone(),
             _ => {
                 let mut declared = declared.lock().unwrap_or_else(PoisonError::into_inner);
-                declared.entry(index).or_insert_with(|| lower::declared_type(groups[index].clone(), job.cx)).clone()
+                declared.entry(index).or_insert_with(|| frontend::declared_type(groups[index].clone(), job.cx)).clone()
             }
         })
     }
@@ -163,7 +163,7 @@ impl Siblings<'_> {
     fn lower(&self, index: usize, units: &[Option<Arc<Unit>>], previous: Option<&Unit>) -> Arc<Unit> {
         let view = View { siblings: self, units, viewer: index };
         let cx = Context { globals: self.job.site.is_module.then_some(&view as &dyn Globals), ..self.job.cx };
-        Arc::new(lower::lower(self.groups[index].clone(), cx, previous))
+        Arc::new(frontend::lower(self.groups[index].clone(), cx, previous))
     }
 }
 
@@ -295,14 +295,14 @@ fn match_members<'m>(hashes: &[u64], old: &'m [Member]) -> Vec<Option<&'m Member
 fn name_members(groups: &[Suite], same_text: &[Option<&Member>], previous: Option<&Lowered>) -> Arc<Names> {
     let keeps_name = |previous: &Lowered, index: usize| {
         same_text[index].is_some_and(|member| std::ptr::eq(member, &previous.members[index]))
-            || lower::member_name(&groups[index]) == previous.names.of_members[index]
+            || frontend::member_name(&groups[index]) == previous.names.of_members[index]
     };
     if let Some(previous) = previous.filter(|previous| {
         previous.members.len() == groups.len() && (0..groups.len()).all(|index| keeps_name(previous, index))
     }) {
         return previous.names.clone();
     }
-    let mut names = Names { of_members: groups.iter().map(lower::member_name).collect(), ..Names::default() };
+    let mut names = Names { of_members: groups.iter().map(frontend::member_name).collect(), ..Names::default() };
     for (index, name) in names.of_members.iter().enumerate() {
         if name.as_ref().is_some_and(|name| *names.first.entry(name.clone()).or_insert(index) != index) {
             names.repeated.push(index);

@@ -5,12 +5,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Analysis, Lowered, Member, member_statements};
 use crate::diagnostic::{Diagnostic, Rule};
-use crate::faults::{self, Fault, Focus};
+use crate::frontend::Site;
 use crate::ir::Definition;
-use crate::lower::Site;
 use crate::syntax::ast::{Header, Span};
 use crate::syntax::{Placed, Suite};
 use crate::text::{TextRange, find_word};
+use crate::warnings::{self, Fault, Focus};
 
 impl Analysis {
     /// The warnings and hints of one member of a definition. One that has an error has none.
@@ -22,7 +22,7 @@ impl Analysis {
         let find = || {
             let function =
                 member.unit.definition().filter(|_| !member.unit.diagnostics.iter().any(Diagnostic::is_error));
-            let faults = function.map_or_else(Vec::new, |function| faults::of(function, self.dialect));
+            let faults = function.map_or_else(Vec::new, |function| warnings::of(function, self.dialect));
             place(member, statements, faults)
         };
         member.unit.warnings.get_or_init(find).iter().map(|found| found.shifted(member.range.start()))

@@ -1,23 +1,23 @@
 //! Tests in a user's file, as the editor shows them.
 
 use serde_json::json;
+use tvmscript_analyzer::assertions;
 use tvmscript_analyzer::ide;
-use tvmscript_analyzer::testing;
 use tvmscript_analyzer::text::{TextRange, apply_edits, size};
 
 use crate::client::{Client, URI};
 use crate::support::{analyse, example};
 
 fn titles(text: &str) -> Vec<String> {
-    ide::tests::lenses(&testing::run(&analyse(text), &|| true)).into_iter().map(|lens| lens.title).collect()
+    ide::assertions::lenses(&assertions::run(&analyse(text), &|| true)).into_iter().map(|lens| lens.title).collect()
 }
 
 /// The text after the one fix for the one warning.
 fn fixed(text: &str, title: &str) -> String {
     let analysis = analyse(text);
-    let outcomes = testing::run(&analysis, &|| true);
-    let [warning] = &testing::diagnostics(&analysis, &outcomes)[..] else { panic!("{:?}", titles(text)) };
-    let [fix] = &ide::tests::fixes(&analysis, &outcomes, warning.range)[..] else { panic!("no fix") };
+    let outcomes = assertions::run(&analysis, &|| true);
+    let [warning] = &assertions::diagnostics(&analysis, &outcomes)[..] else { panic!("{:?}", titles(text)) };
+    let [fix] = &ide::assertions::fixes(&analysis, &outcomes, warning.range)[..] else { panic!("no fix") };
     assert_eq!(fix.title, title);
     apply_edits(text, &fix.edits)
 }
@@ -54,7 +54,7 @@ fn a_missing_expectation_is_generated() {
 fn hover_shows_the_program_after_each_step() {
     let text = example("test_transforms.py");
     let analysis = analyse(&text);
-    let shown = |at: &str| ide::tests::hover(&analysis, size(text.find(at).unwrap())).map(|hover| hover.code);
+    let shown = |at: &str| ide::assertions::hover(&analysis, size(text.find(at).unwrap())).map(|hover| hover.code);
     assert!(shown("sch.get_loops").unwrap().contains("for i in range(8):"));
     assert!(shown("sch.split").unwrap().contains("for i_0, i_1 in T.grid(2, 4):"));
     assert!(!shown("after =").unwrap().contains("unused"));

@@ -1,6 +1,6 @@
 //! Whatever an edit deletes, merges or moves, the comments stay.
 
-use tvmscript_analyzer::lower::script;
+use tvmscript_analyzer::frontend::script;
 use tvmscript_analyzer::passes::without_dead_code;
 use tvmscript_analyzer::rewrite::{self, Step};
 use tvmscript_analyzer::text::{apply_edits, size};

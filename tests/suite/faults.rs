@@ -5,9 +5,9 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use serde_json::json;
 use tvmscript_analyzer::diagnostic::Rule;
-use tvmscript_analyzer::faults;
 use tvmscript_analyzer::interp::{self, FaultKind, Order};
 use tvmscript_analyzer::ir::Definition;
+use tvmscript_analyzer::warnings;
 
 use crate::client::Client;
 use crate::support::{analyse, for_all};
@@ -46,7 +46,7 @@ def main(A: T.Buffer(({size},), "float32"), B: T.Buffer(({size},), "float32")):
 }
 
 /// The faults of a kernel, and the rule of the first that running it meets.
-fn found(text: &str) -> (Vec<faults::Fault>, Option<Rule>) {
+fn found(text: &str) -> (Vec<warnings::Fault>, Option<Rule>) {
     let analysis = analyse(text);
     let module = analysis.definitions[0].module();
     let function @ Definition::Prim(kernel) = &module.functions[0] else { panic!("{text}") };
@@ -58,12 +58,12 @@ fn found(text: &str) -> (Vec<faults::Fault>, Option<Rule>) {
             _ => panic!("{fault}"),
         },
     };
-    (faults::of(function, analysis.dialect).into_iter().filter(|fault| fault.rule != Rule::Unused).collect(), met)
+    (warnings::of(function, analysis.dialect).into_iter().filter(|fault| fault.rule != Rule::Unused).collect(), met)
 }
 
 /// The program with nothing that could end the run before a fault. But for a race, the fault's statement runs only
 /// in the witness's iteration.
-fn isolated(text: &str, fault: &faults::Fault) -> String {
+fn isolated(text: &str, fault: &warnings::Fault) -> String {
     const FILL: usize = 6;
     const READ: usize = 10;
     let mut lines: Vec<String> = text.lines().map(String::from).collect();

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use tvmscript_analyzer::frontend::script::read_call;
 use tvmscript_analyzer::interp;
-use tvmscript_analyzer::lower::script::read_call;
 use tvmscript_analyzer::rewrite::{Step, run_steps};
 use tvmscript_analyzer::tensor::{Scalar, Tensor};
 use tvmscript_analyzer::text::apply_edits;

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use tvmscript_analyzer::dialect::Dialect;
+use tvmscript_analyzer::frontend::{relay, script};
 use tvmscript_analyzer::interp::{self, Budget};
 use tvmscript_analyzer::ir::{DType, Module, equal};
-use tvmscript_analyzer::lower::{relay, script};
 use tvmscript_analyzer::rewrite::{self, Step};
 use tvmscript_analyzer::tensor::{Scalar, Tensor};
 use tvmscript_analyzer::{migrate, table};

@@ -1,5 +1,6 @@
 //! Completion, signature help, inlay hints and the outline. `$` marks the cursor.
 
+use tvmscript_analyzer::frontend::Namespace;
 use tvmscript_analyzer::ide::completion::{Item, completions};
 use tvmscript_analyzer::ide::hints::{Hint, hints};
 use tvmscript_analyzer::ide::ranges::{folds, selections};
@@ -8,7 +9,6 @@ use tvmscript_analyzer::ide::roles::roles;
 use tvmscript_analyzer::ide::signature::signature_help;
 use tvmscript_analyzer::ide::symbols;
 use tvmscript_analyzer::ir::equal;
-use tvmscript_analyzer::lower::Namespace;
 use tvmscript_analyzer::text::{TextEdit, TextRange, apply_edits, size};
 use tvmscript_analyzer::workspace::Analysis;
 

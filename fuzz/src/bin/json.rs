@@ -4,10 +4,10 @@
 
 use std::sync::LazyLock;
 
+use tvmscript_analyzer::assertions::Program;
 use tvmscript_analyzer::dialect::Dialect;
 use tvmscript_analyzer::ir::{Module, equal, json};
 use tvmscript_analyzer::rewrite::{Step, run_on_module};
-use tvmscript_analyzer::testing::Program;
 use tvmscript_analyzer::workspace::{Language, Notebook};
 
 static MATMUL: LazyLock<Module> = LazyLock::new(|| {

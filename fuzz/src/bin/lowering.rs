@@ -4,12 +4,12 @@
 
 use tvmscript_analyzer::dialect::Dialect;
 use tvmscript_analyzer::workspace::Language;
-use tvmscript_analyzer::{migrate, testing};
+use tvmscript_analyzer::{assertions, migrate};
 
 fn open(text: &str) {
     let analysis = tvmscript_fuzz::analyse(Language::Python, text);
     tvmscript_fuzz::check(&analysis, text);
-    testing::run(&analysis, &|| true);
+    assertions::run(&analysis, &|| true);
     (0..analysis.definitions.len()).for_each(|site| drop(analysis.inferred(site)));
     if migrate::is_outdated(&analysis) {
         drop(migrate::migrate(&analysis, Dialect::default().release()));

@@ -1,10 +1,10 @@
 //! Corrects a variable's annotation to the type of its value.
 
 use super::{Fix, edited, place};
+use crate::frontend::Namespace;
+use crate::frontend::trace::Watch;
 use crate::ide::cursor::Cursor;
 use crate::ir::Type;
-use crate::lower::Namespace;
-use crate::lower::trace::Watch;
 use crate::print;
 use crate::syntax::Line;
 use crate::syntax::ast::{Span, StatementKind};

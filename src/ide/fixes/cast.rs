@@ -2,9 +2,9 @@
 
 use super::Fix;
 use super::place::{self, insertion};
+use crate::frontend::{Namespace, Value};
 use crate::ide::cursor::Cursor;
 use crate::ir::DType;
-use crate::lower::{Namespace, Value};
 use crate::syntax::Source;
 use crate::syntax::ast::{Expr, ExprKind, Span, StatementKind};
 use crate::text::TextRange;

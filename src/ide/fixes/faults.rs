@@ -2,8 +2,8 @@
 
 use super::Fix;
 use crate::diagnostic::Diagnostic;
-use crate::faults;
 use crate::rewrite;
+use crate::warnings;
 use crate::workspace::Analysis;
 
 pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
@@ -13,13 +13,13 @@ pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
     let member = &lowered.members[index];
     let function = member.unit.definition()?;
     let line = analysis.document.line_at(diagnostic.range.start());
-    let fault = faults::of(function, analysis.dialect).into_iter().find(|fault| {
+    let fault = warnings::of(function, analysis.dialect).into_iter().find(|fault| {
         let is_here = member.locate(fault.origin).is_some_and(|own| own.intersect(line).is_some());
         fault.rule == diagnostic.rule
             && fault.message == diagnostic.message
             && (is_here || fault.origin == function.origin())
     })?;
-    let (title, mended) = faults::mended(function, &fault)?;
+    let (title, mended) = warnings::mended(function, &fault)?;
     let module = lowered.module();
     let functions = module.functions.iter().map(|own| if own.is(function) { &mended } else { own }).cloned().collect();
     Some(Fix::new(title, rewrite::edits(analysis, site, &lowered, &module.with_functions(functions)).ok()?))

@@ -2,9 +2,9 @@
 
 use smol_str::SmolStr;
 
+use crate::frontend::{Namespace, Value};
 use crate::ide::cursor::Cursor;
 use crate::ide::mentions::line_at;
-use crate::lower::{Namespace, Value};
 use crate::syntax::Placed;
 use crate::text::{TextEdit, TextRange, TextSize};
 use crate::workspace::Analysis;

@@ -13,10 +13,10 @@ use super::{Obstacle, Rewrite, convert_blocks, convert_leaves, is_sealed, map_op
 use crate::analysis::overwrites::Overwrites;
 use crate::analysis::{Refusal, bindings};
 use crate::arith;
+use crate::frontend::script::{Datum, Invocation};
 use crate::ir::nested::NestedMsg;
 use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::{Attr, DType, Lambda, Module, Naming, Origin, PrimExpr, TensorType, Type, Var};
-use crate::lower::script::{Datum, Invocation};
 use crate::ops::relation::{Fit, fit};
 use crate::ops::{self, Layout, LayoutRule, Layouts, Relayout, Typed};
 use crate::passes::{Pass, each_function, rebind, settle};

@@ -8,8 +8,8 @@
 
 use super::pattern::{self, Pattern};
 use crate::analysis::Refusal;
+use crate::frontend::script::Invocation;
 use crate::ir::{Attr, Definition, Module};
-use crate::lower::script::Invocation;
 use crate::passes::{Pass, calls};
 
 pub const PASS: Pass = Pass {

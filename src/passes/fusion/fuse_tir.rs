@@ -15,11 +15,11 @@ use smol_str::{SmolStr, format_smolstr};
 use super::splice::{Argument, Splice};
 use super::{Kernels, is_group};
 use crate::analysis::{Refusal, kernel_purity};
+use crate::frontend::script::Invocation;
 use crate::ir::nested::NestedMsg;
 use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::tir::{Block, Clause, Param, PrimFunc};
 use crate::ir::{Attr, Attrs, Buffer, BufferData, Definition, Module, Origin, Type, Var};
-use crate::lower::script::Invocation;
 use crate::passes::blocks::{emit, expand};
 use crate::passes::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
 

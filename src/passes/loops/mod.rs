@@ -19,10 +19,10 @@ pub mod unroll;
 pub mod vectorize;
 
 use crate::analysis::{Refusal, implicit, regions};
+use crate::frontend::script::Invocation;
 use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
 use crate::ir::walk::Node;
 use crate::ir::{Definition, Module};
-use crate::lower::script::Invocation;
 
 /// A kernel's new body, if it changes.
 type Rewritten = Result<Option<Body>, Refusal>;

@@ -8,11 +8,11 @@
 
 use super::inlining::{check_transparent, loads_replaced, only_store, without_buffer};
 use crate::arith::IterMap;
+use crate::frontend::script::Datum;
 use crate::ir::Origin;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::walk::Node;
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::menu::{Cursor, Offer, place};

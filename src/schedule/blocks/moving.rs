@@ -2,11 +2,11 @@
 
 use crate::analysis::footprint::{Sweep, joined, or_whole, union};
 use crate::arith::{Analyzer, IterMap};
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, PrimExpr, Var};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::handles::Handle;
 use crate::schedule::patch::Patch;

@@ -5,8 +5,8 @@
 //! sch.reorder_block_iter_var(B, [1, 0])
 //! ```
 
+use crate::frontend::script::Datum;
 use crate::ir::tir::{Axis, Block};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};

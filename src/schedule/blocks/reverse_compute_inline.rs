@@ -10,11 +10,11 @@ use super::inlining::{check_transparent, loads_replaced, only_store, without_buf
 use crate::analysis::accesses::loads;
 use crate::analysis::footprint::encloses;
 use crate::arith::IterMap;
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, uses_var};
 use crate::ir::{BinOp, Buffer, PrimExpr, equal};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::menu::{Cursor, Offer, place};

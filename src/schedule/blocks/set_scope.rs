@@ -6,10 +6,10 @@
 //! ```
 
 use super::caching::{in_scope, storage_scope};
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, BufferData};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
 use crate::schedule::menu::{Cursor, Offer, place, value};

@@ -6,11 +6,11 @@
 //! ```
 
 use crate::arith::{self, IterMap};
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Loop};
 use crate::ir::walk::{any_prim, used_vars, uses_var};
 use crate::ir::{PrimExpr, PrimKind};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::menu::{Cursor, Offer, asked, place};

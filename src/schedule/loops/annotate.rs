@@ -5,9 +5,9 @@
 //! sch.annotate(i, "key", 1)
 //! ```
 
+use crate::frontend::script::Datum;
 use crate::ir::Attrs;
 use crate::ir::tir::{Block, Clause, Loop};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};

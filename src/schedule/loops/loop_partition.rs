@@ -10,11 +10,11 @@
 
 use super::{drives, replaceable};
 use crate::analysis::regions;
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, BlockId, Loop, Range, Stmt};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Buffer, Origin, PrimExpr, Var};
-use crate::lower::script::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::build;
 use crate::schedule::menu::{Cursor, Offer, asked, place};

@@ -9,11 +9,11 @@
 
 use super::replaceable;
 use crate::analysis::accesses::{self, exposes};
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Loop, Stmt, StmtKind};
 use crate::ir::walk::for_each_use;
 use crate::ir::{Buffer, Symbol, Var};
-use crate::lower::script::Datum;
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;

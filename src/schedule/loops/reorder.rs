@@ -7,10 +7,10 @@
 
 use crate::analysis::Refusal;
 use crate::arith::{Analyzer, IterMap, NotAffine};
+use crate::frontend::script::Datum;
 use crate::ir::tir::{AxisKind, Block, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{any_prim, used_vars};
 use crate::ir::{PrimExpr, PrimKind, Var};
-use crate::lower::script::Datum;
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::hazards;

@@ -9,11 +9,11 @@
 
 use super::{bindings, replaceable};
 use crate::arith::Analyzer;
+use crate::frontend::script::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Branch, Clause, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{Node, any_prim};
 use crate::ir::{Attr, BinOp, Origin, PrimExpr, PrimKind, Var};
-use crate::lower::script::Datum;
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::build::{substituted, today};
