@@ -18,8 +18,10 @@ pub mod tensor;
 pub mod migrate;
 pub mod ops;
 
-pub mod analysis;
+pub mod graph;
+pub mod kernel;
 pub mod print;
+pub mod validate;
 
 pub mod frontend;
 pub mod interp;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::Program;
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::tir::Clause;
 use crate::ir::{Attr, Attrs, Definition, GLOBAL_SYMBOL, Module};
 use crate::passes::Pass;

@@ -4,16 +4,16 @@ use std::rc::Rc;
 
 use smol_str::SmolStr;
 
-use crate::analysis::coverage::{Coverage, Gap};
-use crate::analysis::regions;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::Dialect;
 use crate::frontend::Value;
 use crate::ir::equal::{self, Doubt, Options, Side, Verdict};
 use crate::ir::{Definition, Module};
+use crate::kernel::regions;
 use crate::print::{self, Style};
 use crate::rewrite;
 use crate::text::TextRange;
+use crate::workspace::coverage::{Coverage, Gap};
 use crate::workspace::{Analysis, Lowered, Member};
 
 #[derive(Clone)]

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::files::File;
-use crate::analysis::coverage::{Coverage, Gap, Understood};
 use crate::diagnostic::Diagnostic;
 use crate::text::counted;
+use crate::workspace::coverage::{Coverage, Gap, Understood};
 
 /// What was understood of one definition.
 pub struct Entry {

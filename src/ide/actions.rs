@@ -1,7 +1,7 @@
 //! The transformations on offer at the cursor. Listing them is cheap; the edit is made only for the one chosen.
 
 use super::history::History;
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, Definition};
 use crate::passes::{self, Local, Pass};

@@ -3,8 +3,8 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::references::{Symbol, declared_name, trace_name};
-use crate::analysis::uses::callees;
 use crate::frontend::trace::Referent;
+use crate::graph::uses::callees;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::{Analysis, member_statements};
 

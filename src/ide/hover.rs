@@ -2,12 +2,12 @@
 
 use super::signature::Signature;
 use super::summary;
-use crate::analysis::cost;
 use crate::dialect::Dialect;
 use crate::frontend::Value;
 use crate::ir::relax::Expr;
 use crate::ir::tir::{LoopKind, PrimFunc, Range};
 use crate::ir::{Buffer, Definition, PrimExpr, Type, Var, Why};
+use crate::kernel::cost;
 use crate::tensor::Tensor;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;

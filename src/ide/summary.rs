@@ -3,13 +3,13 @@
 use super::hover::Hover;
 use super::mentions::line_at;
 use super::references::declared_name;
-use crate::analysis::cost::{self, Count, Term};
-use crate::analysis::regions;
 use crate::diagnostic::Severity;
 use crate::dialect::Dialect;
 use crate::ir::tir::{Block, Clause, Param, PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::any_prim;
 use crate::ir::{Definition, PrimExpr, PrimKind, Type};
+use crate::kernel::cost::{self, Count, Term};
+use crate::kernel::regions;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::{Analysis, Member, member_statements};
 use crate::{arith, print};

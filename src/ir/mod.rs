@@ -6,6 +6,7 @@
 mod attr;
 mod dtype;
 pub mod equal;
+pub mod invocation;
 pub mod json;
 mod module;
 pub mod nested;

@@ -7,7 +7,7 @@ use smol_str::format_smolstr;
 use super::Leftover;
 use crate::dialect::{Dialect, Version};
 use crate::frontend::relay::File;
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Constant, Expr};
 use crate::ir::walk::{Node, Walker};
 use crate::print::{self, Style};

@@ -9,11 +9,12 @@ use rustc_hash::FxHashSet;
 
 use super::rebind::Rebinder;
 use super::{Pass, each_function, function_name};
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::bindings;
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Form, Function};
 use crate::ir::{Attr, Module, Origin, PrimExpr, Var};
 use crate::ops::relation::defined_sizes;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

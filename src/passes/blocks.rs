@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::bindings::each_use;
+use crate::graph::bindings::each_use;
 use crate::ir::relax::{Binding, Block, Expr, Form, Function, If, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::walk::each;

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::blocks::expand;
-use crate::analysis::{bindings, uses};
+use crate::graph::{bindings, uses};
 use crate::ir::relax::{Binding, Call, Callee, Expr, Function};
 use crate::ir::{Definition, Module};
 

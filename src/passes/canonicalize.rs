@@ -14,11 +14,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::blocks::{escaping, expand, joined, map_seqs, operand, with_outputs};
 use super::rebind::Rebinder;
 use super::{Pass, each_function};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings};
+use crate::graph::bindings;
+use crate::graph::overwrites::Overwrites;
 use crate::ir::relax::{Binding, Block, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Definition, Module, Naming, PrimExpr, Symbol, Type, Var, equal};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -147,7 +148,7 @@ impl<'a> Plan<'a> {
         // Code that the analyzer cannot follow needs the names that it mentions.
         let mut pinned = FxHashSet::default();
         bindings::for_each(&function.body, |binding| {
-            if crate::analysis::effects::is_opaque(&binding.value) {
+            if crate::graph::effects::is_opaque(&binding.value) {
                 crate::ir::walk::for_each_use(&binding.value, |symbol| _ = pinned.insert(symbol));
             }
         });

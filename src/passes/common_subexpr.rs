@@ -16,12 +16,13 @@ use smallvec::SmallVec;
 
 use super::blocks::with_bindings;
 use super::{Pass, each_function, flag};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings, effects};
-use crate::frontend::script::Invocation;
+use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, effects};
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Definition, Module, Var, equal};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -10,9 +10,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::{Pass, function_name, listed, prune};
-use crate::analysis::{Refusal, uses};
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::uses;
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Definition, Module, Naming};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

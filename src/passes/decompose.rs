@@ -11,12 +11,13 @@ use super::blocks::{emit, expand, plain};
 use super::calls::relax_functions;
 use super::rebind::Rebinder;
 use super::{Pass, each_function, function_name};
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::Invocation;
+use crate::graph::bindings;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, PrimExpr, Shape, Type, Var};
 use crate::ops::{self, Site};
 use crate::tensor::{self, Scalar, Tensor};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -10,10 +10,10 @@
 use super::blocks::{block, emit, joined, plain};
 use super::calls::{self, as_private};
 use super::{Pass, canonicalize, dead_code, listed};
-use crate::analysis::Refusal;
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, Type, Var};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

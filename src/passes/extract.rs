@@ -15,11 +15,12 @@ use super::blocks::{block, emit, expand, operand, plain};
 use super::rebind::Rebinder;
 use super::unused_parameters::size_parameter;
 use super::{Local, Selection};
-use crate::analysis::{Refusal, bindings, effects, uses};
+use crate::graph::{bindings, effects, uses};
 use crate::ir::relax::{Binding, Call, Callee, Expr, Form, Function, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::{Definition, Module, Naming, Origin, Type, Var};
 use crate::ops::relation::{self, defined_sizes};
+use crate::validate::Refusal;
 
 pub const SELECTED: Local = Local {
     name: "Extract",

@@ -17,15 +17,16 @@ use super::blocks::expand;
 use super::legalize::is_legalized_by_tvm;
 use super::rebind::{Rebinder, infer};
 use super::{Local, Pass, Selection, each_function, prune};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::Invocation;
+use crate::graph::bindings;
+use crate::graph::overwrites::Overwrites;
 use crate::interp::{self, Budget};
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Definition, Module, PrimExpr, Type, Var};
 use crate::ops::{self, Compute};
 use crate::tensor::Tensor;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -280,7 +281,7 @@ impl<'a> Folder<'a> {
         let is_allowed = match self.policy {
             Policy::Relax => self.is_folded_by_tvm(call, name),
             Policy::Relay if matches!(name, "full" | "zeros" | "ones" | "nn.dropout") => false,
-            _ => crate::analysis::effects::is_pure(value) && !self.overwrites.writes(value),
+            _ => crate::graph::effects::is_pure(value) && !self.overwrites.writes(value),
         };
         let args = call.args.iter().map(|arg| self.closed(arg).unwrap_or_else(|| arg.clone())).collect();
         let closed = is_allowed.then(|| Call { args, ..call.clone() })?;

@@ -15,12 +15,13 @@ use super::blocks::{block, map_seqs, plain, with_bindings};
 use super::calls::{self, as_private, direct};
 use super::rebind::Rebinder;
 use super::{Local, Pass, Selection, canonicalize, each_function, prune};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings, uses};
-use crate::frontend::script::Invocation;
+use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, uses};
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::{Definition, Module, Naming, Type, Var};
 use crate::ops::relation::{defined_sizes, matched_sizes};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -15,12 +15,13 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::blocks::operand;
 use super::{Pass, listed};
-use crate::analysis::{Refusal, uses};
-use crate::frontend::script::Invocation;
+use crate::graph::uses;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Function, Seq};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Definition, Module, Opaque, Symbol, Type, Var};
 use crate::ops::relation;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -13,12 +13,13 @@ use smol_str::SmolStr;
 
 use super::blocks::{emit, expand};
 use super::{Local, Pass, calls};
-use crate::analysis::{Refusal, bindings};
+use crate::graph::bindings;
 use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::tir::{Param, PrimFunc};
 use crate::ir::walk::uses_var;
 use crate::ir::{DType, Definition, Module, Naming, Shape, Type, Var, equal};
 use crate::ops::{self, LoopProgram};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -1,7 +1,7 @@
 //! Where a pass gives a program that computes what TVM's does, but may be written another way.
 
 use super::{Pass, calls, canonicalize, legalize, loops, unused_parameters};
-use crate::analysis::bindings;
+use crate::graph::bindings;
 use crate::ir::relax::{Binding, Expr, Form, Function};
 use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::any_prim;

@@ -35,11 +35,11 @@ pub use loops::simplify_one::{Nearness, simplify_at};
 use rustc_hash::FxHashMap;
 pub use selection::{LOCAL, Local, Selection};
 
-use crate::analysis::Refusal;
-use crate::frontend::script::{Datum, Invocation};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::Function;
 use crate::ir::{Attr, Definition, Module, Origin};
 use crate::text::nearest;
+use crate::validate::Refusal;
 
 pub struct Pass {
     /// The TVM namespace that it is in.

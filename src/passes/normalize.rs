@@ -9,9 +9,10 @@ use rustc_hash::FxHashSet;
 
 use super::settle::loosened;
 use super::{Pass, each_function};
-use crate::analysis::{Refusal, bindings};
+use crate::graph::bindings;
 use crate::ir::relax::{Binding, Form};
 use crate::ir::{Definition, Naming};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -6,8 +6,8 @@ use std::cell::OnceCell;
 use rustc_hash::FxHashSet;
 
 use super::calls::relax_functions;
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{bindings, effects};
+use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, effects};
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, If, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::walk::{Node, Walker};

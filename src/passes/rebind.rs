@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::Refusal;
 use crate::arith;
 use crate::ir::relax::{Binding, Call, Callee, Expr, Form, Seq};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Type, Var};
 use crate::ops::relation::{self, Fit, fit};
 use crate::ops::{self, Site, TypeError, Typed};
+use crate::validate::Refusal;
 
 #[derive(Default)]
 pub struct Rebinder {

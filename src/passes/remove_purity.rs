@@ -8,11 +8,12 @@
 use super::blocks::expand;
 use super::calls::relax_functions;
 use super::{Pass, each_function};
-use crate::analysis::well_formed::FORCE_PURE;
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::Invocation;
+use crate::graph::bindings;
+use crate::graph::well_formed::FORCE_PURE;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Callee, Expr, Function};
 use crate::ir::{Attr, Attrs, Definition, Module};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -1,10 +1,10 @@
 //! Transformations of the bindings under the cursor or in a selection, and not of a whole module.
 
 use super::{extract, finish, fold_constant, inline, legalize};
-use crate::analysis::Refusal;
 use crate::ir::relax::{Binding, Function};
 use crate::ir::walk::uses_var;
 use crate::ir::{Module, Naming};
+use crate::validate::Refusal;
 
 /// Consecutive bindings of one block.
 pub struct Selection<'a> {

@@ -10,11 +10,12 @@ use smol_str::SmolStr;
 
 use super::blocks::{escaping, map_seqs, with_outputs};
 use super::rebind::Rebinder;
-use crate::analysis::bindings::{self, each_operand, each_use, inner_seqs};
-use crate::analysis::{Refusal, well_formed};
+use crate::graph::bindings::{self, each_operand, each_use, inner_seqs};
+use crate::graph::well_formed;
 use crate::ir::relax::{Binding, Block, Expr, Form, Function, Seq};
 use crate::ir::{Naming, Var};
 use crate::ops::relation::{self, Fit, fit};
+use crate::validate::Refusal;
 
 pub fn settle(function: &Function, old: Option<&Function>) -> Result<Option<Function>, Refusal> {
     let mut export =

@@ -12,10 +12,11 @@
 
 use super::blocks::{block, joined, map_seqs, with_bindings};
 use super::{Pass, canonicalize, each_function};
-use crate::analysis::{Refusal, bindings, effects};
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::{bindings, effects};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Binding, Block, Expr, Seq};
 use crate::ir::{Definition, Module};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

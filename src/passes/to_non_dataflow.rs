@@ -9,9 +9,10 @@
 
 use super::blocks::{block, map_seqs};
 use super::{Pass, each_function};
-use crate::analysis::{Refusal, bindings};
+use crate::graph::bindings;
 use crate::ir::Definition;
 use crate::ir::relax::{Block, Seq};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -15,13 +15,14 @@ use smallvec::SmallVec;
 
 use super::blocks::{map_seqs, with_bindings};
 use super::{Pass, each_function};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::bindings;
+use crate::graph::overwrites::Overwrites;
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Block, Form, Function, Seq};
 use crate::ir::walk::each;
 use crate::ir::{Attr, Definition, Module, Var};
 use crate::ops::relation::defined_sizes;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

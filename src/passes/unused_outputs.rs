@@ -14,10 +14,11 @@ use super::blocks::{block, emit, joined, plain};
 use super::calls::{self, as_private};
 use super::rebind::infer;
 use super::{Pass, canonicalize, dead_code};
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::Invocation;
+use crate::graph::bindings;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, Type, Var};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

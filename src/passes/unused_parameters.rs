@@ -12,11 +12,12 @@ use rustc_hash::FxBuildHasher;
 
 use super::calls::{self, as_private};
 use super::{Pass, listed, prune};
-use crate::analysis::{Refusal, bindings};
-use crate::frontend::script::Invocation;
+use crate::graph::bindings;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, PrimExpr, Shape, Type, Var};
 use crate::ops::relation::{defined_sizes, matched_sizes};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

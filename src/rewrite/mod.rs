@@ -24,11 +24,11 @@ pub use locate::locate;
 pub use selection::{run_on_kernel, run_on_selection, run_simplify_at, select, simplified_at};
 pub use steps::{Step, run_in_place, run_on_module, run_schedule, run_steps};
 
-use crate::analysis::Refusal;
 use crate::arith::Analyzer;
 use crate::ir::walk::Node;
 use crate::ir::{Module, equal};
 use crate::text::{TextEdit, TextRange};
+use crate::validate::Refusal;
 use crate::workspace::{Analysis, Lowered};
 
 /// Why the text is left as it is.

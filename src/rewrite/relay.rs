@@ -8,14 +8,14 @@ use serde_json::{Value as Json, json};
 use smol_str::SmolStr;
 
 use super::{Declined, Step, line_end};
-use crate::analysis::Refusal;
 use crate::frontend::relay::{self, File, Name, Role, Term};
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Constant, Expr, Form, Seq};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Module, Naming, Origin, Type, Var, equal};
 use crate::passes::{self, Pass};
 use crate::text::{TextEdit, TextRange, TextSize, apply_edits, range, size};
+use crate::validate::Refusal;
 use crate::{print, table};
 
 /// It has an effect, so it stays, but it overwrites nothing.

@@ -4,14 +4,14 @@ use rustc_hash::FxHashSet;
 
 use super::Declined;
 use super::steps::transform;
-use crate::analysis::Refusal;
-use crate::analysis::bindings::inner_seqs;
-use crate::frontend::script::Invocation;
+use crate::graph::bindings::inner_seqs;
+use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Seq};
 use crate::ir::tir::PrimFunc;
 use crate::ir::{Definition, LineId, Module};
 use crate::passes::{Local, Nearness, Pass, Selection, simplify_at};
 use crate::text::{TextEdit, TextRange, TextSize};
+use crate::validate::Refusal;
 use crate::workspace::{Analysis, Lowered, Member};
 
 /// The bindings of the statements that a range touches, if those are all in one block. A statement with a suite

@@ -4,13 +4,14 @@
 //! symbolic, which gives the text.
 
 use super::{Declined, edits};
-use crate::analysis::Refusal;
-use crate::frontend::script::{self, Datum, Driver, Invocation};
+use crate::frontend::script::{self, Driver};
 use crate::ir::Module;
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::Stmt;
 use crate::passes;
 use crate::schedule::{Path, Schedule, Trace, menu, script_of_json};
 use crate::text::{TextEdit, TextRange, lines};
+use crate::validate::Refusal;
 use crate::workspace::{Analysis, Lowered};
 
 pub enum Step<'a> {

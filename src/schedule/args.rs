@@ -5,10 +5,10 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::{Outcome, Primitive};
-use crate::analysis::Refusal;
-use crate::frontend::script::{Datum, Invocation};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Attr, Lambda};
 use crate::text::counted;
+use crate::validate::Refusal;
 
 #[derive(Clone, Debug)]
 pub struct Args {

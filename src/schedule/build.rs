@@ -3,12 +3,13 @@
 use smol_str::SmolStr;
 
 use super::{Outcome, Path};
-use crate::analysis::{Refusal, regions};
 use crate::arith::{self, Analyzer};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Body, Clause, Loop, Match, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim, each};
 use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Var};
+use crate::kernel::regions;
+use crate::validate::Refusal;
 
 pub fn axis(name: impl Into<SmolStr>, kind: AxisKind, domain: Range, value: PrimExpr) -> Axis {
     let var = Var::generated(name, domain.extent.dtype().as_counter());

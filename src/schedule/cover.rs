@@ -4,10 +4,10 @@ use super::build::today;
 use super::path::{Role, describe, is_block};
 use super::scope::Scope;
 use super::{Outcome, Path, Schedule};
-use crate::analysis::footprint::{Sweep, encloses};
 use crate::arith::Analyzer;
 use crate::ir::tir::{BlockId, LoopKind, Range, Region};
 use crate::ir::{BinOp, Buffer, PrimExpr};
+use crate::kernel::footprint::{Sweep, encloses};
 
 /// The sweep from this depth down to a block, and around it the threads that share the buffer.
 pub fn sweep_for(buffer: &Buffer, stage: &Path, depth: usize) -> Sweep {

@@ -5,10 +5,10 @@ use smol_str::SmolStr;
 use super::args::Args;
 use super::path::Role;
 use super::{Outcome, Path, Schedule};
-use crate::analysis::Refusal;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{BlockId, Stmt};
 use crate::ir::{Buffer, Origin, Var};
+use crate::validate::Refusal;
 
 /// A loop or a block comes with the position of its function in the module.
 #[derive(Clone)]

@@ -2,10 +2,10 @@
 
 use super::path::describe;
 use super::{Outcome, Path};
-use crate::analysis::Refusal;
-use crate::analysis::dependence::{Concurrency, Hazard, Nest};
 use crate::ir::tir::{Loop, LoopKind, Stmt, StmtKind};
+use crate::kernel::dependence::{Concurrency, Hazard, Nest};
 use crate::print;
+use crate::validate::Refusal;
 
 /// The loops as a nest that starts where the path ends.
 pub fn nest<'a>(top: &'a Path, loops: Vec<&'a Loop>) -> Nest<'a> {

@@ -9,7 +9,7 @@ use super::queries::Address;
 use super::scope::Scope;
 use super::trace::{Names, listed, python};
 use super::{Outcome, PRIMITIVES, Path, Primitive, Schedule};
-use crate::frontend::script::{Datum, Invocation};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::{Loop, PrimFunc, Stmt};
 use crate::ir::{Buffer, Definition, Module};
 

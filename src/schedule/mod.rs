@@ -28,11 +28,12 @@ use rustc_hash::FxHashMap;
 pub use trace::Trace;
 pub use trace_json::script_of_json;
 
-use crate::analysis::{Refusal, implicit, regions, scratch};
-use crate::frontend::script::{Datum, Invocation};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::{BlockId, PrimFunc, Stmt};
 use crate::ir::{Definition, Module};
+use crate::kernel::{implicit, regions, scratch};
 use crate::text::nearest;
+use crate::validate::Refusal;
 
 type Outcome<T = Datum> = Result<T, Refusal>;
 

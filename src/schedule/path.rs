@@ -4,15 +4,15 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::Outcome;
-use crate::analysis::Refusal;
-use crate::analysis::accesses::step_condition;
-use crate::analysis::footprint::Sweep;
 use crate::arith::Analyzer;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Loop, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
 use crate::ir::{BinOp, Buffer, Origin, PrimExpr};
+use crate::kernel::accesses::step_condition;
+use crate::kernel::footprint::Sweep;
 use crate::text::counted;
+use crate::validate::Refusal;
 
 #[derive(Clone)]
 pub struct Path {

@@ -5,11 +5,11 @@ use super::path::is_block;
 use super::scope::Scope;
 use super::trace::{listed, quoted};
 use super::{Outcome, Path, Primitive, Schedule};
-use crate::analysis::Refusal;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::Stmt;
 use crate::ir::{Definition, Origin};
 use crate::text::nearest;
+use crate::validate::Refusal;
 
 pub const fn query(
     name: &'static str,

@@ -7,10 +7,10 @@ use super::loops::drives;
 use super::queries::query;
 use super::scope::Scope;
 use super::{Outcome, Path, Primitive, Schedule};
-use crate::analysis::Refusal;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::AxisKind;
 use crate::ir::{Attr, PrimExpr};
+use crate::validate::Refusal;
 
 pub const ALL: &[Primitive] = &[
     query("sample_categorical", &["candidates", "probs", "decision"], "Draws one of some integers.", categorical),

@@ -10,10 +10,10 @@ use super::stage::{
     check_elementwise, check_elementwise_or_reducing, check_reducing, of_kind, stores_each_instance_apart, values,
 };
 use super::{Outcome, Path, Schedule, cover};
-use crate::analysis::accesses;
 use crate::ir::tir::{AxisKind, Block, Clause, Region, Stmt, StmtKind};
 use crate::ir::walk::{Walker, uses_var};
 use crate::ir::{Buffer, Opaque, PrimExpr, PrimKind, Symbol};
+use crate::kernel::accesses;
 
 pub struct Scope {
     pub root: Path,

@@ -2,13 +2,13 @@
 
 use super::path::Role;
 use super::{Outcome, Path};
-use crate::analysis::accesses::{self, Access};
-use crate::analysis::footprint::{Sweep, is_in_bounds, points};
-use crate::analysis::regions;
 use crate::arith::{Analyzer, IterMap, IterReader};
 use crate::ir::tir::{Axis, AxisKind, Block, LoopKind, Range, Stmt, StmtKind};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
 use crate::ir::{BinOp, PrimExpr, Symbol, Var};
+use crate::kernel::accesses::{self, Access};
+use crate::kernel::footprint::{Sweep, is_in_bounds, points};
+use crate::kernel::regions;
 
 fn check_kinds(stage: &Path, allowed: &[AxisKind]) -> Outcome<()> {
     let other = stage.axes().iter().find(|axis| !allowed.contains(&axis.kind));

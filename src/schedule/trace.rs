@@ -6,10 +6,10 @@ use super::args::Args;
 use super::handles::Handle;
 use super::path::is_block;
 use super::{Outcome, Path, Schedule};
-use crate::analysis::Refusal;
-use crate::frontend::script::{Datum, Invocation};
 use crate::ir::Attr;
+use crate::ir::invocation::{Datum, Invocation};
 use crate::print;
+use crate::validate::Refusal;
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace(pub(super) Vec<Instruction>);

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::path::Role;
 use super::trace::{Names, Trace, assigned, listed, literal, python, quoted};
-use crate::frontend::script::Datum;
 use crate::ir::Attr;
+use crate::ir::invocation::Datum;
 
 /// An instruction's kind, its call, and the parameters among its inputs and among its attributes. A parameter may
 /// have a default; after `...` its items are the rest of the inputs.

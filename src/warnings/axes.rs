@@ -4,11 +4,11 @@ use super::Fault;
 use super::interval::Intervals;
 use super::proof::about;
 use super::walk::Checker;
-use crate::analysis::accesses::{is_load_of, loads};
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Axis, AxisKind, Block, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{BinOp, PrimExpr, equal};
+use crate::kernel::accesses::{is_load_of, loads};
 
 impl Checker<'_> {
     /// Returns whether every axis keeps to its domain, as far as is known.

@@ -1,12 +1,12 @@
 //! The function without one of its faults, where it is clear what was meant.
 
 use super::Fault;
-use crate::analysis::regions;
 use crate::diagnostic::Rule;
 use crate::ir::relax::Function;
 use crate::ir::tir::{AxisKind, Block, Clause, Loop, LoopKind, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars};
 use crate::ir::{BinOp, Definition, PrimExpr};
+use crate::kernel::regions;
 
 /// The title of the mend, and its result.
 pub fn mended(function: &Definition, fault: &Fault) -> Option<(String, Definition)> {
@@ -89,7 +89,7 @@ impl Mender<'_> {
         let StmtKind::Store { buffer, indices, value } = &only.kind else { return None };
         let (BinOp::Add, left, right) = value.as_binary()? else { return None };
         let is_running_value = |part: &PrimExpr| {
-            part.origin() == self.fault.origin && crate::analysis::accesses::is_load_of(part, buffer, indices)
+            part.origin() == self.fault.origin && crate::kernel::accesses::is_load_of(part, buffer, indices)
         };
         let is_reduction = block.init.is_none() && block.axes.iter().any(|axis| axis.kind == AxisKind::Reduce);
         (is_reduction && (is_running_value(left) || is_running_value(right))).then_some(())?;

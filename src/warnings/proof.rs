@@ -5,13 +5,13 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::analysis::accesses::iterates;
-use crate::analysis::footprint::{Sweep, encloses};
 use crate::arith::{self, Analyzer, Solution};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{LoopKind, Range};
 use crate::ir::walk::{any_prim, used_vars};
 use crate::ir::{BinOp, PrimExpr, PrimKind, Var};
+use crate::kernel::accesses::iterates;
+use crate::kernel::footprint::{Sweep, encloses};
 use crate::print;
 
 /// A size that is a multiple of every usual tile.

@@ -3,13 +3,13 @@
 use super::proof::Frame;
 use super::walk::Checker;
 use super::{Fault, Witness};
-use crate::analysis::accesses;
-use crate::analysis::dependence::{Concurrency, Hazard, Nest};
 use crate::diagnostic::Rule;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Loop, LoopKind, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim, used_vars, uses_var};
 use crate::ir::{Buffer, Origin, PrimExpr, PrimKind};
+use crate::kernel::accesses;
+use crate::kernel::dependence::{Concurrency, Hazard, Nest};
 use crate::ops::intrinsics;
 
 /// Accesses are compared in pairs, so a longer loop is not checked.

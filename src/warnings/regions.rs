@@ -4,11 +4,11 @@ use super::Fault;
 use super::Witness;
 use super::proof::{Facts, about};
 use super::walk::{Access, Checker};
-use crate::analysis::accesses::loads;
-use crate::analysis::regions::through;
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Block, Range, Region, StmtKind};
 use crate::ir::{BinOp, PrimExpr, equal};
+use crate::kernel::accesses::loads;
+use crate::kernel::regions::through;
 
 /// Of the ways to lie outside several regions at once.
 const MOST_CHOICES: usize = 64;

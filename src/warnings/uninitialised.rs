@@ -7,13 +7,13 @@ use super::interval::{Bounds, Intervals};
 use super::proof::{Facts, Frame, about};
 use super::walk::Access;
 use super::{Fault, Witness};
-use crate::analysis::accesses::{renaming, same_element};
-use crate::analysis::footprint::{Sweep, points};
 use crate::arith::{self, Analyzer, Solution};
 use crate::diagnostic::Rule;
 use crate::ir::tir::{LoopKind, Range};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, Buffer, Origin, PrimExpr, Var, equal};
+use crate::kernel::accesses::{renaming, same_element};
+use crate::kernel::footprint::{Sweep, points};
 
 /// A buffer with more accesses is only checked at the first iteration of each read.
 const FEW: usize = 8;

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::{Fault, Focus};
-use crate::analysis::effects;
 use crate::diagnostic::Rule;
+use crate::graph::effects;
 use crate::ir::relax::{Expr, Form, Function, Seq};
 use crate::ir::tir::{Param, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, for_each_use, uses_var};

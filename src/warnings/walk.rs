@@ -6,10 +6,10 @@ use super::axes::guard;
 use super::interval::Intervals;
 use super::proof::{Facts, Frame};
 use super::{Fault, uninitialised};
-use crate::analysis::accesses::step_condition;
 use crate::ir::tir::{AxisKind, Block, Loop, LoopKind, Param, PrimFunc, Range, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars};
 use crate::ir::{BinOp, Buffer, DType, Origin, PrimExpr, PrimKind, Var};
+use crate::kernel::accesses::step_condition;
 
 pub struct Access<'a> {
     pub buffer: &'a Buffer,

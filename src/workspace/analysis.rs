@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 
 use super::members::{Job, Lowered, Member};
 use super::{Document, Language, Settings};
-use crate::analysis::regions;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence, Version};
 use crate::frontend::trace::{Trace, Watch};
 use crate::frontend::{self, Context, Outline, Probed, Site, Value};
+use crate::kernel::regions;
 use crate::print::{self, Style};
 use crate::text::{TextRange, TextSize};
 use smol_str::SmolStr;

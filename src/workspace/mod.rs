@@ -1,6 +1,7 @@
 //! Documents, their settings, and the analysis of one version of a document, which reuses the one before.
 
 mod analysis;
+pub mod coverage;
 mod document;
 mod members;
 mod notebook;

@@ -85,7 +85,7 @@ fn the_solver_is_right_whenever_it_answers() {
             let all = conditions.iter().cloned().reduce(|one, other| PrimExpr::raw(BinOp::And, one, other)).unwrap();
             let bounds = ranges(&vars)
                 .into_iter()
-                .flat_map(|(var, range)| tvmscript_analyzer::analysis::accesses::iterates(&var, &range));
+                .flat_map(|(var, range)| tvmscript_analyzer::kernel::accesses::iterates(&var, &range));
             let [impossible, witnessed] = answers.get();
             match arith::solve(&conditions.into_iter().chain(bounds).collect::<Vec<_>>()) {
                 Solution::Impossible => {

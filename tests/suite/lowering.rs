@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::frontend::script::Invocation;
 use tvmscript_analyzer::ide::actions::actions;
+use tvmscript_analyzer::ir::invocation::Invocation;
 use tvmscript_analyzer::passes::PIPELINES;
 use tvmscript_analyzer::rewrite::{Step, run_steps};
 use tvmscript_analyzer::text::{apply_edits, size};

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::analysis::regions;
 use tvmscript_analyzer::ide::actions::actions;
 use tvmscript_analyzer::ide::history::History;
 use tvmscript_analyzer::ir::tir::PrimFunc;
 use tvmscript_analyzer::ir::{Definition, equal};
+use tvmscript_analyzer::kernel::regions;
 use tvmscript_analyzer::rewrite::run_schedule;
 use tvmscript_analyzer::schedule::PRIMITIVES;
 use tvmscript_analyzer::text::{apply_edits, size};

@@ -14,9 +14,9 @@ pub use collect::{has_tests, run};
 use super::args::{Args, Place};
 use super::closure::Closure;
 use super::lowerer::Lowerer;
-use super::script::Invocation;
 use super::value::{Eval, Value};
 use crate::ir::Why;
+use crate::ir::invocation::Invocation;
 use crate::syntax::Placed;
 use crate::text::{TextRange, TextSize};
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::{Open, Signature};
-use crate::analysis::well_formed;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::scope::ScopeKind;
 use crate::frontend::statement::{Current, as_def};
 use crate::frontend::tir::Frame;
 use crate::frontend::value::{Builtin, Decorator, DefinitionKind, Value};
+use crate::graph::well_formed;
 use crate::ir::relax::{Expr, Function, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::{FuncType, Naming, Opaque, Origin, PrimExpr, Type, Var, Why};

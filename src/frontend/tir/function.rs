@@ -3,7 +3,6 @@
 use smol_str::SmolStr;
 
 use super::{Open, OpenKind};
-use crate::analysis::kernel;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::Evidence;
 use crate::frontend::args::{Arg, Args, Place, given};
@@ -12,6 +11,7 @@ use crate::frontend::statement::{Current, as_def};
 use crate::frontend::value::{Builtin, Decorator, DefinitionKind, Eval, Value};
 use crate::ir::tir::{Block, Clause, PERSISTENT, Param, PrimFunc, TENSOR_MAP, needs_root};
 use crate::ir::{Attr, BufferData, DType, Naming, Origin, PrimExpr, Type, Var, Why};
+use crate::kernel::well_formed;
 use crate::syntax::ast::{Argument, ArgumentKind, Def, Expr, ExprKind};
 use crate::syntax::{Line, Placed};
 use crate::text::TextRange;
@@ -109,12 +109,12 @@ impl Lowerer<'_> {
         let dialect = self.cx.dialect;
         let well_formed = self.cx.check_well_formed && dialect.verifies;
         let is_complete = !self.tir.is_uncertain && self.diagnostics.is_empty();
-        let checks = kernel::Checks {
+        let checks = well_formed::Checks {
             loop_vars: well_formed,
             vars: well_formed && is_complete,
             buffers: well_formed && is_complete && dialect.flagged,
         };
-        for violation in kernel::violations(function, checks) {
+        for violation in well_formed::violations(function, checks) {
             let Some(range) = self.locate(violation.origin).or_else(|| self.locate(function.origin)) else { continue };
             let range = mention(def, range, &violation.name).unwrap_or(range);
             let related = violation.related.and_then(|(origin, note)| Some((self.locate(origin)?, note.to_string())));

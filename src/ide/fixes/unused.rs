@@ -1,7 +1,7 @@
 //! Removes one pure binding that nothing uses.
 
 use super::{Fix, place};
-use crate::analysis::effects;
+use crate::graph::effects;
 use crate::ir::relax::{Binding, Expr, Form, Seq};
 use crate::ir::walk::uses_var;
 use crate::ir::{Definition, LineId};

@@ -10,16 +10,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::{Obstacle, Rewrite, convert_blocks, convert_leaves, is_sealed, map_operands};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings};
 use crate::arith;
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::bindings;
+use crate::graph::overwrites::Overwrites;
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::nested::NestedMsg;
 use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::{Attr, DType, Lambda, Module, Naming, Origin, PrimExpr, TensorType, Type, Var};
 use crate::ops::relation::{Fit, fit};
 use crate::ops::{self, Layout, LayoutRule, Layouts, Relayout, Typed};
 use crate::passes::{Pass, each_function, rebind, settle};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

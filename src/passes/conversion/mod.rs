@@ -6,13 +6,14 @@ pub mod precision;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{emit, map_seqs, with_bindings};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings, effects};
+use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, effects};
 use crate::ir::nested::{Mismatch, NestedMsg};
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Naming, Origin, Type, Var, equal};
 use crate::ops::TypeError;
+use crate::validate::Refusal;
 
 /// Why a binding cannot be converted.
 struct Obstacle(String);

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::{Obstacle, Rewrite, convert_blocks, convert_leaves, is_sealed, map_operands};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings, uses};
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, uses};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::nested::NestedMsg;
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function};
 use crate::ir::walk::uses_var;
@@ -21,6 +21,7 @@ use crate::ops::{self, Precision};
 use crate::passes::blocks::{block, joined, plain};
 use crate::passes::{Pass, each_function, rebind};
 use crate::tensor::{Scalar, Tensor};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

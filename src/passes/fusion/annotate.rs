@@ -7,10 +7,10 @@
 //! ```
 
 use super::pattern::{self, Pattern};
-use crate::analysis::Refusal;
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::{Attr, Definition, Module};
 use crate::passes::{Pass, calls};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -13,9 +13,9 @@ use super::outline::Outline;
 use super::partition::{Node, partition};
 use super::pattern::Pattern;
 use super::{Kernels, is_group};
-use crate::analysis::overwrites::Overwrites;
-use crate::analysis::{Refusal, bindings, effects};
-use crate::frontend::script::{Datum, Invocation};
+use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, effects};
+use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Form, Function, Seq};
 use crate::ir::walk::{each, uses_var};
 use crate::ir::{Attr, Definition, Module, Var, equal};
@@ -23,6 +23,7 @@ use crate::ops;
 use crate::ops::relation::defined_sizes;
 use crate::passes::blocks::{with_bindings, with_body};
 use crate::passes::{Pass, calls, legalize};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",

@@ -14,14 +14,15 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::splice::{Argument, Splice};
 use super::{Kernels, is_group};
-use crate::analysis::{Refusal, kernel_purity};
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::nested::NestedMsg;
 use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::tir::{Block, Clause, Param, PrimFunc};
 use crate::ir::{Attr, Attrs, Buffer, BufferData, Definition, Module, Origin, Type, Var};
+use crate::kernel::purity;
 use crate::passes::blocks::{emit, expand};
 use crate::passes::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -177,7 +178,7 @@ impl<'a> Builder<'a> {
             origin: Origin::none(),
             decorator: Origin::none(),
         });
-        let global = Expr::global(group.name.clone(), kernel.ty(kernel_purity::is_pure(&kernel)));
+        let global = Expr::global(group.name.clone(), kernel.ty(purity::is_pure(&kernel)));
         Ok(Fused { kernel: Definition::Prim(kernel.into()), global, overwritten, result })
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{Kernels, PRIMITIVE};
-use crate::analysis::uses;
+use crate::graph::uses;
 use crate::ir::relax::{Binding, Call, Constant, Expr, Function, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::walk::uses_var;

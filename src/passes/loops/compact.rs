@@ -15,11 +15,11 @@ use rustc_hash::FxHashMap;
 use super::edit::reshaped;
 use super::lanes::combined;
 use super::{Rewritten, each_kernel, has, offer, require_no_axes, would_change};
-use crate::analysis::Refusal;
 use crate::ir::tir::{PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, equal};
 use crate::passes::{Pass, flag};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",

@@ -1,12 +1,13 @@
 //! Small questions about statements and changes to them, which several passes share.
 
-use crate::analysis::{Refusal, accesses};
 use crate::arith;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Branch, Loop, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim};
 use crate::ir::{Buffer, BufferData, DType, Opaque, Origin, PrimExpr, PrimKind};
+use crate::kernel::accesses;
 use crate::ops::intrinsics;
+use crate::validate::Refusal;
 
 /// Replaces each statement for which `change` has a result by any number of others.
 pub fn splice(body: &[Stmt], mut change: impl FnMut(&Stmt) -> Option<Body>) -> Option<Body> {

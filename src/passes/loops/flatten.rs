@@ -13,12 +13,12 @@ use super::edit::{is_steady, reshaped, unfollowed, walked};
 use super::facts::{Facts, Informed};
 use super::lanes::combined;
 use super::{Rewritten, has, has_block, offer, plain, require_no_matches};
-use crate::analysis::Refusal;
 use crate::arith::{self, Analyzer};
 use crate::ir::tir::{PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Attr, BinOp, Buffer, BufferData, DType, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, equal};
 use crate::passes::Pass;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",

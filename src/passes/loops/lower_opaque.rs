@@ -11,11 +11,11 @@
 use super::compact::{ALIGNMENT, Alignments, alignments};
 use super::edit::{guarded, is_steady_in, jumps, replace_all, substituted};
 use super::{Rewritten, has, offer, plain, require_no_axes, require_no_matches};
-use crate::analysis::Refusal;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Loop, LoopKind, PrimFunc, Scope, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Attr, Attrs, Buffer, DType, Origin, PrimExpr, PrimKind};
 use crate::passes::Pass;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",

@@ -18,11 +18,12 @@ pub mod to_opaque;
 pub mod unroll;
 pub mod vectorize;
 
-use crate::analysis::{Refusal, implicit, regions};
-use crate::frontend::script::Invocation;
+use crate::ir::invocation::Invocation;
 use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
 use crate::ir::walk::Node;
 use crate::ir::{Definition, Module};
+use crate::kernel::{implicit, regions};
+use crate::validate::Refusal;
 
 /// A kernel's new body, if it changes.
 type Rewritten = Result<Option<Body>, Refusal>;

@@ -4,11 +4,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::edit::unfollowed;
-use crate::analysis::Refusal;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, BlockId, Body, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, Symbol, Var};
+use crate::validate::Refusal;
 
 /// A copy with its own variables, buffers and blocks, and with other variables replaced.
 pub fn copied(body: &[Stmt], values: Substitution, origin: Origin) -> Result<Body, Refusal> {

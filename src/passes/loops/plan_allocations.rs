@@ -13,12 +13,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::edit::is_steady;
 use super::{Rewritten, offer, plain, require_no_init};
-use crate::analysis::accesses::{self, Access};
-use crate::analysis::footprint::Sweep;
-use crate::analysis::{regions, scratch};
 use crate::ir::tir::{AxisKind, Block, Clause, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
 use crate::ir::{Buffer, Opaque, Origin, PrimExpr, Symbol, Var};
+use crate::kernel::accesses::{self, Access};
+use crate::kernel::footprint::Sweep;
+use crate::kernel::{regions, scratch};
 use crate::passes::Pass;
 
 pub const PASS: Pass = Pass {

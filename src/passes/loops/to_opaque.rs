@@ -8,10 +8,10 @@
 
 use super::edit::{is_steady_in, replace_all, substituted};
 use super::{Rewritten, has_block, offer, plain, require_no_init};
-use crate::analysis::Refusal;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Stmt};
 use crate::passes::Pass;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",

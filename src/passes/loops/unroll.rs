@@ -8,12 +8,12 @@
 use super::edit::{is_steady_in, iterations, jumps, splice, walked};
 use super::names::copied;
 use super::{Rewritten, has, offer, plain};
-use crate::analysis::Refusal;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Origin, PrimExpr};
 use crate::passes::Pass;
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",

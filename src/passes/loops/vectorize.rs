@@ -12,13 +12,13 @@ use rustc_hash::FxHashMap;
 use super::edit::{has_effect, is_steady, iterations, jumps, splice, substituted};
 use super::lanes::{on_ramp, ramp, widened};
 use super::{Rewritten, each_kernel, forbid_blocks, has, offer, would_change};
-use crate::analysis::Refusal;
-use crate::analysis::dependence::Hazard;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Branch, Clause, Loop, LoopKind, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind, Type, Var};
+use crate::kernel::dependence::Hazard;
 use crate::passes::{Pass, flag};
+use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",

@@ -7,12 +7,12 @@
 //!                                                      B: vi_i = i_1
 //! ```
 
-use crate::analysis::footprint::{Sweep, joined, or_whole, points};
 use crate::arith::{self, Analyzer, IterMap};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
 use crate::ir::{BinOp, Origin, PrimExpr, Var, equal};
+use crate::kernel::footprint::{Sweep, joined, or_whole, points};
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::handles::Handle;

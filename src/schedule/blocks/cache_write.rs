@@ -7,8 +7,8 @@
 //! ```
 
 use super::caching::{self, Cache, Place};
-use crate::analysis::footprint::joined;
 use crate::ir::tir::Region;
+use crate::kernel::footprint::joined;
 use crate::schedule::args::Args;
 use crate::schedule::cover;
 use crate::schedule::menu::{Cursor, Offer};

@@ -1,12 +1,12 @@
 //! What `cache_read` and `cache_write` share: the cache, where its copy goes, and the blocks that turn to it.
 
-use crate::analysis::accesses::{self, exposes};
-use crate::analysis::footprint::{Sweep, points};
-use crate::analysis::scratch::is_filled_before_read;
 use crate::arith::{self, Analyzer};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Range, Region, Stmt, StmtKind};
 use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, equal};
+use crate::kernel::accesses::{self, exposes};
+use crate::kernel::footprint::{Sweep, points};
+use crate::kernel::scratch::is_filled_before_read;
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::patch::Patch;

@@ -8,8 +8,8 @@
 
 use super::inlining::{check_transparent, loads_replaced, only_store, without_buffer};
 use crate::arith::IterMap;
-use crate::frontend::script::Datum;
 use crate::ir::Origin;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::walk::Node;

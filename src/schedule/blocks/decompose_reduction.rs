@@ -7,11 +7,11 @@
 //! sch.decompose_reduction(C, i)                 C[i] = C[i] + A[i, k]
 //! ```
 
-use crate::analysis::footprint::Sweep;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Block, Loop, Region};
 use crate::ir::walk::{any_prim, used_vars, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind, Var};
+use crate::kernel::footprint::Sweep;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::loops::drives;

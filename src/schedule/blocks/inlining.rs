@@ -1,11 +1,11 @@
 //! What both directions of inlining share: the checks, and the removal of the buffer in between.
 
-use crate::analysis::accesses::exposes;
-use crate::analysis::regions;
 use crate::arith::Analyzer;
 use crate::ir::tir::{Block, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim};
 use crate::ir::{Buffer, PrimExpr, PrimKind};
+use crate::kernel::accesses::exposes;
+use crate::kernel::regions;
 use crate::ops::intrinsics;
 use crate::schedule::scope::Scope;
 use crate::schedule::{Outcome, Path, build};

@@ -1,12 +1,12 @@
 //! Moves a block under a loop, to run the instances that its neighbours there need, or make possible.
 
-use crate::analysis::footprint::{Sweep, joined, or_whole, union};
 use crate::arith::{Analyzer, IterMap};
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, Block, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, PrimExpr, Var};
+use crate::kernel::footprint::{Sweep, joined, or_whole, union};
 use crate::schedule::args::Args;
 use crate::schedule::handles::Handle;
 use crate::schedule::patch::Patch;

@@ -8,13 +8,13 @@
 
 use super::caching::check_overwrites;
 use super::reducer::{Combiner, Reducer};
-use crate::analysis::accesses::{self, exposes};
-use crate::analysis::footprint::points;
 use crate::arith;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{Axis, AxisKind, Block, Loop, Range, Region};
 use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, PrimKind, Var, equal};
+use crate::kernel::accesses::{self, exposes};
+use crate::kernel::footprint::points;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, today};
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};

@@ -1,11 +1,11 @@
 //! Gives a value to the elements that a new layout adds to a buffer.
 
-use crate::analysis::accesses;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars};
 use crate::ir::{BinOp, Buffer, DType, Lambda, Origin, PrimExpr, Var, equal};
+use crate::kernel::accesses;
 use crate::schedule::patch::Patch;
 use crate::schedule::{Outcome, Path, build, index_map};
 

@@ -1,8 +1,8 @@
 //! Recognises the reductions whose steps can be regrouped: sums, products, minima, maxima, and their positions.
 
-use crate::analysis::accesses::loads;
 use crate::ir::tir::{Block, Body, Stmt, StmtKind};
 use crate::ir::{BinOp, Buffer, Class, DType, Origin, PrimExpr, PrimKind, Var, equal};
+use crate::kernel::accesses::loads;
 use crate::schedule::build;
 
 /// A reduction into one element of one or two buffers.

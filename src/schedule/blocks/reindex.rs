@@ -8,13 +8,13 @@
 
 use super::caching::check_overwrites;
 use super::inlining::loads_replaced;
-use crate::analysis::accesses::{self, exposes};
-use crate::analysis::footprint::{is_in_bounds, points};
 use crate::arith::IterReader;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Region, StmtKind};
 use crate::ir::walk::used_vars;
 use crate::ir::{Buffer, BufferData, Origin, PrimExpr, equal};
+use crate::kernel::accesses::{self, exposes};
+use crate::kernel::footprint::{is_in_bounds, points};
 use crate::schedule::args::Args;
 use crate::schedule::build;
 use crate::schedule::menu::{Cursor, Offer, place, value};

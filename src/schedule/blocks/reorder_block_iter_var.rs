@@ -5,7 +5,7 @@
 //! sch.reorder_block_iter_var(B, [1, 0])
 //! ```
 
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{Axis, Block};
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place};

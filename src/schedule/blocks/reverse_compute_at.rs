@@ -7,9 +7,9 @@
 //! ```
 
 use super::moving::{move_block, to_location};
-use crate::analysis::footprint::is_in_bounds;
 use crate::ir::tir::{AxisKind, Region};
 use crate::ir::walk::uses_var;
+use crate::kernel::footprint::is_in_bounds;
 use crate::schedule::args::Args;
 use crate::schedule::cover;
 use crate::schedule::loops::drives;

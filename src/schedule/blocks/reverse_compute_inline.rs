@@ -7,14 +7,14 @@
 //! ```
 
 use super::inlining::{check_transparent, loads_replaced, only_store, without_buffer};
-use crate::analysis::accesses::loads;
-use crate::analysis::footprint::encloses;
 use crate::arith::IterMap;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, uses_var};
 use crate::ir::{BinOp, Buffer, PrimExpr, equal};
+use crate::kernel::accesses::loads;
+use crate::kernel::footprint::encloses;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::menu::{Cursor, Offer, place};

@@ -8,11 +8,11 @@
 //! ```
 
 use super::reducer::Reducer;
-use crate::analysis::footprint::Sweep;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, BlockId, Clause, Loop, LoopKind, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, Var, equal};
+use crate::kernel::footprint::Sweep;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::loops::drives;

@@ -6,7 +6,7 @@
 //! ```
 
 use super::caching::{in_scope, storage_scope};
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, BufferData};

@@ -6,7 +6,7 @@
 //! ```
 
 use crate::arith::{self, IterMap};
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Loop};
 use crate::ir::walk::{any_prim, used_vars, uses_var};

@@ -7,14 +7,14 @@
 
 use super::inlining::check_transparent;
 use super::padding::Padding;
-use crate::analysis::footprint::{Sweep, points};
-use crate::analysis::regions;
-use crate::analysis::uses::callees;
 use crate::arith::{self, Analyzer, IterMap, IterReader};
-use crate::frontend::script::Datum;
+use crate::graph::uses::callees;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{Block, Loop, Param, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Attr, Buffer, BufferData, DType, Lambda, Opaque, PrimExpr, PrimKind, Symbol, Var};
+use crate::kernel::footprint::{Sweep, points};
+use crate::kernel::regions;
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::scope::Scope;

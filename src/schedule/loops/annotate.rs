@@ -5,8 +5,8 @@
 //! sch.annotate(i, "key", 1)
 //! ```
 
-use crate::frontend::script::Datum;
 use crate::ir::Attrs;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{Block, Clause, Loop};
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place};

@@ -9,12 +9,12 @@
 //! ```
 
 use super::{drives, replaceable};
-use crate::analysis::regions;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, BlockId, Loop, Range, Stmt};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Buffer, Origin, PrimExpr, Var};
+use crate::kernel::regions;
 use crate::schedule::args::Args;
 use crate::schedule::build;
 use crate::schedule::menu::{Cursor, Offer, asked, place};

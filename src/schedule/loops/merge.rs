@@ -8,12 +8,12 @@
 //! ```
 
 use super::replaceable;
-use crate::analysis::accesses::{self, exposes};
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Loop, Stmt, StmtKind};
 use crate::ir::walk::for_each_use;
 use crate::ir::{Buffer, Symbol, Var};
+use crate::kernel::accesses::{self, exposes};
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;

@@ -19,11 +19,11 @@ use super::path::{Role, describe};
 use super::scope::Scope;
 use super::stage::check_elementwise_or_reducing;
 use super::{Outcome, Path, Schedule, hazards};
-use crate::analysis::accesses::loads;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{Axis, AxisKind, Loop, LoopKind, Stmt, StmtKind};
 use crate::ir::walk::uses_var;
 use crate::ir::{PrimExpr, Var};
+use crate::kernel::accesses::loads;
 
 /// The loop, if it only counts from zero to a fixed extent, so that other loops can take its place.
 fn replaceable(path: &Path) -> Outcome<&Loop> {

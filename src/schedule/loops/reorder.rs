@@ -5,9 +5,8 @@
 //! sch.reorder(k, i)
 //! ```
 
-use crate::analysis::Refusal;
 use crate::arith::{Analyzer, IterMap, NotAffine};
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{AxisKind, Block, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{any_prim, used_vars};
 use crate::ir::{PrimExpr, PrimKind, Var};
@@ -18,6 +17,7 @@ use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::name;
 use crate::schedule::stage::is_taken_as_affine;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::validate::Refusal;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "reorder",

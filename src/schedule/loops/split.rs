@@ -9,7 +9,7 @@
 
 use super::{bindings, replaceable};
 use crate::arith::Analyzer;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Branch, Clause, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{Node, any_prim};

@@ -6,7 +6,7 @@
 //! ```
 
 use super::split::presets;
-use crate::frontend::script::Datum;
+use crate::ir::invocation::Datum;
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 
-use crate::analysis::footprint::{Sweep, encloses, union};
-use crate::analysis::scratch::is_shared_along;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, LoopKind, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, uses_var};
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
+use crate::kernel::footprint::{Sweep, encloses, union};
+use crate::kernel::scratch::is_shared_along;
 use crate::passes::loops::edit::{is_steady, is_steady_in};
 use crate::passes::loops::expression::{is_index, negated};
 

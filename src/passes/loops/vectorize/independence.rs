@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::dependence::{Concurrency, Hazard, Nest};
 use crate::ir::tir::{Loop, PrimFunc};
 use crate::ir::walk::{Node, Walker, for_each_use};
 use crate::ir::{Buffer, BufferData, PrimExpr, PrimKind, Symbol};
+use crate::kernel::dependence::{Concurrency, Hazard, Nest};
 use crate::passes::loops::edit::calls_pure;
 
 pub fn hazard(kernel: &PrimFunc, outer: Vec<&Loop>, inner: &Loop) -> Option<Hazard> {

@@ -1,0 +1,7 @@
+//! What is known about a graph.
+
+pub mod bindings;
+pub mod effects;
+pub mod overwrites;
+pub mod uses;
+pub mod well_formed;

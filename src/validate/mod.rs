@@ -1,0 +1,5 @@
+//! What every transformation must pass, and how it says no.
+
+mod refusal;
+
+pub use refusal::Refusal;
