@@ -1,6 +1,7 @@
 //! Where a pass gives a program that computes what TVM's does, but may be written another way.
 
-use super::{Pass, calls, canonicalize, legalize, loops, unused_parameters};
+use super::graph::{calls, canonicalize, legalize, unused_parameters};
+use super::{Pass, kernel};
 use crate::graph::bindings;
 use crate::ir::relax::{Binding, Expr, Form, Function};
 use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
@@ -85,18 +86,18 @@ fn of_kernel_pass(name: &str, kernel: &PrimFunc) -> Option<&'static str> {
     let has_step = |stmt: &Stmt| stmt.as_loop().is_some_and(|inner| inner.step.is_some());
     let binds = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Bind { .. } | StmtKind::Alloc { .. });
     let (differs, how) = match name {
-        _ if name == loops::simplify::PASS.name => {
+        _ if name == kernel::simplify::PASS.name => {
             (any_prim(&kernel.body, compares_nonlinear), "it may decide other conditions than TVM")
         }
-        _ if name == loops::compact::PASS.name => (takes_address(), "it leaves a buffer whole whose address is taken"),
-        _ if name == loops::plan_allocations::PASS.name => {
-            (loops::plan_allocations::holds_back(kernel), "it keeps a buffer outside a loop that may carry its values")
+        _ if name == kernel::compact::PASS.name => (takes_address(), "it leaves a buffer whole whose address is taken"),
+        _ if name == kernel::plan_allocations::PASS.name => {
+            (kernel::plan_allocations::holds_back(kernel), "it keeps a buffer outside a loop that may carry its values")
         }
-        _ if name == loops::lower_opaque::PASS.name => {
+        _ if name == kernel::lower_opaque::PASS.name => {
             (has_stmt(has_pragma), "the scope of a loop's pragma does not name the loop's variable")
         }
-        _ if name == loops::unroll::PASS.name => (has_stmt(has_step), "TVM ignores a loop's step"),
-        _ if name == loops::vectorize::PASS.name => (
+        _ if name == kernel::unroll::PASS.name => (has_stmt(has_step), "TVM ignores a loop's step"),
+        _ if name == kernel::vectorize::PASS.name => (
             kernel.attrs.value.get("target").is_some()
                 || has_stmt(has_step)
                 || has_stmt(binds)

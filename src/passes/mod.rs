@@ -1,43 +1,16 @@
 //! Whole-module transformations, under TVM's names. To add one, write its file and list it in [`ALL`].
 
-mod bind_sizes;
-mod blocks;
-mod calls;
-mod canonicalize;
-mod common_subexpr;
-mod conversion;
-mod dead_code;
-mod decompose;
-mod expand_tuples;
-mod extract;
-mod fold_constant;
-mod fusion;
-mod inline;
-mod lambda_lift;
-mod legalize;
+mod graph;
+mod kernel;
 mod liberties;
-mod loops;
-mod normalize;
-mod prune;
-mod rebind;
-mod remove_purity;
-mod selection;
-mod settle;
-mod to_dataflow;
-mod to_non_dataflow;
-mod topological_sort;
-mod unused_outputs;
-mod unused_parameters;
 
-pub use dead_code::eliminate as without_dead_code;
-pub use fold_constant::{constant_value, left_unfolded};
-pub use loops::simplify_one::{Nearness, simplify_at};
-use rustc_hash::FxHashMap;
-pub use selection::{LOCAL, Local, Selection};
+pub use graph::dead_code::eliminate as without_dead_code;
+pub use graph::fold_constant::{constant_value, left_unfolded};
+pub use graph::selection::{LOCAL, Local, Selection};
+pub use kernel::simplify_one::{Nearness, simplify_at};
 
 use crate::ir::invocation::{Datum, Invocation};
-use crate::ir::relax::Function;
-use crate::ir::{Attr, Definition, Module, Origin};
+use crate::ir::{Definition, Module};
 use crate::text::nearest;
 use crate::validate::Refusal;
 
@@ -52,38 +25,38 @@ pub struct Pass {
 }
 
 pub const ALL: &[Pass] = &[
-    fold_constant::PASS,
-    lambda_lift::PASS,
-    dead_code::PASS,
-    canonicalize::PASS,
-    common_subexpr::PASS,
-    normalize::PASS,
-    inline::PASS,
-    unused_parameters::PASS,
-    unused_outputs::PASS,
-    expand_tuples::PASS,
-    decompose::PASS,
-    conversion::layout::PASS,
-    conversion::precision::PASS,
-    legalize::PASS,
-    fusion::annotate::PASS,
-    fusion::fuse_ops::PASS,
-    fusion::fuse_tir::PASS,
-    to_dataflow::PASS,
-    to_non_dataflow::PASS,
-    topological_sort::PASS,
-    remove_purity::PASS,
-    bind_sizes::PASS,
-    loops::simplify::PASS,
-    loops::remove_no_op::PASS,
-    loops::unroll::PASS,
-    loops::vectorize::PASS,
-    loops::lower_init::PASS,
-    loops::plan_allocations::PASS,
-    loops::to_opaque::PASS,
-    loops::compact::PASS,
-    loops::lower_opaque::PASS,
-    loops::flatten::PASS,
+    graph::fold_constant::PASS,
+    graph::lambda_lift::PASS,
+    graph::dead_code::PASS,
+    graph::canonicalize::PASS,
+    graph::common_subexpr::PASS,
+    graph::normalize::PASS,
+    graph::inline::PASS,
+    graph::unused_parameters::PASS,
+    graph::unused_outputs::PASS,
+    graph::expand_tuples::PASS,
+    graph::decompose::PASS,
+    graph::conversion::layout::PASS,
+    graph::conversion::precision::PASS,
+    graph::legalize::PASS,
+    graph::fusion::annotate::PASS,
+    graph::fusion::fuse_ops::PASS,
+    graph::fusion::fuse_tir::PASS,
+    graph::to_dataflow::PASS,
+    graph::to_non_dataflow::PASS,
+    graph::topological_sort::PASS,
+    graph::remove_purity::PASS,
+    graph::bind_sizes::PASS,
+    kernel::simplify::PASS,
+    kernel::remove_no_op::PASS,
+    kernel::unroll::PASS,
+    kernel::vectorize::PASS,
+    kernel::lower_init::PASS,
+    kernel::plan_allocations::PASS,
+    kernel::to_opaque::PASS,
+    kernel::compact::PASS,
+    kernel::lower_opaque::PASS,
+    kernel::flatten::PASS,
 ];
 
 pub const PIPELINES: &[(&str, &[&str])] = &[
@@ -116,10 +89,10 @@ pub const PIPELINES: &[(&str, &[&str])] = &[
 ];
 
 /// Those whose effect can be written in Relay.
-pub const RELAY: &[Pass] = &[fold_constant::RELAY, dead_code::PASS, common_subexpr::PASS];
+pub const RELAY: &[Pass] = &[graph::fold_constant::RELAY, graph::dead_code::PASS, graph::common_subexpr::PASS];
 /// After these, a graph has no aliases, nothing unused, and one order.
-pub const NORMAL_FORM: &[Pass] = &[canonicalize::PASS, dead_code::PASS, topological_sort::PASS];
-pub const DEAD_CODE: Pass = dead_code::PASS;
+pub const NORMAL_FORM: &[Pass] = &[graph::canonicalize::PASS, graph::dead_code::PASS, graph::topological_sort::PASS];
+pub const DEAD_CODE: Pass = graph::dead_code::PASS;
 
 /// The version for Relay of the pass that a call names.
 pub fn lookup_for_relay(path: &str) -> Result<&'static Pass, Refusal> {
@@ -140,31 +113,9 @@ impl Pass {
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         let changed = (self.transform)(module, call)?;
         // TVM's versions of these two do not look at what a function returns.
-        let keeps_returns = [bind_sizes::PASS.name, remove_purity::PASS.name].contains(&self.name);
-        finish(module, &if keeps_returns { changed } else { changed.map_relax(settle::corrected_return) })
+        let keeps_returns = [graph::bind_sizes::PASS.name, graph::remove_purity::PASS.name].contains(&self.name);
+        graph::finish(module, &if keeps_returns { changed } else { changed.map_relax(graph::settle::corrected_return) })
     }
-}
-
-/// Settles the Relax functions that a transformation has changed.
-fn finish(old: &Module, new: &Module) -> Result<Module, Refusal> {
-    let before: FxHashMap<_, &Function> =
-        calls::relax_functions(old).map(|function| (&function.name, function)).collect();
-    each_function(new, |function| match before.get(&function.name) {
-        Some(old) if std::ptr::eq(*old, function) => Ok(None),
-        old => settle::settle(function, old.copied()),
-    })
-}
-
-/// Replaces the Relax functions for which `change` has a result, or stops at the first refusal.
-fn each_function(
-    module: &Module,
-    mut change: impl FnMut(&Function) -> Result<Option<Function>, Refusal>,
-) -> Result<Module, Refusal> {
-    let mut refusal = None;
-    let changed = module.map_relax(|function| {
-        refusal.is_none().then(|| change(function))?.map_err(|refused| refusal = Some(refused)).ok()?
-    });
-    refusal.map_or(Ok(changed), Err)
 }
 
 /// An argument that is `True` or `False`, and by default the latter.
@@ -173,18 +124,6 @@ fn flag(given: Option<&Datum>, name: &str) -> Result<bool, Refusal> {
         None => Ok(false),
         Some(Datum::Attr(value)) if let Some(value) = value.as_int() => Ok(value != 0),
         _ => Err(Refusal::misuse(format!("`{name}` is `True` or `False`"))),
-    }
-}
-
-/// An argument that names a function of the module.
-fn function_name<'a>(module: &Module, given: Option<&'a Datum>) -> Result<Option<&'a str>, Refusal> {
-    match given {
-        None => Ok(None),
-        Some(Datum::Attr(Attr::Str(name))) if module.get(name).is_some() => Ok(Some(name)),
-        Some(Datum::Attr(Attr::Str(name))) => {
-            Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`")))
-        }
-        _ => Err(Refusal::misuse("a function is named by a string")),
     }
 }
 
@@ -199,14 +138,4 @@ pub fn lookup(path: &str) -> Result<&'static Pass, Refusal> {
                 .map_or("see `tvmscript list passes`".into(), |guess| format!("did you mean `{guess}`?"));
             Refusal::misuse(format!("the pass `{path}` is unknown or not implemented; {hint}"))
         })
-}
-
-/// `a`, `a and b`, or `a, b and 3 more`.
-fn listed(names: &[impl AsRef<str>]) -> String {
-    match names {
-        [] => String::new(),
-        [only] => only.as_ref().into(),
-        [first, second] => format!("{} and {}", first.as_ref(), second.as_ref()),
-        [first, second, rest @ ..] => format!("{}, {} and {} more", first.as_ref(), second.as_ref(), rest.len()),
-    }
 }

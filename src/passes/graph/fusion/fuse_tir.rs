@@ -20,8 +20,8 @@ use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::tir::{Block, Clause, Param, PrimFunc};
 use crate::ir::{Attr, Attrs, Buffer, BufferData, Definition, Module, Origin, Type, Var};
 use crate::kernel::purity;
-use crate::passes::blocks::{emit, expand};
-use crate::passes::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
+use crate::passes::graph::blocks::{emit, expand};
+use crate::passes::graph::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {

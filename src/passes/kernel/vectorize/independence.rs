@@ -6,7 +6,7 @@ use crate::ir::tir::{Loop, PrimFunc};
 use crate::ir::walk::{Node, Walker, for_each_use};
 use crate::ir::{Buffer, BufferData, PrimExpr, PrimKind, Symbol};
 use crate::kernel::dependence::{Concurrency, Hazard, Nest};
-use crate::passes::loops::edit::calls_pure;
+use crate::passes::kernel::edit::calls_pure;
 
 pub fn hazard(kernel: &PrimFunc, outer: Vec<&Loop>, inner: &Loop) -> Option<Hazard> {
     let mut users: FxHashMap<Option<Symbol>, Vec<Buffer>> = FxHashMap::default();

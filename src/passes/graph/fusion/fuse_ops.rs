@@ -21,8 +21,8 @@ use crate::ir::walk::{each, uses_var};
 use crate::ir::{Attr, Definition, Module, Var, equal};
 use crate::ops;
 use crate::ops::relation::defined_sizes;
-use crate::passes::blocks::{with_bindings, with_body};
-use crate::passes::{Pass, calls, legalize};
+use crate::passes::graph::blocks::{with_bindings, with_body};
+use crate::passes::graph::{Pass, calls, legalize};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {

@@ -12,8 +12,8 @@ use crate::ir::walk::{Node, Walker, uses_var};
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
 use crate::kernel::footprint::{Sweep, encloses, union};
 use crate::kernel::scratch::is_shared_along;
-use crate::passes::loops::edit::{is_steady, is_steady_in};
-use crate::passes::loops::expression::{is_index, negated};
+use crate::passes::kernel::edit::{is_steady, is_steady_in};
+use crate::passes::kernel::expression::{is_index, negated};
 
 /// A buffer whose address is taken is left out, since it may be used anywhere. Unless `is_strict`, a part may reach
 /// beyond its buffer.

@@ -19,7 +19,7 @@ use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::{Attr, DType, Lambda, Module, Naming, Origin, PrimExpr, TensorType, Type, Var};
 use crate::ops::relation::{Fit, fit};
 use crate::ops::{self, Layout, LayoutRule, Layouts, Relayout, Typed};
-use crate::passes::{Pass, each_function, rebind, settle};
+use crate::passes::graph::{Pass, each_function, rebind, settle};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {

@@ -9,7 +9,7 @@
 use super::pattern::{self, Pattern};
 use crate::ir::invocation::Invocation;
 use crate::ir::{Attr, Definition, Module};
-use crate::passes::{Pass, calls};
+use crate::passes::graph::{Pass, calls};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {

@@ -13,7 +13,7 @@ use crate::ir::tir::Clause;
 use crate::ir::walk::uses_var;
 use crate::ir::{Attr, Attrs, Naming, Origin, PrimExpr, Type, Var};
 use crate::ops::relation;
-use crate::passes::blocks::{block, operand};
+use crate::passes::graph::blocks::{block, operand};
 
 /// What tells one input of a group from another.
 #[derive(PartialEq, Eq, Hash)]

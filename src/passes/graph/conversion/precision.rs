@@ -18,8 +18,8 @@ use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function};
 use crate::ir::walk::uses_var;
 use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, TensorType, Type, Var};
 use crate::ops::{self, Precision};
-use crate::passes::blocks::{block, joined, plain};
-use crate::passes::{Pass, each_function, rebind};
+use crate::passes::graph::blocks::{block, joined, plain};
+use crate::passes::graph::{Pass, each_function, rebind};
 use crate::tensor::{Scalar, Tensor};
 use crate::validate::Refusal;
 
