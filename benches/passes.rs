@@ -7,12 +7,12 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use tvmscript_analyzer::frontend::script::read_call;
-use tvmscript_analyzer::interp::{self, Budget};
-use tvmscript_analyzer::ir::Module;
-use tvmscript_analyzer::passes;
-use tvmscript_analyzer::rewrite::{Step, run_on_module};
-use tvmscript_analyzer::workspace::{Analysis, Document, Purpose, Settings};
+use tvmscript_analyzer::internals::frontend::script::read_call;
+use tvmscript_analyzer::internals::interp::{self, Budget};
+use tvmscript_analyzer::internals::ir::Module;
+use tvmscript_analyzer::internals::passes;
+use tvmscript_analyzer::internals::rewrite::{Step, run_on_module};
+use tvmscript_analyzer::internals::workspace::{Analysis, Document, Purpose, Settings};
 
 /// As in the program itself.
 #[global_allocator]

@@ -3,5 +3,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    tvmscript_analyzer::cli::main()
+    tvmscript_analyzer::main()
 }

@@ -4,7 +4,7 @@ pub mod mutate;
 
 use std::sync::Once;
 
-use tvmscript_analyzer::workspace::{Analysis, Document, Language, Purpose, STACK_BYTES, Settings};
+use tvmscript_analyzer::internals::workspace::{Analysis, Document, Language, Purpose, STACK_BYTES, Settings};
 
 /// Runs on one thread with the stack that the program gives its own.
 pub fn with_stack(work: impl FnOnce() + Send) {

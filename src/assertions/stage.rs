@@ -11,6 +11,7 @@ use crate::ir::equal::{self, Mismatch, Options, Verdict};
 use crate::ir::{Attrs, Module, json};
 use crate::schedule::Schedule;
 use crate::text::{TextRange, TextSize};
+use crate::validate::Code;
 use crate::workspace::Analysis;
 use crate::{passes, print};
 
@@ -386,7 +387,7 @@ impl Stage for Tvm<'_> {
                         call.stop(Cause::Unfollowed, format!("`{}` may differ from TVM's here: {how}", step.name))
                     ));
                 }
-                let result = schedule.call(step).map_err(|refusal| match refusal.is_misuse {
+                let result = schedule.call(step).map_err(|refusal| match refusal.code == Code::Misuse {
                     true => call.stop(Cause::Unfollowed, refusal.message),
                     false => call.stop(Cause::RefusedStep, format!("`{}` is refused: {}", call.name, refusal.message)),
                 });

@@ -10,6 +10,7 @@ use crate::frontend::script;
 use crate::passes;
 use crate::rewrite::{self, Declined, Step};
 use crate::text::lines;
+use crate::validate::Code;
 use crate::workspace::Settings;
 
 #[derive(clap::Args)]
@@ -58,13 +59,13 @@ pub fn run(options: &Options) -> Outcome {
         return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
     }
     let explain = |declined: Declined| {
-        let mut message = declined.range.map_or(String::new(), |range| file.place(range.start()) + ": ")
-            + &one_line(&declined.message);
+        let place = declined.range.map_or(String::new(), |range| file.place(range.start()) + ": ");
+        let mut step = String::new();
         if let (Some(at), Some(path), Some(text)) = (declined.script_range, &options.schedule, &script) {
             let line = lines(&text[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
-            message += &format!("\n  at {}:{line}", files::shown(path));
+            step = format!("\n  at {}:{line}", files::shown(path));
         }
-        if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
+        failure(&declined, &place, &step)
     };
     let old = file.text();
     let new = match site {
@@ -80,6 +81,15 @@ pub fn run(options: &Options) -> Outcome {
         (true, _) => files::replace(&file.path, &new),
         (_, true) => output(&files::unified_diff(&file.path, &old, &new)),
         _ => output(&new),
+    }
+}
+
+/// `place` is where in the program the refusal points, and `step` where in the script.
+fn failure(declined: &Declined, place: &str, step: &str) -> Failure {
+    let message = one_line(&declined.message);
+    match declined.code {
+        Code::Misuse => Failure::Unable(format!("{place}{message}{step}")),
+        code => Failure::No(format!("{place}{message} [{}]{step}", code.name())),
     }
 }
 
@@ -123,10 +133,8 @@ fn note_long_constants(file: &files::File, site: usize, steps: &[Step]) {
 
 /// Saved IR has no text to edit, so the result is saved IR too, and a diff is of the printed programs.
 fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[Step]) -> Outcome {
-    let module = rewrite::run_on_module(program.module.clone(), steps, None).map_err(|declined| {
-        let message = one_line(&declined.message);
-        if declined.is_misuse { Failure::Unable(message) } else { Failure::No(message) }
-    })?;
+    let module = rewrite::run_on_module(program.module.clone(), steps, None);
+    let module = module.map_err(|declined| failure(&declined, "", ""))?;
     let new = program.with_module(module);
     match (options.write, options.diff) {
         (true, _) => files::replace(path, &target::saved(&new)?),

@@ -4,7 +4,7 @@
 //! tensors and tuples alike.
 //!
 //! ```
-//! use tvmscript_analyzer::ir::nested::NestedMsg::{self, Leaf, Null};
+//! use tvmscript_analyzer::internals::ir::nested::NestedMsg::{self, Leaf, Null};
 //!
 //! let seen: NestedMsg<u8> = [Leaf(16), Null].into();
 //! let needed = [Leaf(32), Leaf(16)].into();

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Declined;
 use super::source::comment_lines;
 use crate::text::{TextEdit, TextRange, TextSize, range};
+use crate::validate::Code;
 use crate::workspace::Document;
 
 /// Refuses edits that lose a comment outside the ranges of `dead_code`.
@@ -12,7 +13,7 @@ pub fn check_kept(document: &Document, edits: &[TextEdit], dead_code: &[TextRang
     if !edits.iter().any(|edit| document.slice(edit.range).contains('#')) {
         return Ok(());
     }
-    let edited = document.edited(edits).map_err(|error| Declined::new(error.to_string(), None))?;
+    let edited = document.edited(edits).map_err(|error| Declined::new(Code::LosesText, error.to_string(), None))?;
     let (old, new) = (document.text(), edited.text());
     let mut left: FxHashMap<&str, usize> = FxHashMap::default();
     comments(&edited, &new).into_iter().for_each(|comment| *left.entry(new[comment].trim_end()).or_default() += 1);
@@ -21,7 +22,13 @@ pub fn check_kept(document: &Document, edits: &[TextEdit], dead_code: &[TextRang
     for comment in wanted {
         match left.get_mut(old[comment].trim_end()) {
             Some(count @ 1..) => *count -= 1,
-            _ => return Err(Declined::new("the edit would lose this comment; move or delete it first", Some(comment))),
+            _ => {
+                return Err(Declined::new(
+                    Code::LosesText,
+                    "the edit would lose this comment; move or delete it first",
+                    Some(comment),
+                ));
+            }
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ use super::source::{Line, Source, reindent_code, reindent_comments};
 use super::{Declined, Width};
 use crate::print::{Form, Row, render};
 use crate::text::{TextRange, TextSize, lines};
+use crate::validate::Code;
 
 /// Text of the old function that spells no row, and waits for its place.
 enum Loose {
@@ -226,6 +227,7 @@ impl<'a> Emitter<'a> {
         }
         if line.is_python_branch {
             return Err(Declined::new(
+                Code::LosesText,
                 "Python chooses whether this branch runs, so an edit cannot be made in it",
                 Some(line.placed.line_range()),
             ));

@@ -12,6 +12,7 @@ use crate::passes;
 use crate::print::{Doc, Form, Names, Printer, Row};
 use crate::syntax::Suite;
 use crate::text::{TextEdit, TextRange, TextSize, line_edits, lines};
+use crate::validate::Code;
 use crate::workspace::{Analysis, Document, Lowered, Member, member_statements};
 
 /// A function of the old module, where it stands.
@@ -60,6 +61,7 @@ pub fn edits<'a>(
     let (functions, trailing) = match_functions(old, member_statements(whole), new);
     if !trailing.is_empty() {
         return Err(Declined::new(
+            Code::LosesText,
             "a new function must come before one that the module has already",
             Some(whole.range),
         ));
@@ -252,6 +254,7 @@ fn check_dead_branches(source: &Source, old: &[Vec<Row>], new: &FxHashMap<&SmolS
             text.names(text.span()).find(|(_, name)| before.contains(name) && !after.contains(name) && *name != "range")
         {
             return Err(Declined::new(
+                Code::LosesText,
                 format!("this branch, which Python does not take today, uses `{name}`"),
                 Some(line.placed.line_range()),
             ));

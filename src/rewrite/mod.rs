@@ -28,29 +28,30 @@ use crate::arith::Analyzer;
 use crate::ir::walk::Node;
 use crate::ir::{Module, equal};
 use crate::text::{TextEdit, TextRange};
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered};
 
 /// Why the text is left as it is.
 #[derive(Clone, Debug)]
 pub struct Declined {
+    pub code: Code,
     pub message: String,
     /// The place in the document that it is about.
     pub range: Option<TextRange>,
     /// The place in the schedule script, if one was running.
     pub script_range: Option<TextRange>,
-    /// The request is malformed or not implemented, as opposed to illegal for this program.
-    pub is_misuse: bool,
+    /// What the user would have to vouch for to take the step anyway.
+    pub assumption: Option<String>,
 }
 
 impl Declined {
-    fn new(message: impl Into<String>, range: Option<TextRange>) -> Declined {
-        Declined { message: message.into(), range, script_range: None, is_misuse: false }
+    fn new(code: Code, message: impl Into<String>, range: Option<TextRange>) -> Declined {
+        Declined { code, message: message.into(), range, script_range: None, assumption: None }
     }
 
     fn of<'a>(refusal: Refusal, lowered: impl Into<Option<&'a Lowered>>) -> Declined {
         let range = lowered.into().and_then(|lowered| lowered.locate(refusal.origin));
-        Declined { is_misuse: refusal.is_misuse, ..Declined::new(refusal.message, range) }
+        Declined { assumption: refusal.assumption, ..Declined::new(refusal.code, refusal.message, range) }
     }
 }
 
@@ -76,7 +77,9 @@ pub fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> R
 }
 
 fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: &[TextEdit]) -> Result<(), Declined> {
-    let decline = |why: &str, range| Declined::new(format!("the result cannot be written in this file: {why}"), range);
+    let decline = |why: &str, range| {
+        Declined::new(Code::LosesText, format!("the result cannot be written in this file: {why}"), range)
+    };
     let document = analysis.document.edited(edits).map_err(|error| decline(&error.to_string(), None))?;
     for edit in edits {
         tracing::debug!("verifying an edit at {:?}:\n{}", edit.range, edit.text);

@@ -15,7 +15,7 @@ use crate::ir::walk::{Node, Walker};
 use crate::ir::{Module, Naming, Origin, Type, Var, equal};
 use crate::passes::{self, Pass};
 use crate::text::{TextEdit, TextRange, TextSize, apply_edits, range, size};
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 use crate::{print, table};
 
 /// It has an effect, so it stays, but it overwrites nothing.
@@ -23,8 +23,9 @@ const PROBE: &str = "print";
 
 fn run(pass: &Pass, module: &Module) -> Result<Module, Declined> {
     let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
-    pass.run(module, &call)
-        .map_err(|Refusal { message, origin, .. }| Declined::new(message, origin.line.map(|_| origin.range)))
+    pass.run(module, &call).map_err(|Refusal { code, message, origin, .. }| {
+        Declined::new(code, message, origin.line.map(|_| origin.range))
+    })
 }
 
 /// Calls `change` on each body, inner ones first.
@@ -119,7 +120,11 @@ pub fn run_steps(text: &str, steps: &[Step]) -> Result<String, Declined> {
 
 pub fn edits(text: &str, file: &File, pass: &Pass) -> Result<Vec<TextEdit>, Declined> {
     if let Some(error) = file.diagnostics.first() {
-        return Err(Declined::new(format!("this error must be fixed first: {}", error.message), Some(error.range)));
+        return Err(Declined::new(
+            Code::NotApplicable,
+            format!("this error must be fixed first: {}", error.message),
+            Some(error.range),
+        ));
     }
     let mut writer = Writer {
         text,
@@ -151,7 +156,7 @@ pub fn edits(text: &str, file: &File, pass: &Pass) -> Result<Vec<TextEdit>, Decl
     if is_same || edits.is_empty() {
         Ok(edits)
     } else {
-        Err(Declined::new("the result cannot be written in this file", None))
+        Err(Declined::new(Code::LosesText, "the result cannot be written in this file", None))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::ir::tir::PrimFunc;
 use crate::ir::{Definition, LineId, Module};
 use crate::passes::{Local, Nearness, Pass, Selection, simplify_at};
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered, Member};
 
 /// The bindings of the statements that a range touches, if those are all in one block. A statement with a suite
@@ -113,7 +113,11 @@ pub fn run_on_selection(
         let (module, selection) = (lowered.module(), select(analysis, lowered, range));
         let selection = selection.filter(|selection| (local.offer)(&module, selection).is_some());
         let selection = selection.ok_or_else(|| {
-            Declined::new("this depends on the values of Python constants, which an edit keeps symbolic", Some(range))
+            Declined::new(
+                Code::NotApplicable,
+                "this depends on the values of Python constants, which an edit keeps symbolic",
+                Some(range),
+            )
         })?;
         local.run(&module, &selection).map_err(|refusal| Declined::of(refusal, Some(lowered)))
     })

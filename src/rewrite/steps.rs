@@ -11,7 +11,7 @@ use crate::ir::tir::Stmt;
 use crate::passes;
 use crate::schedule::{Path, Schedule, Trace, menu, script_of_json};
 use crate::text::{TextEdit, TextRange, lines};
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered};
 
 pub enum Step<'a> {
@@ -48,8 +48,9 @@ pub fn run_in_place(
     traced(analysis, site, |lowered| {
         let mut schedule = Schedule::new(lowered.module());
         let step = step.try_map(|range| find(lowered, &mut schedule, *range));
-        let step =
-            step.ok_or_else(|| Declined::new("this loop or block is not written out in the function itself", None))?;
+        let step = step.ok_or_else(|| {
+            Declined::new(Code::NotApplicable, "this loop or block is not written out in the function itself", None)
+        })?;
         step.take(&mut schedule).map_err(|refusal| Declined::of(refusal, lowered))?;
         Ok(schedule)
     })
@@ -86,7 +87,11 @@ pub(super) fn transform(
 ) -> Result<Vec<TextEdit>, Declined> {
     let actual = &analysis.definitions[site];
     if let Some(error) = actual.diagnostics().find(|found| found.is_error()) {
-        return Err(Declined::new(format!("this error must be fixed first: {}", error.message), Some(error.range)));
+        return Err(Declined::new(
+            Code::NotApplicable,
+            format!("this error must be fixed first: {}", error.message),
+            Some(error.range),
+        ));
     }
     let new = run(actual)?;
     if !actual.members.iter().any(|member| member.unit.captures_constants()) {
@@ -125,7 +130,7 @@ fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<S
     match (runner.refused, finished) {
         (Some((refusal, at)), _) => Err(Declined { script_range: Some(at), ..Declined::of(refusal, lowered) }),
         (None, Err(fault)) => {
-            Err(Declined { script_range: Some(fault.range), is_misuse: true, ..Declined::new(fault.message, None) })
+            Err(Declined { script_range: Some(fault.range), ..Declined::new(Code::Misuse, fault.message, None) })
         }
         (None, Ok(())) => Ok(runner.schedule),
     }

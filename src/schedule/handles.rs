@@ -68,7 +68,7 @@ impl Schedule {
         };
         found.ok_or_else(|| {
             let message = format!("{} `{}` no longer exists: an earlier step replaced it", what.0, what.1);
-            Refusal::illegal(Origin::none(), message)
+            Refusal::not_applicable(Origin::none(), message)
         })
     }
 

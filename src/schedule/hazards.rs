@@ -29,7 +29,7 @@ pub fn refuse(top: &Path, nest: &Nest, hazard: Option<Hazard>, consequence: &str
             (stmt, format!("`{}[{}]` is {first} and then {second}, and {consequence}", buffer.name, element.join(", ")))
         }
     };
-    Err(Refusal::illegal(top.child(&stmt).origin(), message))
+    Err(Refusal::not_applicable(top.child(&stmt).origin(), message))
 }
 
 /// Nothing under a loop may be unknown, or leave it early.
@@ -47,7 +47,7 @@ pub fn check_statements(bottom: &Stmt) -> Outcome<()> {
                 });
             }
         };
-        Err(Refusal::illegal(stmt.origin, problem))
+        Err(Refusal::not_applicable(stmt.origin, problem))
     }
 
     bottom.children().try_for_each(|stmt| search(stmt, false))

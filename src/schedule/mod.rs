@@ -221,7 +221,7 @@ impl Schedule {
                 buffer.name,
                 path::describe(&vector)
             );
-            return Err(Refusal::illegal(origin, message));
+            return Err(Refusal::not_applicable(origin, message));
         }
         self.kernels.entry(path.position).and_modify(|kernel| kernel.current = new.into());
         Ok(())

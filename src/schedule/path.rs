@@ -186,7 +186,7 @@ impl Path {
 
     /// A refusal whose sentence starts with this loop or block.
     pub fn refuse(&self, problem: impl Display) -> Refusal {
-        Refusal::illegal(self.origin(), format!("{} {problem}", describe(&self.stmt)))
+        Refusal::not_applicable(self.origin(), format!("{} {problem}", describe(&self.stmt)))
     }
 
     pub fn axes(&self) -> &[Axis] {

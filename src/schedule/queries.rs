@@ -66,7 +66,7 @@ impl Schedule {
         let is_named =
             |position: &usize| self.module.functions[*position].name() == name || self.function_name(*position) == name;
         let found = (0..self.module.functions.len()).find(is_named).filter(|position| self.is_kernel(*position));
-        found.ok_or_else(|| Refusal::illegal(Origin::none(), format!("there is no kernel `{name}`")))
+        found.ok_or_else(|| Refusal::not_applicable(Origin::none(), format!("there is no kernel `{name}`")))
     }
 
     /// The kernel that a step means if it names none.
@@ -75,7 +75,10 @@ impl Schedule {
         match (self.working_on, kernels.next(), kernels.next()) {
             (Some(position), ..) | (None, Some(position), None) => Ok(position),
             _ => self.kernel_named("main").map_err(|_| {
-                Refusal::illegal(Origin::none(), "say which kernel is meant, with `sch.work_on(name)` or `func_name=`")
+                Refusal::not_applicable(
+                    Origin::none(),
+                    "say which kernel is meant, with `sch.work_on(name)` or `func_name=`",
+                )
             }),
         }
     }
@@ -113,7 +116,7 @@ fn get_block(schedule: &mut Schedule, args: &Args) -> Outcome {
         several => format!("{} blocks named `{name}`", several.len()),
     };
     let kernel = &schedule.module.functions[position];
-    Err(Refusal::illegal(kernel.origin(), format!("`{}` has {problem}", kernel.name())))
+    Err(Refusal::not_applicable(kernel.origin(), format!("`{}` has {problem}", kernel.name())))
 }
 
 fn output_blocks(schedule: &mut Schedule, args: &Args) -> Outcome {

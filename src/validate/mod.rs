@@ -2,4 +2,4 @@
 
 mod refusal;
 
-pub use refusal::Refusal;
+pub use refusal::{Code, Refusal};

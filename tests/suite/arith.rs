@@ -2,10 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use tvmscript_analyzer::arith::{self, Analyzer, Solution};
-use tvmscript_analyzer::ir::tir::Range;
-use tvmscript_analyzer::ir::{BinOp, DType, PrimExpr, Var};
-use tvmscript_analyzer::print;
+use tvmscript_analyzer::internals::arith::{self, Analyzer, Solution};
+use tvmscript_analyzer::internals::ir::tir::Range;
+use tvmscript_analyzer::internals::ir::{BinOp, DType, PrimExpr, Var};
+use tvmscript_analyzer::internals::print;
 
 use crate::support::for_all;
 
@@ -85,7 +85,7 @@ fn the_solver_is_right_whenever_it_answers() {
             let all = conditions.iter().cloned().reduce(|one, other| PrimExpr::raw(BinOp::And, one, other)).unwrap();
             let bounds = ranges(&vars)
                 .into_iter()
-                .flat_map(|(var, range)| tvmscript_analyzer::kernel::accesses::iterates(&var, &range));
+                .flat_map(|(var, range)| tvmscript_analyzer::internals::kernel::accesses::iterates(&var, &range));
             let [impossible, witnessed] = answers.get();
             match arith::solve(&conditions.into_iter().chain(bounds).collect::<Vec<_>>()) {
                 Solution::Impossible => {

@@ -1,9 +1,9 @@
 //! Tests in a user's file, as the editor shows them.
 
 use serde_json::json;
-use tvmscript_analyzer::assertions;
-use tvmscript_analyzer::ide;
-use tvmscript_analyzer::text::{TextRange, apply_edits, size};
+use tvmscript_analyzer::internals::assertions;
+use tvmscript_analyzer::internals::ide;
+use tvmscript_analyzer::internals::text::{TextRange, apply_edits, size};
 
 use crate::client::{Client, URI};
 use crate::support::{analyse, example};
@@ -66,7 +66,7 @@ fn hover_shows_the_program_after_each_step() {
 fn a_failure_arrives_after_the_keystroke_and_moves_with_the_text() {
     let text = example("test_transforms.py").replacen("R.add(v, v)", "R.multiply(v, v)", 1);
     let analysis = analyse(&text);
-    let at = |offset| analysis.document.position(offset, tvmscript_analyzer::workspace::Encoding::Utf16);
+    let at = |offset| analysis.document.position(offset, tvmscript_analyzer::internals::workspace::Encoding::Utf16);
     let operator = TextRange::at(size(text.find("R.multiply").unwrap()), size("R.multiply".len()));
     let (start, end) = (at(operator.start()), at(operator.end()));
     let mut client = Client::start(json!({"textDocument": {"diagnostic": {}}}));

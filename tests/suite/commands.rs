@@ -82,7 +82,7 @@ fn the_steps_that_were_applied_are_exported() {
 fn every_pass_is_listed_with_the_useful_ones_first() {
     let listed = execute(&mut opened("graph.py"), "listPasses", IN_MAIN, None)["result"].take();
     let listed = listed.as_array().unwrap();
-    assert_eq!(listed.len(), tvmscript_analyzer::passes::ALL.len());
+    assert_eq!(listed.len(), tvmscript_analyzer::internals::passes::ALL.len());
     assert!(listed.is_sorted_by_key(|pass| pass["effect"].is_null()));
     let lift = listed.iter().find(|pass| pass["name"] == "relax.LambdaLift").unwrap();
     assert_eq!(lift["effect"], "lift layer to main_layer");

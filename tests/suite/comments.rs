@@ -1,10 +1,10 @@
 //! Whatever an edit deletes, merges or moves, the comments stay.
 
-use tvmscript_analyzer::frontend::script;
-use tvmscript_analyzer::passes::without_dead_code;
-use tvmscript_analyzer::rewrite::{self, Step};
-use tvmscript_analyzer::text::{apply_edits, size};
-use tvmscript_analyzer::workspace::{Analysis, Language};
+use tvmscript_analyzer::internals::frontend::script;
+use tvmscript_analyzer::internals::passes::without_dead_code;
+use tvmscript_analyzer::internals::rewrite::{self, Step};
+use tvmscript_analyzer::internals::text::{apply_edits, size};
+use tvmscript_analyzer::internals::workspace::{Analysis, Language};
 
 use crate::offers::taken;
 use crate::support::{RELAY, analyse, analyse_as, example, files, fixture};

@@ -4,11 +4,11 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::ide::actions::actions;
-use tvmscript_analyzer::interp::{self, Budget, Order};
-use tvmscript_analyzer::ir::{DType, Definition};
-use tvmscript_analyzer::tensor::{Scalar, Tensor};
-use tvmscript_analyzer::text::{apply_edits, size};
+use tvmscript_analyzer::internals::ide::actions::actions;
+use tvmscript_analyzer::internals::interp::{self, Budget, Order};
+use tvmscript_analyzer::internals::ir::{DType, Definition};
+use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
+use tvmscript_analyzer::internals::text::{apply_edits, size};
 
 use crate::support::{analyse, example, for_all};
 

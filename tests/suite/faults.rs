@@ -4,10 +4,10 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use serde_json::json;
-use tvmscript_analyzer::diagnostic::Rule;
-use tvmscript_analyzer::interp::{self, FaultKind, Order};
-use tvmscript_analyzer::ir::Definition;
-use tvmscript_analyzer::warnings;
+use tvmscript_analyzer::internals::diagnostic::Rule;
+use tvmscript_analyzer::internals::interp::{self, FaultKind, Order};
+use tvmscript_analyzer::internals::ir::Definition;
+use tvmscript_analyzer::internals::warnings;
 
 use crate::client::Client;
 use crate::support::{analyse, for_all};

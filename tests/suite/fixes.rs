@@ -1,7 +1,7 @@
 //! Quick fixes: what each writes, and where it is not offered.
 
-use tvmscript_analyzer::ide::fixes::fixes;
-use tvmscript_analyzer::text::{TextRange, apply_edits};
+use tvmscript_analyzer::internals::ide::fixes::fixes;
+use tvmscript_analyzer::internals::text::{TextRange, apply_edits};
 
 use crate::support::{BINARY, analyse, marked};
 

@@ -1,7 +1,7 @@
 //! A file as people save it gives the clean file's result, and edits keep its form.
 
-use tvmscript_analyzer::text::lines;
-use tvmscript_analyzer::workspace::{Analysis, Encoding, Language};
+use tvmscript_analyzer::internals::text::lines;
+use tvmscript_analyzer::internals::workspace::{Analysis, Encoding, Language};
 
 use crate::offers::taken;
 use crate::support::{RELAY, analyse_as, example, folder, run, run_with};

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tower_lsp::lsp_types::Url;
-use tvmscript_analyzer::ide::hover::hover;
+use tvmscript_analyzer::internals::ide::hover::hover;
 
 use crate::client::Client;
 use crate::support::{BINARY, RELAY, analyse, example, folder, marked, run, run_with};

@@ -1,7 +1,7 @@
 //! What hover says.
 
-use tvmscript_analyzer::ide::hover::{Hover, hover};
-use tvmscript_analyzer::text::size;
+use tvmscript_analyzer::internals::ide::hover::{Hover, hover};
+use tvmscript_analyzer::internals::text::size;
 
 use crate::support::{analyse, example};
 

@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::print::{self, Style};
-use tvmscript_analyzer::text::{TextRange, range};
-use tvmscript_analyzer::workspace::{Analysis, Document, Language};
+use tvmscript_analyzer::internals::print::{self, Style};
+use tvmscript_analyzer::internals::text::{TextRange, range};
+use tvmscript_analyzer::internals::workspace::{Analysis, Document, Language};
 
 use crate::support::{RELAY, analyse, analyse_as, example, for_all, samples};
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tvmscript_analyzer::interp::{self, Budget, Fault, FaultKind, Order};
-use tvmscript_analyzer::ir::{DType, Definition, Module};
-use tvmscript_analyzer::tensor::{Scalar, Tensor};
+use tvmscript_analyzer::internals::interp::{self, Budget, Fault, FaultKind, Order};
+use tvmscript_analyzer::internals::ir::{DType, Definition, Module};
+use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
 
 use crate::support::analyse;
 

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use base64::prelude::*;
-use tvmscript_analyzer::ir::DType;
-use tvmscript_analyzer::ir::relax::Constant;
-use tvmscript_analyzer::table;
-use tvmscript_analyzer::tensor::Tensor;
+use tvmscript_analyzer::internals::ir::DType;
+use tvmscript_analyzer::internals::ir::relax::Constant;
+use tvmscript_analyzer::internals::table;
+use tvmscript_analyzer::internals::tensor::Tensor;
 
 use crate::support::{BINARY, folder, run};
 

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::ide::actions::actions;
-use tvmscript_analyzer::ir::invocation::Invocation;
-use tvmscript_analyzer::passes::PIPELINES;
-use tvmscript_analyzer::rewrite::{Step, run_steps};
-use tvmscript_analyzer::text::{apply_edits, size};
+use tvmscript_analyzer::internals::ide::actions::actions;
+use tvmscript_analyzer::internals::ir::invocation::Invocation;
+use tvmscript_analyzer::internals::passes::PIPELINES;
+use tvmscript_analyzer::internals::rewrite::{Step, run_steps};
+use tvmscript_analyzer::internals::text::{apply_edits, size};
 
 use crate::edits::results;
 use crate::schedules::pipelines;

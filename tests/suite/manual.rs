@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use tvmscript_analyzer::diagnostic::Rule;
-use tvmscript_analyzer::{ops, passes, schedule};
+use tvmscript_analyzer::internals::diagnostic::Rule;
+use tvmscript_analyzer::internals::{ops, passes, schedule};
 
 use crate::support::{BINARY, root};
 

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::frontend::script::read_call;
-use tvmscript_analyzer::interp;
-use tvmscript_analyzer::rewrite::{Step, run_steps};
-use tvmscript_analyzer::tensor::{Scalar, Tensor};
-use tvmscript_analyzer::text::apply_edits;
+use tvmscript_analyzer::internals::frontend::script::read_call;
+use tvmscript_analyzer::internals::interp;
+use tvmscript_analyzer::internals::rewrite::{Step, run_steps};
+use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
+use tvmscript_analyzer::internals::text::apply_edits;
 
 use crate::passes::{inputs, results};
 use crate::support::{analyse, for_all};

@@ -1,8 +1,8 @@
 //! Definitions, references and rename. `$` marks the cursor.
 
-use tvmscript_analyzer::ide::references::Symbol;
-use tvmscript_analyzer::ide::rename::rename;
-use tvmscript_analyzer::text::{TextEdit, apply_edits, size};
+use tvmscript_analyzer::internals::ide::references::Symbol;
+use tvmscript_analyzer::internals::ide::rename::rename;
+use tvmscript_analyzer::internals::text::{TextEdit, apply_edits, size};
 
 use crate::support::{analyse, example, marked};
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tvmscript_analyzer::ir::nested::NestedMsg::{self, Leaf, Null};
-use tvmscript_analyzer::ir::nested::{Mismatch, Structure};
-use tvmscript_analyzer::ir::relax::Expr;
-use tvmscript_analyzer::ir::{DType, Naming, Type, Var};
+use tvmscript_analyzer::internals::ir::nested::NestedMsg::{self, Leaf, Null};
+use tvmscript_analyzer::internals::ir::nested::{Mismatch, Structure};
+use tvmscript_analyzer::internals::ir::relax::Expr;
+use tvmscript_analyzer::internals::ir::{DType, Naming, Type, Var};
 
 type Numbers = NestedMsg<i32>;
 

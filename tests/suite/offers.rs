@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tvmscript_analyzer::ide::actions::actions_in;
-use tvmscript_analyzer::ide::fixes::fixes;
-use tvmscript_analyzer::ide::whole_file::FileAction;
-use tvmscript_analyzer::text::{apply_edits, lines, range};
-use tvmscript_analyzer::workspace::Analysis;
+use tvmscript_analyzer::internals::ide::actions::actions_in;
+use tvmscript_analyzer::internals::ide::fixes::fixes;
+use tvmscript_analyzer::internals::ide::whole_file::FileAction;
+use tvmscript_analyzer::internals::text::{apply_edits, lines, range};
+use tvmscript_analyzer::internals::workspace::Analysis;
 
 /// The text after each, or why it is refused, by its title.
 pub fn taken(analysis: &Analysis) -> BTreeMap<String, Result<String, String>> {

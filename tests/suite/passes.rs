@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::frontend::script::read_call;
-use tvmscript_analyzer::ide::actions::actions_in;
-use tvmscript_analyzer::interp::{self, Budget};
-use tvmscript_analyzer::ir::Module;
-use tvmscript_analyzer::passes;
-use tvmscript_analyzer::tensor::Tensor;
-use tvmscript_analyzer::text::{TextRange, apply_edits, size};
+use tvmscript_analyzer::internals::frontend::script::read_call;
+use tvmscript_analyzer::internals::ide::actions::actions_in;
+use tvmscript_analyzer::internals::interp::{self, Budget};
+use tvmscript_analyzer::internals::ir::Module;
+use tvmscript_analyzer::internals::passes;
+use tvmscript_analyzer::internals::tensor::Tensor;
+use tvmscript_analyzer::internals::text::{TextRange, apply_edits, size};
 
 use crate::support::{analyse, for_all};
 

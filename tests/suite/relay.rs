@@ -1,13 +1,13 @@
 //! Relay text: passes that are written back in Relay, conversion to Relax, and the editor's features.
 
 use serde_json::json;
-use tvmscript_analyzer::dialect::Dialect;
-use tvmscript_analyzer::frontend::{relay, script};
-use tvmscript_analyzer::interp::{self, Budget};
-use tvmscript_analyzer::ir::{DType, Module, equal};
-use tvmscript_analyzer::rewrite::{self, Step};
-use tvmscript_analyzer::tensor::{Scalar, Tensor};
-use tvmscript_analyzer::{migrate, table};
+use tvmscript_analyzer::internals::dialect::Dialect;
+use tvmscript_analyzer::internals::frontend::{relay, script};
+use tvmscript_analyzer::internals::interp::{self, Budget};
+use tvmscript_analyzer::internals::ir::{DType, Module, equal};
+use tvmscript_analyzer::internals::rewrite::{self, Step};
+use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
+use tvmscript_analyzer::internals::{migrate, table};
 
 use crate::client::{Client, position, range};
 use crate::support::analyse;

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use tvmscript_analyzer::ide::actions::actions;
-use tvmscript_analyzer::ide::history::History;
-use tvmscript_analyzer::ir::tir::PrimFunc;
-use tvmscript_analyzer::ir::{Definition, equal};
-use tvmscript_analyzer::kernel::regions;
-use tvmscript_analyzer::rewrite::run_schedule;
-use tvmscript_analyzer::schedule::PRIMITIVES;
-use tvmscript_analyzer::text::{apply_edits, size};
+use tvmscript_analyzer::internals::ide::actions::actions;
+use tvmscript_analyzer::internals::ide::history::History;
+use tvmscript_analyzer::internals::ir::tir::PrimFunc;
+use tvmscript_analyzer::internals::ir::{Definition, equal};
+use tvmscript_analyzer::internals::kernel::regions;
+use tvmscript_analyzer::internals::rewrite::run_schedule;
+use tvmscript_analyzer::internals::schedule::PRIMITIVES;
+use tvmscript_analyzer::internals::text::{apply_edits, size};
 
 use crate::edits::results;
 use crate::support::{analyse, example, for_all};

@@ -1,11 +1,11 @@
 //! Structural equality and hash, access paths, and saved IR.
 
 use proptest::prelude::*;
-use tvmscript_analyzer::assertions::Program;
-use tvmscript_analyzer::dialect::Dialect;
-use tvmscript_analyzer::ir::equal::{self, Options, Verdict};
-use tvmscript_analyzer::ir::{DType, Naming, PrimExpr, Type, Var, json};
-use tvmscript_analyzer::print::{self, Style};
+use tvmscript_analyzer::internals::assertions::Program;
+use tvmscript_analyzer::internals::dialect::Dialect;
+use tvmscript_analyzer::internals::ir::equal::{self, Options, Verdict};
+use tvmscript_analyzer::internals::ir::{DType, Naming, PrimExpr, Type, Var, json};
+use tvmscript_analyzer::internals::print::{self, Style};
 
 use crate::programs::program;
 use crate::support::{analyse, for_all, root};

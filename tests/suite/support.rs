@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
-use tvmscript_analyzer::text::{TextSize, size};
-use tvmscript_analyzer::workspace::{Analysis, Document, Language, Purpose, Settings};
+use tvmscript_analyzer::internals::text::{TextSize, size};
+use tvmscript_analyzer::internals::workspace::{Analysis, Document, Language, Purpose, Settings};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_tvmscript");
 
@@ -49,8 +49,10 @@ pub fn analyse(text: &str) -> Analysis {
 }
 
 pub fn analyse_as(language: Language, text: &str) -> Analysis {
-    let settings =
-        Settings { rules: [(tvmscript_analyzer::diagnostic::Rule::Unused, None)].into(), ..Settings::default() };
+    let settings = Settings {
+        rules: [(tvmscript_analyzer::internals::diagnostic::Rule::Unused, None)].into(),
+        ..Settings::default()
+    };
     Analysis::new(Document::of(language, text).unwrap(), settings, Purpose::Editing, None)
 }
 

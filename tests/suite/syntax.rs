@@ -1,6 +1,6 @@
 //! The scanner and the line parser agree with a plain parse of the whole file.
 
-use tvmscript_analyzer::syntax::{Suite, Tree};
+use tvmscript_analyzer::internals::syntax::{Suite, Tree};
 
 use crate::support::samples;
 

@@ -1,16 +1,16 @@
 //! Completion, signature help, inlay hints and the outline. `$` marks the cursor.
 
-use tvmscript_analyzer::frontend::Namespace;
-use tvmscript_analyzer::ide::completion::{Item, completions};
-use tvmscript_analyzer::ide::hints::{Hint, hints};
-use tvmscript_analyzer::ide::ranges::{folds, selections};
-use tvmscript_analyzer::ide::references::Symbol;
-use tvmscript_analyzer::ide::roles::roles;
-use tvmscript_analyzer::ide::signature::signature_help;
-use tvmscript_analyzer::ide::symbols;
-use tvmscript_analyzer::ir::equal;
-use tvmscript_analyzer::text::{TextEdit, TextRange, apply_edits, size};
-use tvmscript_analyzer::workspace::Analysis;
+use tvmscript_analyzer::internals::frontend::Namespace;
+use tvmscript_analyzer::internals::ide::completion::{Item, completions};
+use tvmscript_analyzer::internals::ide::hints::{Hint, hints};
+use tvmscript_analyzer::internals::ide::ranges::{folds, selections};
+use tvmscript_analyzer::internals::ide::references::Symbol;
+use tvmscript_analyzer::internals::ide::roles::roles;
+use tvmscript_analyzer::internals::ide::signature::signature_help;
+use tvmscript_analyzer::internals::ide::symbols;
+use tvmscript_analyzer::internals::ir::equal;
+use tvmscript_analyzer::internals::text::{TextEdit, TextRange, apply_edits, size};
+use tvmscript_analyzer::internals::workspace::Analysis;
 
 use crate::support::{analyse, example, marked, samples};
 

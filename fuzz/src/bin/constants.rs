@@ -4,8 +4,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use tvmscript_analyzer::cli::numpy;
-use tvmscript_analyzer::table;
+use tvmscript_analyzer::internals::cli::numpy;
+use tvmscript_analyzer::internals::table;
 
 const ELEMENTS: usize = 1 << 20;
 

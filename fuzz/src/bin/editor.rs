@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use tvmscript_analyzer::ide;
-use tvmscript_analyzer::text::{TextRange, apply_edits, size};
-use tvmscript_analyzer::workspace::Language;
+use tvmscript_analyzer::internals::ide;
+use tvmscript_analyzer::internals::text::{TextRange, apply_edits, size};
+use tvmscript_analyzer::internals::workspace::Language;
 
 fn ask(text: &str) {
     let analysis = tvmscript_fuzz::analyse(Language::Python, text);

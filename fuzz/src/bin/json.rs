@@ -4,11 +4,11 @@
 
 use std::sync::LazyLock;
 
-use tvmscript_analyzer::assertions::Program;
-use tvmscript_analyzer::dialect::Dialect;
-use tvmscript_analyzer::ir::{Module, equal, json};
-use tvmscript_analyzer::rewrite::{Step, run_on_module};
-use tvmscript_analyzer::workspace::{Language, Notebook};
+use tvmscript_analyzer::internals::assertions::Program;
+use tvmscript_analyzer::internals::dialect::Dialect;
+use tvmscript_analyzer::internals::ir::{Module, equal, json};
+use tvmscript_analyzer::internals::rewrite::{Step, run_on_module};
+use tvmscript_analyzer::internals::workspace::{Language, Notebook};
 
 static MATMUL: LazyLock<Module> = LazyLock::new(|| {
     tvmscript_fuzz::analyse(Language::Python, include_str!("../../../examples/matmul.py")).definitions[0].module()

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use tvmscript_analyzer::dialect::Dialect;
-use tvmscript_analyzer::workspace::Language;
-use tvmscript_analyzer::{assertions, migrate};
+use tvmscript_analyzer::internals::dialect::Dialect;
+use tvmscript_analyzer::internals::workspace::Language;
+use tvmscript_analyzer::internals::{assertions, migrate};
 
 fn open(text: &str) {
     let analysis = tvmscript_fuzz::analyse(Language::Python, text);

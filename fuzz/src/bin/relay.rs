@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use tvmscript_analyzer::dialect::Dialect;
-use tvmscript_analyzer::migrate::relay::to_relax;
-use tvmscript_analyzer::workspace::Language;
+use tvmscript_analyzer::internals::dialect::Dialect;
+use tvmscript_analyzer::internals::migrate::relay::to_relax;
+use tvmscript_analyzer::internals::workspace::Language;
 
 fn open(text: &str) {
     let analysis = tvmscript_fuzz::analyse(Language::Relay, text);

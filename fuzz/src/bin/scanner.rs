@@ -4,8 +4,8 @@
 
 #![no_main]
 
-use tvmscript_analyzer::text::range;
-use tvmscript_analyzer::workspace::Document;
+use tvmscript_analyzer::internals::text::range;
+use tvmscript_analyzer::internals::workspace::Document;
 
 fn layout(document: &Document) -> Vec<impl PartialEq + std::fmt::Debug + use<>> {
     let mut lines = Vec::new();

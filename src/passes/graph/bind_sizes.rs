@@ -52,7 +52,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
                 [] => continue,
                 [size] => rebinder.set_size(size, PrimExpr::dim(value)),
                 _ => {
-                    return Err(Refusal::illegal(
+                    return Err(Refusal::not_applicable(
                         function.origin,
                         format!("`{}` has several sizes named `{name}`", function.name),
                     ));
@@ -64,7 +64,9 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         if is_touched { rebinder.run(function) } else { Ok(None) }
     })?;
     match values.0.iter().find(|(name, _)| !bound.contains(name)) {
-        Some((name, _)) => Err(Refusal::illegal(Origin::none(), format!("no function has a symbolic size `{name}`"))),
+        Some((name, _)) => {
+            Err(Refusal::not_applicable(Origin::none(), format!("no function has a symbolic size `{name}`")))
+        }
         None => Ok(changed),
     }
 }

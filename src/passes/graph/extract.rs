@@ -45,7 +45,7 @@ fn sizes_defined_by<'a>(vars: impl IntoIterator<Item = &'a Var>) -> FxHashSet<Va
 
 fn transform(module: &Module, selection: &Selection) -> Result<Module, Refusal> {
     let (caller, selected) = (selection.function, selection.bindings);
-    let refuse = |message: String| Err(Refusal::illegal(selected[0].origin, message));
+    let refuse = |message: String| Err(Refusal::not_applicable(selected[0].origin, message));
     let rest = expand(caller, |binding| selection.holds(binding).then(Vec::new)).unwrap_or_else(|| caller.clone());
     let mut used_later = FxHashSet::default();
     bindings::each_use(&rest, |var| used_later.extend([var.clone()]));

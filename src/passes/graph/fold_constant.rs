@@ -357,7 +357,7 @@ impl Walker for Folder<'_> {
             } else if is_call {
                 let message =
                     format!("this constant is left as a call, since only 1 to {MAX_ELEMENTS} elements are written out");
-                self.notes.push(Refusal::illegal(binding.origin, message));
+                self.notes.push(Refusal::not_applicable(binding.origin, message));
             }
             self.known.insert(binding.var.clone(), known);
         }

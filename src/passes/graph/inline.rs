@@ -209,7 +209,7 @@ impl Inliner {
             }
         });
         if self.budget == 0 {
-            return Err(Refusal::illegal(binding.origin, "inlining would make more than a million bindings"));
+            return Err(Refusal::not_applicable(binding.origin, "inlining would make more than a million bindings"));
         }
         let flows = in_dataflow || !self.is_final;
         let blocks = [block(casts, flows)].into_iter().chain(callee.body.blocks.iter().cloned()).collect();

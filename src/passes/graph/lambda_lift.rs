@@ -39,7 +39,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     }
     if module.name.is_none() {
         let origin = module.functions.first().map(Definition::origin).unwrap_or_default();
-        return Err(Refusal::illegal(
+        return Err(Refusal::not_applicable(
             origin,
             "this function stands in no `@I.ir_module`, so there is nowhere to lift to",
         ));
@@ -142,7 +142,7 @@ fn became_closure(old: &Type, new: &Type) -> bool {
 
 impl Lifter {
     fn refuse(&mut self, message: String) {
-        self.refusal.get_or_insert(Refusal::illegal(self.origin, message));
+        self.refusal.get_or_insert(Refusal::not_applicable(self.origin, message));
     }
 
     fn add(&mut self, function: Function) {

@@ -72,7 +72,7 @@ fn legalize(module: &Module, is_wanted: impl Fn(&Binding) -> bool) -> Result<Mod
             _ => None,
         };
         if legal.is_some() && module.name.is_none() {
-            return Err(Refusal::illegal(
+            return Err(Refusal::not_applicable(
                 definition.origin(),
                 "this function stands in no `@I.ir_module`, so there is nowhere to put a kernel",
             ));

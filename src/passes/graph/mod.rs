@@ -64,7 +64,7 @@ fn function_name<'a>(module: &Module, given: Option<&'a Datum>) -> Result<Option
         None => Ok(None),
         Some(Datum::Attr(Attr::Str(name))) if module.get(name).is_some() => Ok(Some(name)),
         Some(Datum::Attr(Attr::Str(name))) => {
-            Err(Refusal::illegal(Origin::none(), format!("the module has no function `{name}`")))
+            Err(Refusal::not_applicable(Origin::none(), format!("the module has no function `{name}`")))
         }
         _ => Err(Refusal::misuse("a function is named by a string")),
     }

@@ -118,7 +118,7 @@ impl Rebinder {
             Expr::Call(call) => infer(call)
                 .map_err(|error| {
                     if let TypeError::Invalid { .. } = error {
-                        self.refusal.get_or_insert(Refusal::illegal(
+                        self.refusal.get_or_insert(Refusal::not_applicable(
                             self.origin,
                             "this call's operands would no longer fit it",
                         ));
@@ -198,7 +198,7 @@ impl Walker for Rebinder {
         };
         if let Some(symbol) = code.uses.iter().find(|symbol| matches!(symbol, Symbol::Var(var) if is_gone(var))) {
             let message = format!("`{}` is used by code that the analyzer cannot follow", symbol.name());
-            self.refusal.get_or_insert(Refusal::illegal(self.origin, message));
+            self.refusal.get_or_insert(Refusal::not_applicable(self.origin, message));
         }
     }
 }

@@ -26,7 +26,7 @@ pub const PASS: Pass = Pass {
 fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
     each_function(module, |function| match first_in_dataflow(function) {
-        Some(binding) => Err(Refusal::illegal(
+        Some(binding) => Err(Refusal::not_applicable(
             binding.origin,
             "this call would become impure in a dataflow block; run `ToNonDataflow` first",
         )),

@@ -29,7 +29,7 @@ pub fn settle(function: &Function, old: Option<&Function>) -> Result<Option<Func
     let rules = well_formed::Rules { declared_sizes: &[], in_module: false, types_exclude_dataflow: false };
     if let Some(violation) = rules.check(current).first().filter(|_| old.is_none_or(|old| rules.check(old).is_empty()))
     {
-        return Err(Refusal::illegal(violation.origin, format!("afterwards, {}", violation.message)));
+        return Err(Refusal::not_applicable(violation.origin, format!("afterwards, {}", violation.message)));
     }
     let ret = relation::return_type(current);
     Ok((!crate::ir::equal::same(&ret, &current.ret)).then(|| Function { ret, ..current.clone() }).or(settled))

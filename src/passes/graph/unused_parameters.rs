@@ -88,7 +88,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
             if value.is_none() {
                 let message =
                     format!("the callee needs `{}`, which the types of these arguments do not give", size.name);
-                refusal.get_or_insert(Refusal::illegal(binding.origin, message));
+                refusal.get_or_insert(Refusal::not_applicable(binding.origin, message));
             }
         }
         vec![Binding { value: Call { args, ..call }.into(), ..binding.clone() }]

@@ -104,7 +104,7 @@ pub fn substituted<T: Node>(node: &T, values: &mut Substitution, origin: Origin)
 
 pub fn unfollowed(code: &Opaque, origin: Origin) -> Refusal {
     let line = code.text.lines().next().unwrap_or("");
-    Refusal::illegal(origin, format!("`{line}` would have to change, but the analyzer cannot follow it"))
+    Refusal::not_applicable(origin, format!("`{line}` would have to change, but the analyzer cannot follow it"))
 }
 
 /// Replaces statements from the outside in. `change` returns a statement's replacement, which is then searched in turn.

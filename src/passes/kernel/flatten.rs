@@ -94,7 +94,7 @@ fn offset(buffer: &Buffer) -> Option<PrimExpr> {
 
 impl Flattener<'_> {
     fn refuse(&mut self, buffer: &Buffer, problem: &str) {
-        self.refusal.get_or_insert(Refusal::illegal(
+        self.refusal.get_or_insert(Refusal::not_applicable(
             buffer.origin,
             format!("`{}` cannot be flattened, since {problem}", buffer.name),
         ));

@@ -70,7 +70,7 @@ fn lowered_loop(inner: &Loop, origin: Origin) -> Rewritten {
     let new = match &inner.kind {
         LoopKind::Thread(_) if !range.min.is_zero() || inner.step.is_some() => {
             let message = format!("threads count from 0 in steps of 1, but loop `{}` does not", var.name);
-            return Err(Refusal::illegal(origin, message));
+            return Err(Refusal::not_applicable(origin, message));
         }
         LoopKind::Thread(tag) => {
             let launch = ScopeKind::Launch { var: var.clone(), tag: tag.clone(), extent: range.extent.clone() };
@@ -103,7 +103,12 @@ fn under_pragmas(annotations: &Attrs, body: Body, origin: Origin) -> Result<Body
             Attr::Bool(value) => PrimExpr::bool(*value),
             Attr::Float(value) => PrimExpr::Float(*value, DType::FLOAT32),
             Attr::Str(text) => PrimExpr::new(PrimKind::Str(text.clone()), DType::HANDLE),
-            _ => return Err(Refusal::illegal(origin, format!("the value of `{key}` must be a number or a string"))),
+            _ => {
+                return Err(Refusal::not_applicable(
+                    origin,
+                    format!("the value of `{key}` must be a number or a string"),
+                ));
+            }
         };
         Ok(vec![scope(ScopeKind::Attr { node: Attr::Int(0), key: key.clone(), value }, body, Origin::none())])
     })

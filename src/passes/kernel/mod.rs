@@ -75,7 +75,7 @@ fn forbid_blocks(body: &[Stmt], test: impl Fn(&Block) -> bool, problem: &str) ->
     has(body, |stmt| {
         refusal = stmt.as_block().filter(|block| test(block)).map(|block| {
             let name = if block.name.is_empty() { "this block".into() } else { format!("block `{}`", block.name) };
-            Refusal::illegal(stmt.origin, format!("{name} {problem}"))
+            Refusal::not_applicable(stmt.origin, format!("{name} {problem}"))
         });
         refusal.is_some()
     });

@@ -31,7 +31,7 @@ fn without_axes(stmt: &Stmt) -> Rewritten {
     let Some(block) = stmt.as_block().filter(|block| !block.axes.is_empty()) else { return Ok(None) };
     if let Some(axis) = block.axes.iter().find(|axis| !is_steady_in(&axis.value, &block.body)) {
         let message = format!("the value of `{}` may change while its block runs", axis.var.name);
-        return Err(Refusal::illegal(axis.origin, message));
+        return Err(Refusal::not_applicable(axis.origin, message));
     }
     let values = block.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone().coerce(axis.var.dtype())));
     let opaque = Block { axes: Vec::new(), ..block.clone() };

@@ -99,7 +99,8 @@ impl Unroller {
         self.seen.steps += i64::from(matches!(stmt.kind, StmtKind::Store { .. } | StmtKind::Eval(_)));
         let new = stmt.descend(self);
         let Some(inner) = new.as_ref().unwrap_or(stmt).as_loop() else { return Ok(new.map(|new| vec![new])) };
-        let refuse = |problem: &str| Err(Refusal::illegal(stmt.origin, format!("loop `{}` {problem}", inner.var.name)));
+        let refuse =
+            |problem: &str| Err(Refusal::not_applicable(stmt.origin, format!("loop `{}` {problem}", inner.var.name)));
         let is_marked = inner.kind == LoopKind::Unrolled;
         let is_regular = !jumps(&inner.body) && is_steady_in(&inner.range.min, &inner.body);
         let is_small = |count: i64| {

@@ -88,7 +88,8 @@ impl Finder<'_> {
             return serial();
         }
         forbid_blocks(&inner.body, |_| true, "is in a vectorized loop, so LowerOpaqueBlock must come first")?;
-        let refuse = |problem: String| Err(Refusal::illegal(origin, format!("loop `{}` {problem}", inner.var.name)));
+        let refuse =
+            |problem: String| Err(Refusal::not_applicable(origin, format!("loop `{}` {problem}", inner.var.name)));
         let Some(lanes) = lane_count(inner) else {
             return refuse(format!("cannot be vectorized, since its extent is not a constant from 1 to {}", i16::MAX));
         };

@@ -69,7 +69,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 fn chain(named: &[Path], top: &Path, bottom: &Path) -> Result<Vec<Stmt>, Refusal> {
     let chain: Vec<Stmt> = bottom.around[top.around.len()..].iter().chain([&bottom.stmt]).cloned().collect();
     for (index, path) in named.iter().enumerate() {
-        let refuse = |message: String| Err(Refusal::illegal(path.stmt.origin, message));
+        let refuse = |message: String| Err(Refusal::not_applicable(path.stmt.origin, message));
         if named[..index].iter().any(|earlier| earlier.stmt.is(&path.stmt)) {
             return refuse(format!("loop `{}` is named twice", name(&path.stmt)));
         }
@@ -83,14 +83,14 @@ fn chain(named: &[Path], top: &Path, bottom: &Path) -> Result<Vec<Stmt>, Refusal
     }
     let between = format!("loops `{}` and `{}`", name(&top.stmt), name(&bottom.stmt));
     if let Some((stmt, block)) = chain.iter().find_map(|stmt| Some((stmt, stmt.as_block()?))) {
-        return Err(Refusal::illegal(
+        return Err(Refusal::not_applicable(
             stmt.origin,
             format!("{between} are not in one scope: block `{}` stands between them", block.name),
         ));
     }
     for pair in chain.windows(2) {
         if let Some(other) = pair[0].children().find(|child| !child.is(&pair[1]) || child.as_loop().is_none()) {
-            return Err(Refusal::illegal(
+            return Err(Refusal::not_applicable(
                 other.origin,
                 format!("{between} are not directly nested: `{}` also holds this statement", name(&pair[0])),
             ));
@@ -131,7 +131,7 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
             block.name,
             axis.kind.name()
         );
-        return Err(Refusal::illegal(axis.origin, message));
+        return Err(Refusal::not_applicable(axis.origin, message));
     }
     let values: Vec<_> = block.axes.iter().map(|axis| axis.value.clone()).collect();
     let predicate = block.predicate.as_ref();
@@ -167,7 +167,7 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
         }
         (Err(_), ..) => (first.origin, "two of its axes share a part of one loop".into()),
     };
-    Err(Refusal::illegal(origin, format!("block `{}` has no affine binding: {problem}", block.name)))
+    Err(Refusal::not_applicable(origin, format!("block `{}` has no affine binding: {problem}", block.name)))
 }
 
 /// No loop may end up outside one that its range depends on, nor have its range read from memory at another time.
@@ -177,7 +177,7 @@ fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), 
         let bounds = (inner.range.clone(), inner.step.clone());
         let used = used_vars(&bounds.0).into_iter().chain(used_vars(&bounds.1)).collect::<Vec<_>>();
         if let Some(needed) = order[rank..].iter().map(|later| &loops[*later].var).find(|var| used.contains(var)) {
-            return Err(Refusal::illegal(
+            return Err(Refusal::not_applicable(
                 origin,
                 format!(
                     "the range of loop `{}` depends on loop `{}`, which would be inside it",
@@ -194,7 +194,7 @@ fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), 
                 |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if is_written(buffer.clone())),
             )
         {
-            return Err(Refusal::illegal(
+            return Err(Refusal::not_applicable(
                 origin,
                 format!("the range of loop `{}` is read from a buffer that the nest writes", inner.var.name),
             ));

@@ -32,7 +32,7 @@ impl From<TypeError> for Obstacle {
 
 impl Obstacle {
     fn at(self, origin: Origin) -> Refusal {
-        Refusal::illegal(origin, format!("this statement cannot be converted: {}", self.0))
+        Refusal::not_applicable(origin, format!("this statement cannot be converted: {}", self.0))
     }
 }
 

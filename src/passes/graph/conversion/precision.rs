@@ -89,7 +89,7 @@ fn halved_params(
         None if module.functions.iter().any(calls_it) => (&first.name, "the module calls its function"),
         None => return Ok(halved),
     };
-    Err(Refusal::illegal(function.origin, format!("`{name}` cannot become float16, since {why}")))
+    Err(Refusal::not_applicable(function.origin, format!("`{name}` cannot become float16, since {why}")))
 }
 
 /// Replaces parameters. One that is still used outside the dataflow blocks is converted back first.

@@ -98,7 +98,7 @@ fn check_ready(function: &Function, kernels: &Kernels) -> Result<(), Refusal> {
         for binding in &block.bindings {
             let Some(message) = binding.value.as_call().and_then(missing_pass) else { continue };
             if uses_var(&binding.value, |var| waiting.contains(var)) {
-                return Err(Refusal::illegal(binding.origin, message));
+                return Err(Refusal::not_applicable(binding.origin, message));
             }
             waiting.insert(&binding.var);
         }

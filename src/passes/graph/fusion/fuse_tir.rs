@@ -47,7 +47,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     for group in calls::relax_functions(&module).filter(|function| is_group(function)) {
         if escaped.contains(&group.name) {
             let message = format!("`{}` is used as a value, so it cannot become a kernel", group.name);
-            return Err(Refusal::illegal(group.origin, message));
+            return Err(Refusal::not_applicable(group.origin, message));
         }
         fused.insert(&group.name, Builder::new(&kernels).kernel(group)?);
     }
@@ -59,7 +59,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
             let mut bindings = Vec::new();
             let value = fused.get(name)?.call(call, &mut bindings).or_else(|| {
                 let message = format!("the shapes that `{name}` takes and gives must be spelt out at this call");
-                refusal = Some(Refusal::illegal(binding.origin, message));
+                refusal = Some(Refusal::not_applicable(binding.origin, message));
                 None
             })?;
             bindings.push(Binding { value, ..binding.clone() });
@@ -150,7 +150,8 @@ impl<'a> Builder<'a> {
     }
 
     fn kernel(mut self, group: &Function) -> Result<Fused, Refusal> {
-        let refuse = |origin, why: String| Refusal::illegal(origin, format!("`{}` cannot be fused: {why}", group.name));
+        let refuse =
+            |origin, why: String| Refusal::not_applicable(origin, format!("`{}` cannot be fused: {why}", group.name));
         let mut params = Vec::new();
         for param in &group.params {
             self.parameter(param, group, &mut params).map_err(|why| refuse(group.origin, why))?;
