@@ -4,8 +4,10 @@
 //! for i in T.unroll(2):    =>    B[0] = A[0]
 //!     B[i] = A[i]                B[1] = A[1]
 //! ```
+//!
+//! Inner loops come first: whether an unmarked loop is unrolled depends on what its body has become.
 
-use super::edit::{is_steady_in, iterations, jumps, splice, walked};
+use super::edit::{is_steady_in, iterations, jumps, splice};
 use super::names::copied;
 use super::{Rewritten, has, offer, plain};
 use crate::ir::substitute::Substitution;
@@ -23,7 +25,7 @@ pub const PASS: Pass = Pass {
     offer: |_, function| {
         let is_marked = |stmt: &Stmt| match &stmt.kind {
             StmtKind::For(inner) => inner.kind == LoopKind::Unrolled,
-            _ => pragma(stmt).is_some(),
+            _ => Settings::DEFAULT.under(stmt).is_some(),
         };
         let is_open_ended = |stmt: &Stmt| {
             stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Unrolled && iterations(inner).is_none())
@@ -41,107 +43,178 @@ const MAX_DEPTH: usize = 8;
 const MAX_STATEMENTS: i64 = 100_000;
 
 fn unrolled(kernel: &PrimFunc) -> Rewritten {
-    let mut unroller = Unroller { max_step: 0, writes_out: true, seen: Work::default(), refusal: None };
-    let body = unroller.body(&kernel.body);
-    unroller.refusal.map_or(Ok(body), Err)
+    Ok(unroll_body(&kernel.body, Settings::DEFAULT)?.changed)
 }
 
-fn pragma(stmt: &Stmt) -> Option<(&str, i64, &[Stmt])> {
-    let StmtKind::Scope(scope) = &stmt.kind else { return None };
-    let ScopeKind::Attr { key, value, .. } = &scope.kind else { return None };
-    [MAX_STEP, EXPLICIT].contains(&key.as_str()).then_some((key, value.as_int()?, &scope.body))
-}
-
-/// What some statements amount to, once they are unrolled.
-#[derive(Clone, Copy, Default)]
-struct Work {
-    steps: i64,
-    depth: usize,
-    keeps_loop: bool,
-}
-
-struct Unroller {
-    max_step: i64,
-    /// Otherwise loops are only marked.
+/// What the pragmas around a statement ask for.
+#[derive(Clone, Copy)]
+struct Settings {
+    /// The most operations that an unmarked loop may unroll to.
+    budget: i64,
+    /// Otherwise loops are only marked, for the code generator to unroll.
     writes_out: bool,
-    seen: Work,
-    refusal: Option<Refusal>,
 }
 
-impl Walker for Unroller {
-    fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
-        None
-    }
+impl Settings {
+    const DEFAULT: Settings = Settings { budget: 0, writes_out: true };
 
-    fn body(&mut self, body: &[Stmt]) -> Option<Body> {
-        splice(body, |stmt| {
-            let before = std::mem::take(&mut self.seen);
-            let new = self.replacement(stmt).map_err(|refusal| self.refusal.get_or_insert(refusal)).ok().flatten();
-            self.seen = Work {
-                steps: before.steps.saturating_add(self.seen.steps),
-                depth: before.depth.max(self.seen.depth),
-                keeps_loop: before.keeps_loop || self.seen.keeps_loop,
-            };
-            new
-        })
-    }
-}
-
-impl Unroller {
-    fn replacement(&mut self, stmt: &Stmt) -> Rewritten {
-        if let Some((key, value, body)) = pragma(stmt) {
-            let outer = (self.max_step, self.writes_out);
-            (self.max_step, self.writes_out) = if key == MAX_STEP { (value, outer.1) } else { (outer.0, value != 0) };
-            let body = walked(self, body);
-            (self.max_step, self.writes_out) = outer;
-            return Ok(Some(body));
-        }
-        self.seen.steps += i64::from(matches!(stmt.kind, StmtKind::Store { .. } | StmtKind::Eval(_)));
-        let new = stmt.descend(self);
-        let Some(inner) = new.as_ref().unwrap_or(stmt).as_loop() else { return Ok(new.map(|new| vec![new])) };
-        let refuse =
-            |problem: &str| Err(Refusal::not_applicable(stmt.origin, format!("loop `{}` {problem}", inner.var.name)));
-        let is_marked = inner.kind == LoopKind::Unrolled;
-        let is_regular = !jumps(&inner.body) && is_steady_in(&inner.range.min, &inner.body);
-        let is_small = |count: i64| {
-            let Work { steps, depth, keeps_loop } = self.seen;
-            inner.kind == LoopKind::Serial
-                && !keeps_loop
-                && depth <= MAX_DEPTH
-                && count.saturating_mul(steps) <= self.max_step
+    /// If the statement is a pragma on unrolling, its body and the settings there.
+    fn under(self, stmt: &Stmt) -> Option<(&[Stmt], Settings)> {
+        let StmtKind::Scope(scope) = &stmt.kind else { return None };
+        let ScopeKind::Attr { key, value, .. } = &scope.kind else { return None };
+        let settings = match key.as_str() {
+            MAX_STEP => Settings { budget: value.as_int()?, ..self },
+            EXPLICIT => Settings { writes_out: value.as_int()? != 0, ..self },
+            _ => return None,
         };
-        let (count, step) = match iterations(inner) {
-            Some((count, step)) if is_regular && (is_marked || is_small(count)) => (count, step),
-            None if is_marked => return refuse("cannot be unrolled, since its extent is not a constant"),
-            _ if is_marked => return refuse("cannot be unrolled, since its body steers it"),
-            _ => {
-                self.seen.keeps_loop = true;
-                return Ok(new.map(|new| vec![new]));
-            }
-        };
-        self.seen.steps = self.seen.steps.saturating_mul(count);
-        self.seen.depth += 1;
-        if !self.writes_out {
-            return Ok(Some(vec![Loop { kind: LoopKind::Unrolled, ..inner.clone() }.at(stmt.origin)]));
-        }
-        if size(&inner.body).saturating_mul(count) > MAX_STATEMENTS {
-            return refuse(&format!("would unroll to more than {MAX_STATEMENTS} statements"));
-        }
-        let copies = (0..count).map(|turn| iteration(inner, turn * step, stmt.origin));
-        Ok(Some(copies.collect::<Result<Vec<Body>, _>>()?.concat()))
+        Some((&scope.body, settings))
     }
 }
 
-fn size(body: &[Stmt]) -> i64 {
-    let mut count = 0;
-    has(body, |_| {
-        count += 1;
-        false
-    });
-    count
+/// What some statements amount to once they are unrolled.
+#[derive(Clone, Copy)]
+enum Measure {
+    /// So many stores and evaluations, out of unrolled loops that were nested so deep.
+    StraightLine { operations: i64, depth: usize },
+    /// A loop remains.
+    Looping,
 }
 
-fn iteration(inner: &Loop, offset: i64, origin: Origin) -> Result<Body, Refusal> {
-    let value = inner.range.min.clone() + PrimExpr::constant(offset, inner.var.dtype());
-    copied(&inner.body, Substitution::of([(inner.var.clone(), value)]), origin)
+impl Measure {
+    const NOTHING: Measure = Measure::StraightLine { operations: 0, depth: 0 };
+    const ONE_OPERATION: Measure = Measure::StraightLine { operations: 1, depth: 0 };
+
+    fn beside(self, other: Measure) -> Measure {
+        let Measure::StraightLine { operations, depth } = self else { return Measure::Looping };
+        let Measure::StraightLine { operations: more, depth: other_depth } = other else { return Measure::Looping };
+        Measure::StraightLine { operations: operations.saturating_add(more), depth: depth.max(other_depth) }
+    }
+
+    fn repeated(self, count: i64) -> Measure {
+        let Measure::StraightLine { operations, depth } = self else { return Measure::Looping };
+        Measure::StraightLine { operations: operations.saturating_mul(count), depth: depth + 1 }
+    }
+
+    /// Whether a loop that unrolls to this needs no mark.
+    fn fits(self, budget: i64) -> bool {
+        let Measure::StraightLine { operations, depth } = self else { return false };
+        // The depth counts the loop itself.
+        operations <= budget && depth <= MAX_DEPTH + 1
+    }
+}
+
+/// A statement or a body after unrolling.
+struct Unrolled<T> {
+    changed: Option<T>,
+    measure: Measure,
+}
+
+fn unroll_body(body: &[Stmt], settings: Settings) -> Result<Unrolled<Body>, Refusal> {
+    let parts = body.iter().map(|stmt| unroll_stmt(stmt, settings)).collect::<Result<Vec<_>, _>>()?;
+    let measure = parts.iter().map(|part| part.measure).fold(Measure::NOTHING, Measure::beside);
+    let mut parts = parts.into_iter();
+    Ok(Unrolled { changed: splice(body, |_| parts.next()?.changed), measure })
+}
+
+fn unroll_stmt(stmt: &Stmt, settings: Settings) -> Result<Unrolled<Body>, Refusal> {
+    if let Some((body, settings)) = settings.under(stmt) {
+        // The pragma has served its purpose, so its body takes its place.
+        let Unrolled { changed, measure } = unroll_body(body, settings)?;
+        return Ok(Unrolled { changed: Some(changed.unwrap_or_else(|| body.to_vec())), measure });
+    }
+    if matches!(stmt.kind, StmtKind::Store { .. } | StmtKind::Eval(_)) {
+        return Ok(Unrolled { changed: None, measure: Measure::ONE_OPERATION });
+    }
+    let Unrolled { changed, measure } = unroll_inside(stmt, settings)?;
+    let Some(inner) = changed.as_ref().unwrap_or(stmt).as_loop() else {
+        return Ok(Unrolled { changed: changed.map(|new| vec![new]), measure });
+    };
+    match decide(inner, measure, settings) {
+        Decision::Keep => Ok(Unrolled { changed: changed.map(|new| vec![new]), measure: Measure::Looping }),
+        Decision::Mark { count } => {
+            let marked = Loop { kind: LoopKind::Unrolled, ..inner.clone() }.at(stmt.origin);
+            Ok(Unrolled { changed: Some(vec![marked]), measure: measure.repeated(count) })
+        }
+        Decision::WriteOut { count, step } => {
+            let copies = written_out(inner, count, step, stmt.origin)?;
+            Ok(Unrolled { changed: Some(copies), measure: measure.repeated(count) })
+        }
+        Decision::Refuse(problem) => {
+            Err(Refusal::not_applicable(stmt.origin, format!("loop `{}` {problem}", inner.var.name)))
+        }
+    }
+}
+
+/// Unrolls each body that the statement has, such as the two arms of an `if`.
+fn unroll_inside(stmt: &Stmt, settings: Settings) -> Result<Unrolled<Stmt>, Refusal> {
+    struct EachBody<F>(F);
+
+    impl<F: FnMut(&[Stmt]) -> Option<Body>> Walker for EachBody<F> {
+        fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
+            None
+        }
+
+        fn body(&mut self, body: &[Stmt]) -> Option<Body> {
+            self.0(body)
+        }
+    }
+
+    let mut measures = Vec::new();
+    let changed = stmt.descend(&mut EachBody(|body: &[Stmt]| match unroll_body(body, settings) {
+        Ok(Unrolled { changed, measure }) => {
+            measures.push(Ok(measure));
+            changed
+        }
+        Err(refusal) => {
+            measures.push(Err(refusal));
+            None
+        }
+    }));
+    let measures: Vec<Measure> = measures.into_iter().collect::<Result<_, _>>()?;
+    Ok(Unrolled { changed, measure: measures.into_iter().fold(Measure::NOTHING, Measure::beside) })
+}
+
+enum Decision {
+    Keep,
+    Mark { count: i64 },
+    WriteOut { count: i64, step: i64 },
+    Refuse(String),
+}
+
+/// What becomes of a loop whose body is unrolled already and has this measure.
+fn decide(inner: &Loop, body: Measure, settings: Settings) -> Decision {
+    let is_marked = inner.kind == LoopKind::Unrolled;
+    // Only an explicit request is worth a refusal.
+    let impossible = |reason: &str| {
+        if is_marked { Decision::Refuse(format!("cannot be unrolled, since {reason}")) } else { Decision::Keep }
+    };
+    let Some((count, step)) = iterations(inner) else { return impossible("its extent is not a constant") };
+    let is_covered = inner.kind == LoopKind::Serial && body.repeated(count).fits(settings.budget);
+    if !is_marked && !is_covered {
+        return Decision::Keep;
+    }
+    // A copy has no loop to leave, and evaluates the start again.
+    if jumps(&inner.body) || !is_steady_in(&inner.range.min, &inner.body) {
+        return impossible("its body steers it");
+    }
+    if !settings.writes_out {
+        return Decision::Mark { count };
+    }
+    if statement_count(&inner.body).saturating_mul(count) > MAX_STATEMENTS {
+        return Decision::Refuse(format!("would unroll to more than {MAX_STATEMENTS} statements"));
+    }
+    Decision::WriteOut { count, step }
+}
+
+fn statement_count<'a>(body: impl IntoIterator<Item = &'a Stmt>) -> i64 {
+    body.into_iter().map(|stmt| 1 + statement_count(stmt.children())).sum()
+}
+
+fn written_out(inner: &Loop, count: i64, step: i64, origin: Origin) -> Result<Body, Refusal> {
+    let mut copies = Body::new();
+    for iteration in 0..count {
+        let value = inner.range.min.clone() + PrimExpr::constant(iteration * step, inner.var.dtype());
+        copies.extend(copied(&inner.body, Substitution::of([(inner.var.clone(), value)]), origin)?);
+    }
+    Ok(copies)
 }
