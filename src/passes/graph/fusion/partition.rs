@@ -1,7 +1,9 @@
 //! Splits the bindings of a dataflow block into groups.
 //!
-//! A binding joins its *sink*, the first binding that all its uses flow into, together with everything between the
-//! two. So only the last binding of a group is used outside it.
+//! A binding joins its *post-dominator*, the first binding that all its uses flow into, together with everything
+//! between the two. So only the last binding of a group is used outside it.
+
+use std::collections::BTreeSet;
 
 use super::pattern::Pattern;
 
@@ -16,103 +18,141 @@ pub struct Node {
     pub is_output: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Sink {
-    at: Option<usize>,
-    /// The hardest pattern on the way there.
-    via: Pattern,
-}
-
-fn sinks(nodes: &[Node]) -> Vec<Sink> {
-    let mut sinks = vec![Sink { at: None, via: Pattern::Opaque }; nodes.len()];
-    for (position, node) in nodes.iter().enumerate().rev().filter(|(_, node)| !node.is_output) {
-        let mut via = node.users.iter().map(|user| nodes[*user].pattern).max().unwrap_or(Pattern::Opaque);
-        let meet = |mut left: usize, mut right: usize| {
-            while left != right {
-                let earlier = if left < right { &mut left } else { &mut right };
-                via = via.max(sinks[*earlier].via);
-                *earlier = sinks[*earlier].at?;
-            }
-            Some(left)
-        };
-        let at = node.users.split_first().and_then(|(first, rest)| rest.iter().copied().try_fold(*first, meet));
-        sinks[position] = Sink { at, via };
-    }
-    sinks
-}
-
-/// A forest whose roots are the last bindings of their groups.
-struct Groups<'a> {
-    nodes: &'a [Node],
-    parents: Vec<usize>,
-    sizes: Vec<usize>,
-    /// A root that has taken in an anchor is an anchor itself.
-    patterns: Vec<Pattern>,
-}
-
-impl Groups<'_> {
-    fn root(&self, mut at: usize) -> usize {
-        while self.parents[at] != at {
-            at = self.parents[at];
-        }
-        at
-    }
-
-    /// The bindings on the way from `source` to `sink`, the first included, unless they overfill the sink's group.
-    fn way(&self, source: usize, sink: usize) -> Option<Vec<usize>> {
-        let (mut way, mut next, mut size) = (vec![source], 0, self.sizes[self.root(sink)]);
-        while let Some(&at) = way.get(next) {
-            size += self.sizes[at];
-            if size > MAX_GROUP {
-                return None;
-            }
-            for user in &self.nodes[at].users {
-                if *user != sink && !way.contains(user) {
-                    way.push(*user);
-                }
-            }
-            next += 1;
-        }
-        Some(way)
-    }
-
-    /// Joins the two, if nothing between them is harder than `between`, nor the sink harder than `last`.
-    fn join(&mut self, source: usize, sink: usize, between: Pattern, last: Pattern) {
-        let target = self.root(sink);
-        if self.root(source) == target || self.patterns[target] > last {
-            return;
-        }
-        let is_easy = |way: &Vec<usize>| way[1..].iter().all(|at| self.patterns[self.root(*at)] <= between);
-        for at in self.way(source, sink).filter(is_easy).unwrap_or_default() {
-            let root = self.root(at);
-            if root != target {
-                self.parents[root] = target;
-                self.sizes[target] += self.sizes[root];
-                if self.patterns[root] == Pattern::Anchor {
-                    self.patterns[target] = Pattern::Anchor;
-                }
-            }
-        }
-    }
-}
-
 /// For each binding, the position of the last one in its group.
 pub fn partition(nodes: &[Node]) -> Vec<usize> {
-    use Pattern::*;
-    let (count, sinks) = (nodes.len(), sinks(nodes));
-    let patterns = nodes.iter().map(|node| node.pattern).collect();
-    let mut groups = Groups { nodes, parents: (0..count).collect(), sizes: vec![1; count], patterns };
-    // Anchors have the first pick of the elementwise work.
-    for is_first_round in [true, false] {
-        for (source, sink) in sinks.iter().enumerate() {
-            let Some(at) = sink.at else { continue };
-            match groups.patterns[source] {
-                Anchor if is_first_round && sink.via == Elementwise => groups.join(source, at, Broadcast, Broadcast),
-                Elementwise | Broadcast if sink.via <= Reduction => groups.join(source, at, Injective, Anchor),
-                Injective if !is_first_round => groups.join(source, at, Injective, Injective),
-                _ => {}
+    let mut groups = Groups::singletons(nodes);
+    for round in [Round::Anchors, Round::Injectives] {
+        for source in 0..nodes.len() {
+            // A binding that is not the last of its group has joined its post-dominator already.
+            if groups.last_of[source] != source {
+                continue;
+            }
+            let Some(limits) = Limits::of(groups.pattern(source), round) else { continue };
+            let Some(region) = Region::after(source, nodes) else { continue };
+            if limits.admit(&region, nodes, &groups) {
+                groups.merge(&region);
             }
         }
     }
-    (0..count).map(|at| groups.root(at)).collect()
+    groups.last_of
+}
+
+/// Who may move besides elementwise work. Anchors have the first pick of it, since they gain the most.
+#[derive(Clone, Copy)]
+enum Round {
+    Anchors,
+    Injectives,
+}
+
+/// A binding and all that its value flows through, up to its post-dominator.
+struct Region {
+    source: usize,
+    between: Vec<usize>,
+    post_dominator: usize,
+}
+
+impl Region {
+    /// Follows the uses in the order of the block, until they have all run together. `None` if one leaves the block or
+    /// leads nowhere before that, or if the region outgrows any group, which also bounds the search.
+    fn after(source: usize, nodes: &[Node]) -> Option<Region> {
+        let mut between = Vec::new();
+        let mut frontier = BTreeSet::new();
+        let mut current = source;
+        while between.len() < MAX_GROUP {
+            let node = &nodes[current];
+            if node.is_output || node.users.is_empty() {
+                return None;
+            }
+            frontier.extend(&node.users);
+            current = frontier.pop_first()?;
+            if frontier.is_empty() {
+                return Some(Region { source, between, post_dominator: current });
+            }
+            between.push(current);
+        }
+        None
+    }
+
+    /// All but the post-dominator.
+    fn joining(&self) -> impl Iterator<Item = usize> {
+        std::iter::once(self.source).chain(self.between.iter().copied())
+    }
+}
+
+/// The hardest patterns that a region may hold after its source.
+struct Limits {
+    /// Of any one binding, whatever group it is in.
+    binding: Pattern,
+    /// Of the groups between the source and its post-dominator.
+    between: Pattern,
+    /// Of the post-dominator's group.
+    target: Pattern,
+}
+
+impl Limits {
+    /// `None` if a group of this pattern stays where it is in this round.
+    fn of(source: Pattern, round: Round) -> Option<Limits> {
+        use Pattern::*;
+        match (source, round) {
+            (Elementwise | Broadcast, _) => Some(Limits { binding: Reduction, between: Injective, target: Anchor }),
+            (Anchor, Round::Anchors) => Some(Limits { binding: Elementwise, between: Broadcast, target: Broadcast }),
+            (Injective, Round::Injectives) => Some(Limits { binding: Anchor, between: Injective, target: Injective }),
+            _ => None,
+        }
+    }
+
+    fn admit(&self, region: &Region, nodes: &[Node], groups: &Groups) -> bool {
+        let mut downstream = region.between.iter().chain([&region.post_dominator]);
+        downstream.all(|at| nodes[*at].pattern <= self.binding)
+            && region.between.iter().all(|at| groups.pattern(*at) <= self.between)
+            && groups.pattern(region.post_dominator) <= self.target
+            && groups.merged_size(region) <= MAX_GROUP
+    }
+}
+
+/// The groups so far, each filed under the position of its last binding.
+struct Groups {
+    last_of: Vec<usize>,
+    members: Vec<Vec<usize>>,
+    /// That of the last binding, unless the group holds an anchor.
+    patterns: Vec<Pattern>,
+    /// The size of the largest group that has ended at each binding.
+    sizes: Vec<usize>,
+}
+
+impl Groups {
+    fn singletons(nodes: &[Node]) -> Groups {
+        Groups {
+            last_of: (0..nodes.len()).collect(),
+            members: (0..nodes.len()).map(|at| vec![at]).collect(),
+            patterns: nodes.iter().map(|node| node.pattern).collect(),
+            sizes: vec![1; nodes.len()],
+        }
+    }
+
+    /// The pattern of the group that a binding is in.
+    fn pattern(&self, at: usize) -> Pattern {
+        self.patterns[self.last_of[at]]
+    }
+
+    /// An upper bound. It counts some bindings twice, so that a long chain is cut where TVM cuts it.
+    fn merged_size(&self, region: &Region) -> usize {
+        let joining: usize = region.joining().map(|at| self.sizes[at]).sum();
+        joining + self.sizes[self.last_of[region.post_dominator]]
+    }
+
+    fn merge(&mut self, region: &Region) {
+        let target = self.last_of[region.post_dominator];
+        if self.pattern(region.source) == Pattern::Anchor {
+            self.patterns[target] = Pattern::Anchor;
+        }
+        // Each group that the region touches ends inside it, or is the target.
+        for at in region.joining() {
+            for member in std::mem::take(&mut self.members[at]) {
+                self.last_of[member] = target;
+                self.members[target].push(member);
+            }
+        }
+        self.sizes[target] = self.members[target].len();
+    }
 }
