@@ -8,9 +8,7 @@
 //!
 //! A block in which a tensor may be overwritten keeps its order.
 
-use std::collections::VecDeque;
-
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::blocks::{map_seqs, with_bindings};
@@ -19,7 +17,7 @@ use crate::graph::bindings;
 use crate::graph::overwrites::Overwrites;
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Block, Form, Function, Seq};
-use crate::ir::walk::each;
+use crate::ir::walk::{each, used_vars, uses_var};
 use crate::ir::{Attr, Definition, Module, Var};
 use crate::ops::relation::defined_sizes;
 use crate::validate::Refusal;
@@ -83,101 +81,149 @@ fn permutations(function: &Function, seq: &Seq, order: Order) -> Vec<Option<Vec<
     if !seq.blocks.iter().any(Block::is_dataflow) {
         return Vec::new();
     }
-    let ranks = Graph::new(&function.params, seq).ranks(order);
-    let mut next = FIRST_VAR + function.params.len();
+    let graph = Graph::new(&function.params, seq);
+    let mut ranks = vec![0; graph.operands.len()];
+    for (rank, node) in graph.sorted(order).into_iter().enumerate() {
+        ranks[node] = rank;
+    }
+    let mut rest = &ranks[function.params.len()..];
     let permutation = |block: &Block| {
-        let ranks = &ranks[next..][..block.bindings.len()];
-        next += ranks.len();
-        let mut positions: Vec<usize> = (0..ranks.len()).filter(|_| block.is_dataflow()).collect();
-        positions.sort_unstable_by_key(|position| ranks[*position]);
-        if order.is_from_outputs {
-            positions.reverse();
+        let ranks = rest.split_off(..block.bindings.len())?;
+        if !block.is_dataflow() || ranks.is_sorted() {
+            return None;
         }
-        (!positions.is_sorted()).then_some(positions)
+        let mut positions: Vec<usize> = (0..ranks.len()).collect();
+        positions.sort_unstable_by_key(|position| ranks[*position]);
+        Some(positions)
     };
     seq.blocks.iter().map(permutation).collect()
 }
 
-const START: usize = 0;
-const END: usize = 1;
-const FIRST_VAR: usize = 2;
+type Nodes = SmallVec<[usize; 4]>;
 
-type Edges = Vec<SmallVec<[u32; 4]>>;
-
-/// The parameters and bindings, between a node that all come from and one that all lead to.
+/// The parameters and then the bindings, by position.
 struct Graph {
-    needs: Edges,
-    users: Edges,
+    /// For each, those that give it an operand or a size, in the order in which it mentions them.
+    operands: Vec<Nodes>,
+    returned: Vec<usize>,
 }
 
 impl Graph {
-    fn link(&mut self, from: usize, to: usize) {
-        self.users[from].push(to as u32);
-        self.needs[to].push(from as u32);
-    }
-
     fn new(params: &[Var], seq: &Seq) -> Graph {
-        let first = FIRST_VAR + params.len();
-        let count = first + seq.bindings().count();
-        let mut graph = Graph { needs: vec![SmallVec::new(); count], users: vec![SmallVec::new(); count] };
-        let mut nodes: FxHashMap<&Var, usize> = FxHashMap::with_capacity_and_hasher(count, Default::default());
-        // The sizes that a `match_cast` defines, and where.
-        let (mut given, mut cast) = (None, Vec::<(Var, usize)>::new());
-        for (param, node) in params.iter().zip(FIRST_VAR..) {
-            nodes.insert(param, node);
-            graph.link(START, node);
-        }
-        for (binding, node) in seq.bindings().zip(first..) {
-            bindings::each_operand(&binding.value, |var| {
-                nodes.get(var).into_iter().for_each(|from| graph.link(*from, node))
-            });
-            for (_, from) in cast.iter().filter(|(size, _)| crate::ir::walk::uses_var(binding, |var| var == size)) {
-                if !graph.needs[node].contains(&(*from as u32)) {
-                    graph.link(*from, node);
+        let mut operands = vec![Nodes::new(); params.len()];
+        let mut nodes: FxHashMap<&Var, usize> = params.iter().zip(0..).collect();
+        let cast_sizes = cast_sizes(params, seq);
+        for (binding, node) in seq.bindings().zip(params.len()..) {
+            let mut own = Nodes::new();
+            bindings::each_operand(&binding.value, |var| own.extend(nodes.get(var).copied()));
+            for (size, cast) in cast_sizes.iter().take_while(|(_, cast)| *cast < node) {
+                if !own.contains(cast) && uses_var(binding, |var| var == size) {
+                    own.push(*cast);
                 }
             }
-            if binding.form == Form::MatchCast {
-                let given = given.get_or_insert_with(|| {
-                    crate::ir::walk::used_vars(&params.iter().map(|param| param.ty.clone()).collect::<Vec<_>>())
-                });
-                defined_sizes(&binding.var.ty, &mut |size| {
-                    cast.extend(given.insert(size.clone()).then(|| (size.clone(), node)))
-                });
-            }
+            operands.push(own);
             nodes.insert(&binding.var, node);
         }
         let mut returned = Vec::new();
         bindings::each_operand(&seq.result.value, |var| returned.extend(nodes.get(var).copied()));
-        for node in first..count {
-            if graph.needs[node].is_empty() {
-                graph.link(START, node);
-            }
-            if graph.users[node].is_empty() && !returned.contains(&node) {
-                graph.link(node, END);
-            }
-        }
-        returned.into_iter().for_each(|node| graph.link(node, END));
-        graph
+        Graph { operands, returned }
     }
 
-    /// When each node is reached. One waits until all the nodes on the side that the search comes from are reached.
-    fn ranks(mut self, order: Order) -> Vec<usize> {
+    /// All the nodes, each after its operands.
+    fn sorted(self, order: Order) -> Vec<usize> {
+        if !order.is_from_outputs {
+            let written: Vec<usize> = (0..self.operands.len()).collect();
+            return Search::new(&self.users()).run(&written, order);
+        }
+        let returned: FxHashSet<usize> = self.returned.iter().copied().collect();
+        let mut ends: Vec<usize> = (0..self.operands.len()).filter(|node| !returned.contains(node)).collect();
+        ends.extend(self.returned);
+        let mut operands = self.operands;
         if !order.is_breadth_first {
-            // A stack takes its last node first, and the earliest user is to come first.
-            self.users.iter_mut().for_each(|users| users.reverse());
+            // The list is built from its end, so the first operand comes first if it is visited last.
+            ends.reverse();
+            operands.iter_mut().for_each(|own| own.reverse());
         }
-        let (start, ahead, behind) =
-            if order.is_from_outputs { (END, &self.needs, &self.users) } else { (START, &self.users, &self.needs) };
-        let mut waits: Vec<usize> = behind.iter().map(SmallVec::len).collect();
-        let (mut ranks, mut next, mut queue) = (vec![usize::MAX; waits.len()], 0, VecDeque::from([start]));
-        while let Some(node) = if order.is_breadth_first { queue.pop_front() } else { queue.pop_back() } {
-            if ranks[node] == usize::MAX {
-                (ranks[node], next) = (next, next + 1);
-                let ahead = || ahead[node].iter().map(|other| *other as usize);
-                ahead().for_each(|other| waits[other] -= 1);
-                queue.extend(ahead().filter(|other| waits[*other] == 0));
+        let mut sorted = Search::new(&operands).run(&ends, order);
+        sorted.reverse();
+        sorted
+    }
+
+    fn users(&self) -> Vec<Nodes> {
+        let mut users = vec![Nodes::new(); self.operands.len()];
+        for (node, own) in self.operands.iter().enumerate() {
+            own.iter().for_each(|operand| users[*operand].push(node));
+        }
+        users
+    }
+}
+
+/// The sizes that no parameter gives, each with the node of the first `match_cast` that defines it.
+fn cast_sizes(params: &[Var], seq: &Seq) -> Vec<(Var, usize)> {
+    let mut known: FxHashSet<Var> = params.iter().flat_map(|param| used_vars(&param.ty)).collect();
+    let mut found = Vec::new();
+    for (binding, node) in seq.bindings().zip(params.len()..) {
+        if binding.form != Form::MatchCast {
+            continue;
+        }
+        defined_sizes(&binding.var.ty, &mut |size| {
+            if known.insert(size.clone()) {
+                found.push((size.clone(), node));
             }
+        });
+    }
+    found
+}
+
+/// Kahn's algorithm. Of the nodes that become ready together, the one that is listed first is visited first.
+struct Search<'a> {
+    successors: &'a [Nodes],
+    /// For each node, how many edges into it have yet to be followed. `None` once it has been handed out.
+    blockers: Vec<Option<usize>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(successors: &'a [Nodes]) -> Search<'a> {
+        let mut counts = vec![0; successors.len()];
+        successors.iter().flatten().for_each(|node| counts[*node] += 1);
+        Search { successors, blockers: counts.into_iter().map(Some).collect() }
+    }
+
+    /// Starts from those of the candidates that no edge leads to.
+    fn run(mut self, candidates: &[usize], order: Order) -> Vec<usize> {
+        let roots = self.take_ready(candidates).into_vec();
+        if order.is_breadth_first { self.breadth_first(roots) } else { self.depth_first(roots) }
+    }
+
+    fn breadth_first(mut self, mut level: Vec<usize>) -> Vec<usize> {
+        let mut visited = Vec::new();
+        while !level.is_empty() {
+            visited.extend(&level);
+            level = level.into_iter().flat_map(|node| self.visit(node)).collect();
         }
-        ranks
+        visited
+    }
+
+    fn depth_first(mut self, roots: Vec<usize>) -> Vec<usize> {
+        let mut visited = Vec::new();
+        let mut stack: Vec<usize> = roots.into_iter().rev().collect();
+        while let Some(node) = stack.pop() {
+            visited.push(node);
+            stack.extend(self.visit(node).into_iter().rev());
+        }
+        visited
+    }
+
+    /// The nodes that were waiting only for this one.
+    fn visit(&mut self, node: usize) -> Nodes {
+        let successors = &self.successors[node];
+        for next in successors {
+            self.blockers[*next] = self.blockers[*next].map(|count| count - 1);
+        }
+        self.take_ready(successors)
+    }
+
+    fn take_ready(&mut self, candidates: &[usize]) -> Nodes {
+        candidates.iter().copied().filter(|node| self.blockers[*node].take_if(|count| *count == 0).is_some()).collect()
     }
 }
