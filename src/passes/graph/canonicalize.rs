@@ -14,11 +14,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::blocks::{escaping, expand, joined, map_seqs, operand, with_outputs};
 use super::rebind::Rebinder;
 use super::{Pass, each_function};
-use crate::graph::bindings;
 use crate::graph::overwrites::Overwrites;
+use crate::graph::{bindings, effects};
 use crate::ir::relax::{Binding, Block, Expr, Form, Function, Seq};
-use crate::ir::walk::{Node, Walker};
-use crate::ir::{Definition, Module, Naming, PrimExpr, Symbol, Type, Var, equal};
+use crate::ir::walk::{Node, Walker, used_vars};
+use crate::ir::{Definition, Module, Naming, PrimExpr, Type, Var, equal};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
@@ -68,19 +68,15 @@ pub fn canonical(function: &Function, overwrites: &Overwrites) -> Result<Option<
     let tidied = map_seqs(sized.as_ref().unwrap_or(function), &mut join).or(sized);
     let current = tidied.as_ref().unwrap_or(function);
 
-    let mut plan = Plan::default();
-    map_seqs(current, &mut |seq, _| {
-        plan.escaping.extend(escaping(seq));
-        None
-    });
-    plan.read(current, overwrites);
-    let merged = plan.apply(current)?;
+    let redundant = Redundant::find(current, overwrites);
+    let merged = redundant.remove(current)?;
     let mut export = |seq: &Seq, is_arm| {
         let tidy = join(seq, is_arm);
         let seq = tidy.as_ref().unwrap_or(seq);
         let mut needed = escaping(seq);
         // As in TVM, a constant stays an output although its uses are gone.
-        needed.extend(plan.constants.iter().map(|(var, _)| *var).filter(|var| plan.escaping.contains(var)).cloned());
+        let constants = redundant.constants.iter().map(|(var, _)| *var);
+        needed.extend(constants.filter(|var| redundant.escaping.contains(var)).cloned());
         with_outputs(seq, &needed, false).or(tidy)
     };
     let exported = map_seqs(merged.as_ref().unwrap_or(current), &mut export);
@@ -111,75 +107,99 @@ fn with_known_sizes(function: &Function) -> Result<Option<Function>, Refusal> {
     Ok(rebinder.run(&function.body)?.map(|body| super::blocks::with_body(function, body)))
 }
 
+/// For each bound variable, the expression that first gave its value, however often it has been passed on since.
 #[derive(Default)]
-struct Plan<'a> {
-    escaping: FxHashSet<Var>,
-    /// What each variable is bound to, seen through the tuples that it is taken from.
-    known: FxHashMap<&'a Var, &'a Expr>,
-    /// The bindings that go, each with the variable that it is another name for.
-    aliases: Vec<(&'a Binding, &'a Var)>,
-    roots: FxHashMap<&'a Var, &'a Var>,
-    constants: Vec<(&'a Var, &'a Expr)>,
+struct Sources<'a>(FxHashMap<&'a Var, &'a Expr>);
+
+impl<'a> Sources<'a> {
+    fn of(&self, expr: &'a Expr) -> &'a Expr {
+        expr.as_var().and_then(|var| self.0.get(var)).unwrap_or(&expr)
+    }
+
+    /// Notes the binding, and gives the shortest way to write its value.
+    fn record(&mut self, binding: &'a Binding) -> &'a Expr {
+        let value = self.cancelled(&binding.value).unwrap_or(&binding.value);
+        self.0.insert(&binding.var, self.of(value));
+        value
+    }
+
+    /// Packing and projecting undo each other: `(a, b)[0]` is `a`, and `(t[0], t[1])` is the pair `t`.
+    fn cancelled(&self, value: &'a Expr) -> Option<&'a Expr> {
+        match value {
+            Expr::Field(tuple, index) if let Expr::Tuple(fields) = self.of(tuple) => fields.get(*index),
+            Expr::Tuple(fields) => {
+                let whole = self.tuple_of(fields.first()?, 0)?;
+                let var = whole.as_var()?;
+                let has_all = matches!(&var.ty, Type::Tuple(all) if all.len() == fields.len());
+                let is_in_place = |(index, field)| self.tuple_of(field, index).and_then(Expr::as_var) == Some(var);
+                (has_all && fields.iter().enumerate().all(is_in_place)).then_some(whole)
+            }
+            _ => None,
+        }
+    }
+
+    /// The tuple that has this value at this index.
+    fn tuple_of(&self, value: &'a Expr, index: usize) -> Option<&'a Expr> {
+        match self.of(value) {
+            Expr::Field(tuple, taken) if *taken == index => Some(self.of(tuple)),
+            _ => None,
+        }
+    }
 }
 
-impl<'a> Plan<'a> {
-    fn unwrapped(&self, mut expr: &'a Expr) -> &'a Expr {
-        while let Some(value) = expr.as_var().and_then(|var| self.known.get(self.roots.get(var).unwrap_or(&var))) {
-            expr = value;
+/// What the code that the analyzer cannot follow mentions. It needs those names as they are.
+fn pinned_names(function: &Function) -> FxHashSet<Var> {
+    let mut pinned = FxHashSet::default();
+    bindings::for_each(&function.body, |binding| {
+        if effects::is_opaque(&binding.value) {
+            pinned.extend(used_vars(&binding.value));
         }
-        expr
-    }
+    });
+    pinned
+}
 
-    /// The parameter whose fields these are, all of them in order.
-    fn repacked(&self, fields: &'a [Expr]) -> Option<&'a Expr> {
-        let source = |(position, field): (usize, &'a Expr)| match self.unwrapped(field) {
-            Expr::Field(tuple, index) if *index == position => Some(self.unwrapped(tuple)),
-            _ => None,
-        };
-        let root = |expr: &'a Expr| expr.as_var().map(|var| *self.roots.get(var).unwrap_or(&var));
-        let whole = source((0, fields.first()?))?;
-        let is_whole = matches!(&root(whole)?.ty, Type::Tuple(all) if all.len() == fields.len());
-        (is_whole && fields.iter().enumerate().all(|field| source(field).and_then(root) == root(whole)))
-            .then_some(whole)
-    }
+/// The bindings of a function that compute nothing.
+#[derive(Default)]
+struct Redundant<'a> {
+    /// The bindings that go, each with the variable that it is another name for.
+    aliases: Vec<(&'a Binding, &'a Var)>,
+    /// The same, by variable.
+    roots: FxHashMap<&'a Var, &'a Var>,
+    constants: Vec<(&'a Var, &'a Expr)>,
+    sources: Sources<'a>,
+    /// The variables that are used after their blocks.
+    escaping: FxHashSet<Var>,
+}
 
-    fn read(&mut self, function: &'a Function, overwrites: &Overwrites) {
-        let overwritten = std::cell::LazyCell::new(|| overwrites.of(function));
-        // Code that the analyzer cannot follow needs the names that it mentions.
-        let mut pinned = FxHashSet::default();
-        bindings::for_each(&function.body, |binding| {
-            if crate::graph::effects::is_opaque(&binding.value) {
-                crate::ir::walk::for_each_use(&binding.value, |symbol| _ = pinned.insert(symbol));
-            }
+impl<'a> Redundant<'a> {
+    fn find(function: &'a Function, overwrites: &Overwrites) -> Redundant<'a> {
+        let mut found = Redundant::default();
+        map_seqs(function, &mut |seq, _| {
+            found.escaping.extend(escaping(seq));
+            None
         });
+        let overwritten = std::cell::LazyCell::new(|| overwrites.of(function));
+        let pinned = pinned_names(function);
         bindings::for_each(&function.body, |binding| {
-            let value = match &binding.value {
-                Expr::Field(tuple, index) if let Expr::Tuple(fields) = self.unwrapped(tuple) => fields.get(*index),
-                Expr::Tuple(fields) => self.repacked(fields),
-                _ => None,
-            };
-            let value = value.unwrap_or(&binding.value);
-            let is_pinned = !pinned.is_empty() && pinned.contains(&Symbol::Var(binding.var.clone()));
-            let changes_nothing =
-                !is_pinned && (binding.form != Form::MatchCast || equal::same(&binding.var.ty, &binding.value.ty()));
+            let value = found.sources.record(binding);
+            if pinned.contains(&binding.var) {
+                return;
+            }
+            let checks_type = binding.form == Form::MatchCast && !equal::same(&binding.var.ty, &binding.value.ty());
             match value {
-                Expr::Var(source) | Expr::Prim(PrimExpr::Var(source))
-                    if changes_nothing && !pinned.contains(&Symbol::Var(source.clone())) =>
-                {
-                    let root = *self.roots.get(source).unwrap_or(&source);
-                    self.roots.insert(&binding.var, root);
-                    return self.aliases.push((binding, root));
+                Expr::Var(source) | Expr::Prim(PrimExpr::Var(source)) if !checks_type && !pinned.contains(source) => {
+                    let root = *found.roots.get(source).unwrap_or(&source);
+                    found.roots.insert(&binding.var, root);
+                    found.aliases.push((binding, root));
                 }
-                Expr::Const(_) if !is_pinned && !overwritten.contains(&binding.var) => {
-                    self.constants.push((&binding.var, value))
-                }
+                Expr::Const(_) if !overwritten.contains(&binding.var) => found.constants.push((&binding.var, value)),
                 _ => {}
             }
-            self.known.insert(&binding.var, value);
         });
+        found
     }
 
-    fn apply(&self, function: &Function) -> Result<Option<Function>, Refusal> {
+    fn remove(&self, function: &Function) -> Result<Option<Function>, Refusal> {
         if self.aliases.is_empty() && self.constants.is_empty() {
             return Ok(None);
         }
@@ -188,7 +208,7 @@ impl<'a> Plan<'a> {
         for (alias, root) in self
             .aliases
             .iter()
-            .filter(|(alias, root)| alias.var.naming == Naming::Written && self.known.contains_key(root))
+            .filter(|(alias, root)| alias.var.naming == Naming::Written && self.sources.0.contains_key(root))
         {
             if root.naming != Naming::Written || self.escaping.contains(&alias.var) && !self.escaping.contains(root) {
                 heirs.entry(root).or_insert(alias);
