@@ -12,6 +12,7 @@ mod edits;
 mod faults;
 mod fixes;
 mod forms;
+mod grammar;
 #[cfg(unix)]
 mod hostile;
 mod hover;

@@ -1,21 +1,16 @@
-//! Random series of schedule steps keep a kernel's results, and their traces replay to the same program.
-
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+//! The traces of schedule steps replay to the same program.
 
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::select;
 use tvmscript_analyzer::internals::ide::actions::actions;
 use tvmscript_analyzer::internals::ide::history::History;
 use tvmscript_analyzer::internals::ir::tir::PrimFunc;
 use tvmscript_analyzer::internals::ir::{Definition, equal};
 use tvmscript_analyzer::internals::kernel::regions;
 use tvmscript_analyzer::internals::rewrite::run_schedule;
-use tvmscript_analyzer::internals::schedule::PRIMITIVES;
 use tvmscript_analyzer::internals::text::{apply_edits, size};
 
-use crate::edits::results;
-use crate::support::{analyse, example, for_all};
+use crate::support::{analyse, example};
 
 /// A block over a square, with its axes' kinds and its statements.
 fn stage(name: &str, extents: &[usize], kinds: &str, body: &str) -> String {
@@ -73,71 +68,6 @@ fn inferred(text: &str) -> PrimFunc {
     let module = analyse(text).definitions[0].module();
     let Definition::Prim(kernel) = &module.functions[0] else { panic!("no kernel in {text}") };
     regions::complete(kernel)
-}
-
-/// Values for an action's placeholders.
-fn filled_in(script: &str, choice: Index) -> String {
-    let params =
-        script.split_once("lambda ").and_then(|(_, rest)| rest.split_once(':')).map_or("", |(params, _)| params);
-    let reversed: Vec<&str> = params.rsplit(", ").collect();
-    let number = (choice.index(4) + 2).to_string();
-    let mut script = script.replace("<indices>", &reversed.join(", ")).replace("<positions>", "1, 0");
-    for name in ["<factor>", "<rows>", "<columns>", "<length>", "<offset>", "<value>"] {
-        script = script.replace(name, &number);
-    }
-    script
-        .replace("<multiples>", "3, 5, 4")
-        .replace("<scope>", "global")
-        .replace("<thread axis>", "vthread.x")
-        .replace("<key>", "note")
-}
-
-#[test]
-fn random_schedules_compute_what_the_original_does() {
-    let used = RefCell::new(BTreeSet::new());
-    for_all(160, (pipelines(), prop::collection::vec(any::<[Index; 3]>(), 6)), |(original, choices)| {
-        let (mut text, expected) = (original.clone(), results(&original));
-        for [place, primitive, choice] in choices {
-            let analysis = analyse(&text);
-            let starts = ["for ", " in ", "with T.sblock", "[v"].into_iter().flat_map(|mark| text.match_indices(mark));
-            let mut offered = actions(&analysis, size(place.get(&starts.collect::<Vec<_>>()).0));
-            // Passes have tests of their own, and a parameter in another layout is another function.
-            offered.retain(|action| {
-                action.title.starts_with(char::is_lowercase)
-                    && action.refusal.is_none()
-                    && !action.title.contains("store A")
-                    && !action.title.contains("store B")
-            });
-            let name = |title: &str| title.split(':').next().unwrap_or("").to_string();
-            let names: Vec<String> =
-                offered.iter().map(|action| name(&action.title)).collect::<BTreeSet<_>>().into_iter().collect();
-            let Some(wanted) = names.get(primitive.index(names.len().max(1))) else { continue };
-            offered.retain(|action| name(&action.title) == *wanted);
-            let action = choice.get(&offered);
-            let new = match action.prompt() {
-                Some(script) => scheduled(&text, &filled_in(script, choice)),
-                None => match action.edits(&analysis) {
-                    Ok(edits) => Some(apply_edits(&text, &edits)),
-                    Err(declined) => {
-                        return Err(TestCaseError::fail(format!("{}: {} in\n{text}", action.title, declined.message)));
-                    }
-                },
-            };
-            if let Some(new) = new {
-                prop_assert!(
-                    results(&new) == expected,
-                    "{} changes the results of\n{text}to those of\n{new}",
-                    action.title
-                );
-                used.borrow_mut().insert(wanted.clone());
-                text = new;
-            }
-        }
-        Ok(())
-    });
-    let unused: Vec<&str> =
-        PRIMITIVES.iter().map(|known| known.name).filter(|name| !used.borrow().contains(*name)).collect();
-    assert!(unused.len() <= 4, "never applied: {unused:?}");
 }
 
 #[test]

@@ -1,0 +1,131 @@
+//! What a kernel computes, by the interpreter.
+
+use fastrand::Rng;
+use tvmscript_analyzer::internals::interp::{self, Budget, Fault, Order};
+use tvmscript_analyzer::internals::ir::tir::{Loop, LoopKind, PrimFunc, Stmt};
+use tvmscript_analyzer::internals::ir::walk::{Node, Walker};
+use tvmscript_analyzer::internals::ir::{DType, Module};
+use tvmscript_analyzer::internals::kernel::well_formed::{Checks, violations};
+use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
+
+use super::expand::pick;
+use super::kernels::{Kernel, holds_floats, holds_indices, rank};
+use super::report::{Kind, Problem};
+
+/// Stops a generated `while` that never ends.
+const ORIGINAL_STEPS: u64 = 10_000;
+/// Leaves room for the iterations that splits and recomputation add.
+const EDITED_STEPS: u64 = 5_000_000;
+
+struct Case {
+    size: usize,
+    inputs: Vec<Tensor>,
+    expected: Vec<Tensor>,
+}
+
+pub struct Oracle {
+    /// Only those on which the original has no fault, and the same results in both orders.
+    cases: Vec<Case>,
+    pub has_dropped_a_case: bool,
+    parameters: String,
+}
+
+impl Oracle {
+    /// There is none if the kernel works only on trivial sizes, or on none.
+    pub fn new(kernel: &Kernel, original: &PrimFunc, random: &mut Rng) -> Option<Oracle> {
+        let sizes = match kernel.size {
+            Some(size) => vec![size; 2],
+            None => vec![1, pick(random, &[5, 5, 7]), pick(random, &[0, 2, 3, 4, 6])],
+        };
+        let mut cases = Vec::new();
+        for &size in &sizes {
+            let inputs: Vec<Tensor> = kernel.parameters.iter().map(|name| input(name, size, random)).collect();
+            let Ok(expected) = run(original, &inputs, Order::Forwards, ORIGINAL_STEPS) else { continue };
+            let case = Case { size, inputs, expected };
+            if case.check(original, Order::Backwards).is_ok() {
+                cases.push(case);
+            }
+        }
+        if cases.iter().all(|case| case.size < 2) {
+            return None;
+        }
+        let has_dropped_a_case = cases.len() < sizes.len();
+        Some(Oracle { cases, has_dropped_a_case, parameters: kernel.parameters.join(", ") })
+    }
+
+    pub fn check(&self, edited: &PrimFunc) -> Result<(), Problem> {
+        self.check_results(edited)?;
+        // The interpreter may run a program that uses a name out of its scope, and a later edit would get the blame.
+        if let Some(violation) = violations(edited, Checks { loop_vars: true, vars: true, buffers: true }).pop() {
+            return Err(Problem { kind: Kind::IllFormed, detail: violation.message });
+        }
+        Ok(())
+    }
+
+    fn check_results(&self, edited: &PrimFunc) -> Result<(), Problem> {
+        let edited = PrimFunc { body: edited.body.rewritten(&mut ThreadsAsParallel), ..edited.clone() };
+        let has_two_orders = edited.body.iter().any(|stmt| stmt.any(&mut is_concurrent));
+        let orders = if has_two_orders { &[Order::Forwards, Order::Backwards][..] } else { &[Order::Forwards] };
+        for &order in orders {
+            for case in &self.cases {
+                case.check(&edited, order).map_err(|problem| {
+                    let direction = if order == Order::Forwards { "forwards" } else { "backwards" };
+                    let run = format!("on ({}) of size {}, {direction}", self.parameters, case.size);
+                    Problem { detail: format!("{run}: {}", problem.detail), ..problem }
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Case {
+    fn check(&self, kernel: &PrimFunc, order: Order) -> Result<(), Problem> {
+        let results = run(kernel, &self.inputs, order, EDITED_STEPS)
+            .map_err(|fault| Problem { kind: Kind::Fault, detail: fault.to_string() })?;
+        match interp::first_difference(&self.expected, &results) {
+            Some(found) => Err(Problem { kind: Kind::Difference, detail: found.describe("the old", "the new") }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn run(kernel: &PrimFunc, inputs: &[Tensor], order: Order, steps: u64) -> Result<Vec<Tensor>, Fault> {
+    interp::run_kernel(kernel, &Module::default(), inputs.to_vec(), order, &Budget { steps, ..Budget::DEFAULT })
+}
+
+fn input(name: &str, size: usize, random: &mut Rng) -> Tensor {
+    let shape = vec![size; rank(name)];
+    let element = |_| {
+        if holds_floats(name) {
+            // Their quotients are exact, and no sum of them cancels.
+            Scalar::Float(pick(random, &[1.0, 2.0, 4.0, 8.0]))
+        } else if holds_indices(name) {
+            Scalar::Int(random.i64(0..size as i64))
+        } else {
+            Scalar::Int(random.i64(-9..=14))
+        }
+    };
+    let elements: Vec<Scalar> = (0..shape.iter().product::<usize>()).map(element).collect();
+    Tensor::new(if holds_floats(name) { DType::FLOAT32 } else { DType::INT32 }, shape, elements)
+}
+
+fn is_concurrent(stmt: &Stmt) -> bool {
+    stmt.as_loop().is_some_and(|inner| matches!(inner.kind, LoopKind::Parallel | LoopKind::Vectorized))
+}
+
+/// The interpreter runs bound loops forwards in either order, which would hide a wrong `bind`. Loops on `threadIdx`
+/// stay, since they may reduce.
+struct ThreadsAsParallel;
+
+impl Walker for ThreadsAsParallel {
+    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
+        let descended = stmt.descend(self);
+        match descended.as_ref().unwrap_or(stmt).as_loop() {
+            Some(bound @ Loop { kind: LoopKind::Thread(tag), .. }) if !tag.starts_with("threadIdx") => {
+                Some(Loop { kind: LoopKind::Parallel, ..bound.clone() }.at(stmt.origin))
+            }
+            _ => descended,
+        }
+    }
+}
