@@ -32,7 +32,7 @@ pub struct Analyzer {
 }
 
 /// Narrow and unsigned arithmetic wraps in ordinary use, so only these types are treated as mathematical integers.
-pub(super) fn is_index_type(dtype: DType) -> bool {
+pub fn is_index_type(dtype: DType) -> bool {
     dtype.is_scalar() && matches!((dtype.class, dtype.bits), (Class::Int | Class::HostInt, 32..) | (Class::Unknown, _))
 }
 

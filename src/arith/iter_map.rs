@@ -108,10 +108,14 @@ impl IterMap {
         })
     }
 
+    /// The loops in which two iterations may differ although they give the same values.
+    pub fn undetermined(&self) -> Vec<Var> {
+        self.reader.undetermined(self.values.iter().map(|(sum, _)| sum))
+    }
+
     /// Whether no two iterations give the same values.
     pub fn is_injective(&self) -> bool {
-        let known = self.reader.told_by(self.values.iter().map(|(sum, _)| sum));
-        known[..self.reader.loops.len()].iter().all(|known| *known)
+        self.undetermined().is_empty()
     }
 
     /// Each loop's variable in terms of the values, if the map is injective.
@@ -169,8 +173,8 @@ impl Reader {
         Some(Range { min: self.spell(&sum.base, dtype), extent: self.spell(&extent, dtype) })
     }
 
-    /// Which sources can be worked out from the values of these sums of one term.
-    fn told_by<'a>(&'a self, sums: impl Iterator<Item = &'a Sum>) -> Vec<bool> {
+    /// The loops that cannot be worked out from the values of these sums of one term.
+    fn undetermined<'a>(&'a self, sums: impl Iterator<Item = &'a Sum>) -> Vec<Var> {
         let mut told: Vec<Vec<&Digits>> = vec![Vec::new(); self.sources.len()];
         sums.flat_map(|sum| &sum.terms).for_each(|(digits, _)| told[digits.source].push(digits));
         let mut known = vec![false; self.sources.len()];
@@ -185,7 +189,7 @@ impl Reader {
                 source.parts.iter().for_each(|(digits, _)| told[digits.source].push(digits));
             }
         }
-        known
+        self.loops.iter().zip(known).filter(|(_, known)| !known).map(|((var, _), _)| var.clone()).collect()
     }
 
     /// A sum as it is written, with no division taken apart.
@@ -234,9 +238,8 @@ impl IterReader {
     }
 
     /// The loops in which two iterations may differ although they give the same values.
-    pub fn untold(&mut self, values: &[PrimExpr]) -> Vec<Var> {
+    pub fn undetermined(&mut self, values: &[PrimExpr]) -> Vec<Var> {
         let sums: Vec<Sum> = values.iter().filter_map(|value| self.0.read(value)).collect();
-        let known = self.0.told_by(sums.iter());
-        self.0.loops.iter().zip(known).filter(|(_, known)| !known).map(|((var, _), _)| var.clone()).collect()
+        self.0.undetermined(sums.iter())
     }
 }

@@ -3,17 +3,22 @@
 mod affine;
 mod analyzer;
 mod bounds;
+mod cases;
 mod divide;
 mod eliminate;
+mod intervals;
 mod iter_map;
 mod poly;
 mod solve;
 mod tidy;
 
-pub use analyzer::Analyzer;
+pub use analyzer::{Analyzer, is_index_type};
 pub use bounds::Interval;
+pub use cases::solve;
+pub use intervals::{Bounds, Intervals};
 pub use iter_map::{IterMap, IterReader, NotAffine};
-pub use solve::{Solution, solve};
+pub use poly::gcd;
+pub use solve::Solution;
 
 use crate::ir::walk::any_prim;
 use crate::ir::{DType, PrimExpr, equal};
@@ -32,6 +37,11 @@ pub fn equal(left: &PrimExpr, right: &PrimExpr) -> Option<bool> {
 /// A tidy expression of the same value.
 pub fn simplify(expr: &PrimExpr) -> PrimExpr {
     if expr.kind().is_none() { expr.clone() } else { Analyzer::default().simplify(expr) }
+}
+
+/// The value of an integer, with each Python constant at its present value.
+pub fn present_value(expr: &PrimExpr) -> Option<i64> {
+    simplify(&expr.at_present_values()).as_int()
 }
 
 /// The number of binary operations in an expression.

@@ -19,7 +19,7 @@ pub enum Solution {
     Unknown,
 }
 
-pub fn solve(conditions: &[PrimExpr]) -> Solution {
+pub(super) fn solve_conjunction(conditions: &[PrimExpr]) -> Solution {
     let mut system = System::default();
     for part in conditions.iter().flat_map(PrimExpr::conjuncts) {
         match (part.as_int(), system.analyzer.inequalities(part)) {

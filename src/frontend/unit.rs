@@ -14,7 +14,7 @@ use super::value::{Decorator, DefinitionKind, Value};
 use crate::diagnostic::Diagnostic;
 use crate::dialect::Evidence;
 use crate::ir::{Attrs, Definition, LineId, Opaque, Origin, Type, Why, equal};
-use crate::kernel::purity::is_pure;
+use crate::kernel::effects::is_pure_kernel;
 use crate::syntax::ast::{ExprKind, StatementKind};
 use crate::syntax::{Placed, Suite};
 use crate::text::{TextRange, TextSize};
@@ -128,7 +128,7 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
     let item = lowerer.member_item(group);
     let ty = match &item {
         Item::Definition(Definition::Prim(function)) if function.origin.is_written() => {
-            function.ty(cx.globals.and_then(|_| is_pure(function)))
+            function.ty(cx.globals.and_then(|_| is_pure_kernel(function)))
         }
         Item::Definition(Definition::Relax(function)) if function.origin.is_written() => function.ty(),
         _ => Type::Unknown(Why::Unmodelled),

@@ -6,9 +6,11 @@
 mod attr;
 mod dtype;
 pub mod equal;
+pub mod gpu;
 pub mod invocation;
 pub mod json;
 mod module;
+pub mod names;
 pub mod nested;
 mod operator;
 mod origin;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::walk::{Node, Walker};
 use super::{Attr, BinOp, Buffer, DType, Opaque, Origin, Type, Var};
 
 /// Literals and variables are held inline, since they are most of any program.
@@ -196,6 +197,20 @@ impl PrimExpr {
     /// Whether it depends on a Python value or on code that the analyzer cannot follow.
     pub fn has_unknown_part(&self) -> bool {
         super::walk::any_prim(self, |part| matches!(part.kind(), Some(PrimKind::Host(..) | PrimKind::Opaque(_))))
+    }
+
+    /// The expression with each Python constant at its present value.
+    pub fn at_present_values(&self) -> PrimExpr {
+        struct Values;
+        impl Walker for Values {
+            fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+                match expr.kind()? {
+                    PrimKind::Host(_, Some(value)) => Some(PrimExpr::literal(*value)),
+                    _ => expr.descend(self),
+                }
+            }
+        }
+        self.rewritten(&mut Values)
     }
 
     /// The conditions that this one joins with `and`.

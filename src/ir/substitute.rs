@@ -25,6 +25,13 @@ impl Substitution {
         self.scalars.insert(var.clone(), value);
     }
 
+    /// A new variable of the same name and type, which takes the old one's place.
+    pub fn twin(&mut self, old: &Var) -> Var {
+        let new = old.retyped(old.ty.clone());
+        self.set(old, (&new).into());
+        new
+    }
+
     pub fn set_value(&mut self, var: &Var, value: Expr) {
         self.values.insert(var.clone(), value);
     }

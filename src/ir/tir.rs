@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{Attr, Attrs, Buffer, DType, FuncType, Opaque, Origin, PrimExpr, Shape, Type, Var, Why};
+use super::substitute::Substitution;
+use super::{Attr, Attrs, BinOp, Buffer, DType, FuncType, Opaque, Origin, PrimExpr, Shape, Type, Var, Why};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stmt(Arc<StmtNode>);
@@ -33,6 +34,8 @@ pub const TENSOR_MAP: &str = "tensormap";
 pub const DEVICE_ENTRY: &str = "tirx.device_entry";
 pub const HINT: &str = "tirx_hint";
 
+/// What the key of an annotation starts with if lowering makes an attribute scope of it.
+pub const PRAGMA: &str = "pragma_";
 /// The function attribute that `persistent=True` sets.
 pub const PERSISTENT: &str = "tirx.persistent_kernel";
 
@@ -155,6 +158,11 @@ impl Range {
     /// One past the last value.
     pub fn end(&self) -> PrimExpr {
         self.min.clone() + &self.extent
+    }
+
+    /// The conditions under which a value lies in it.
+    pub fn contains(&self, value: &PrimExpr) -> [PrimExpr; 2] {
+        [PrimExpr::binary(BinOp::Le, &self.min, value), value.clone().less(self.end())]
     }
 }
 
@@ -307,6 +315,11 @@ pub struct Block {
 }
 
 impl Block {
+    /// Replaces its axes by the values that they are bound to.
+    pub fn bindings(&self) -> Substitution {
+        Substitution::of(self.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone())))
+    }
+
     pub fn at(self, origin: Origin) -> Stmt {
         Stmt::new(StmtKind::Block(Box::new(self)), origin)
     }

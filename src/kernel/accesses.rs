@@ -1,260 +1,340 @@
-//! Lists the loads and stores under a statement, in terms of loop variables alone.
+//! Lists every access of a kernel with its context, in the order in which one iteration makes them.
 
-use rustc_hash::FxHashSet;
+use std::ops::Range as Span;
 
-use super::regions::through;
-use crate::ir::substitute::Substitution;
-use crate::ir::tir::{AxisKind, Loop, Match, Range, Region, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, any_prim, used_vars};
-use crate::ir::{BinOp, Buffer, DType, PrimExpr, PrimKind, Var, equal};
-use crate::ops::intrinsics;
+use rustc_hash::FxHashMap;
+
+use super::context::{Context, Frame, Resolver, Values};
+use super::memory::{self, Memory, Storage};
+use super::visit::{Touch, Unseen, Visitor, visit};
+use crate::ir::tir::{LoopKind, Range, Region, Stmt, StmtKind, StmtNode};
+use crate::ir::walk::{Node, any_prim};
+use crate::ir::{BinOp, Buffer, DType, Origin, PrimExpr, PrimKind, Symbol, Var, equal};
+
+/// How an access is known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Evidence {
+    /// It is a load or a store.
+    Seen,
+    /// Unseen code stands in a block, and the block's regions say what it touches.
+    Declared,
+    /// Unseen code may make it, at any element.
+    Possible,
+}
 
 #[derive(Clone)]
 pub struct Access {
-    pub buffer: Buffer,
-    pub indices: Vec<PrimExpr>,
+    pub storage: Storage,
+    /// The buffer that it goes through, with matches resolved. Absent for what unseen code does without one.
+    pub buffer: Option<Buffer>,
+    /// In terms of the context. Two accesses to one storage meet exactly if their elements are equal.
+    pub element: Vec<PrimExpr>,
     pub is_write: bool,
-    /// The statement that makes it.
-    pub stmt: Stmt,
+    pub evidence: Evidence,
+    /// It has a loop for the lanes of a vector, and for each dimension of a declared region.
     pub context: Context,
+    /// The depth at which the storage is allocated. Each iteration of the loops above has its own.
+    pub lifetime: usize,
+    /// Its place in the list.
+    pub position: usize,
+    pub stmt: Stmt,
+    pub origin: Origin,
 }
 
 impl Access {
-    /// Whether the two are one access written twice in a statement.
-    pub fn repeats(&self, other: &Access) -> bool {
-        self.stmt.is(&other.stmt)
-            && self.is_write == other.is_write
-            && equal::same(&self.indices, &other.indices)
-            && equal::same(&self.context.conditions, &other.context.conditions)
+    pub fn name(&self) -> &str {
+        self.buffer.as_ref().map_or("", |buffer| &buffer.name)
+    }
+
+    pub fn is_to(&self, buffer: &Buffer) -> bool {
+        self.buffer.as_ref() == Some(buffer)
+    }
+
+    /// The innermost block around it.
+    pub fn block(&self) -> Option<&Stmt> {
+        self.context.blocks(0).next_back()
     }
 }
 
-/// What stands around an access, below the statement that the listing started from.
-#[derive(Clone, Default)]
-pub struct Context {
-    pub loops: Vec<(Var, Range)>,
-    /// The predicates of blocks.
-    pub predicates: Vec<PrimExpr>,
-    /// The conditions of `if` and `T.if_then_else`, and those that steps impose.
-    pub conditions: Vec<PrimExpr>,
-    /// The innermost block.
-    pub block: Option<Stmt>,
-    /// The loop variables that the blocks' reduction axes are bound to.
-    pub reduced: Vec<Var>,
-    pub in_init: bool,
+/// Where a statement that holds others stands.
+struct Place {
+    /// Of all its accesses, those of its own line included.
+    span: Span<usize>,
+    /// Where those of its suites start.
+    first_inner: usize,
+    outside: Context,
+    /// With the frames of its header.
+    inside: Context,
 }
 
 #[derive(Default)]
 pub struct Accesses {
-    /// In the order in which one iteration makes them.
-    pub list: Vec<Access>,
-    /// A statement outside any block that touches memory in a way that cannot be listed.
-    pub opaque: Option<Stmt>,
+    all: Vec<Access>,
+    by_storage: FxHashMap<Storage, Vec<usize>>,
+    /// By the addresses of the statements.
+    places: FxHashMap<usize, Place>,
+    pub values: Values,
 }
 
-/// The conditions under which a loop's variable takes a value.
-pub fn iterates(var: &Var, range: &Range) -> [PrimExpr; 2] {
-    [PrimExpr::binary(BinOp::Le, &range.min, var), PrimExpr::from(var).less(range.end())]
+fn address(stmt: &Stmt) -> usize {
+    std::ptr::from_ref::<StmtNode>(stmt).addr()
 }
 
-pub fn step_condition(inner: &Loop) -> Option<PrimExpr> {
-    let offset = PrimExpr::from(&inner.var) - &inner.range.min;
-    inner.step.as_ref().map(|step| PrimExpr::binary(BinOp::Eq, offset.floor_mod(step), 0))
+impl Accesses {
+    /// `body` is the kernel's, or other statements on its buffers that stand inside the frames `around`.
+    pub fn of(memory: &Memory, around: Vec<Frame>, body: &[Stmt]) -> Accesses {
+        let mut lister = Lister {
+            memory,
+            resolver: Resolver::new(memory),
+            found: Accesses::default(),
+            lifetimes: FxHashMap::default(),
+            open: Vec::new(),
+        };
+        around.into_iter().for_each(|frame| lister.enter(frame));
+        visit(body, &mut lister);
+        Accesses { values: lister.resolver.values, ..lister.found }
+    }
+
+    pub fn all(&self) -> &[Access] {
+        &self.all
+    }
+
+    pub fn to<'a>(&'a self, storage: &Storage) -> impl Iterator<Item = &'a Access> + use<'a> {
+        self.by_storage.get(storage).into_iter().flatten().map(|position| &self.all[*position])
+    }
+
+    /// Those of a statement, which must be one of the listed ones.
+    pub fn of_stmt(&self, stmt: &Stmt) -> &[Access] {
+        &self.all[self.places[&address(stmt)].span.clone()]
+    }
+
+    /// Those of consecutive statements.
+    pub fn of_suite(&self, suite: &[Stmt]) -> &[Access] {
+        let span = |stmt: &Stmt| &self.places[&address(stmt)].span;
+        suite.first().zip(suite.last()).map_or(&[], |(first, last)| &self.all[span(first).start..span(last).end])
+    }
+
+    /// Those of a statement, without those of its own line, such as the loads in a loop's extent or in a block's predicate.
+    pub fn under(&self, stmt: &Stmt) -> &[Access] {
+        let place = &self.places[&address(stmt)];
+        &self.all[place.first_inner..place.span.end]
+    }
+
+    /// The context in which a statement starts.
+    pub fn outside(&self, stmt: &Stmt) -> &Context {
+        &self.places[&address(stmt)].outside
+    }
+
+    /// The context of everything inside a statement.
+    pub fn inside(&self, stmt: &Stmt) -> &Context {
+        &self.places[&address(stmt)].inside
+    }
 }
 
-/// Gives each variable a twin, to stand for it in another iteration.
-pub fn renaming<'v>(vars: impl Iterator<Item = &'v Var>) -> Substitution {
-    Substitution::of(vars.map(|var| (var.clone(), PrimExpr::from(&var.retyped(var.ty.clone())))))
+/// Whether an access is among those of a part of the same list.
+pub fn is_among(access: &Access, part: &[Access]) -> bool {
+    part.first()
+        .zip(part.last())
+        .is_some_and(|(first, last)| (first.position..=last.position).contains(&access.position))
 }
 
-pub fn same_element<'a>(one: &'a [PrimExpr], other: &'a [PrimExpr]) -> impl Iterator<Item = PrimExpr> + 'a {
-    one.iter().zip(other).map(|(one, other)| PrimExpr::binary(BinOp::Eq, one, other))
+pub fn same_element(one: &[PrimExpr], other: &[PrimExpr]) -> Vec<PrimExpr> {
+    one.iter().zip(other).map(|(one, other)| PrimExpr::binary(BinOp::Eq, one, other)).collect()
 }
 
-/// Whether a node reads an element of the buffer.
+/// Whether a node reads an element through this very buffer.
 pub fn loads(node: &impl Node, buffer: &Buffer) -> bool {
     any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(source, _)) if source == buffer))
-}
-
-/// Whether a body writes an element of a buffer around it, directly or through a match.
-pub fn stores(body: &[Stmt], buffer: &Buffer) -> bool {
-    to(body, &|own| own == buffer).list.iter().any(|access| access.is_write)
 }
 
 pub fn is_load_of(expr: &PrimExpr, buffer: &Buffer, indices: &[PrimExpr]) -> bool {
     matches!(expr.kind(), Some(PrimKind::Load(source, at)) if source == buffer && equal::same(&at[..], indices))
 }
 
-/// Whether a node takes the buffer's address, so that its accesses cannot all be listed.
-pub fn exposes(node: &impl Node, buffer: &Buffer) -> bool {
-    any_prim(node, |part| match part.kind() {
-        Some(PrimKind::Data(source)) => source == buffer,
-        Some(PrimKind::Intrinsic(name, args)) => name == "address_of" && loads(args, buffer),
-        _ => false,
-    })
-}
-
-/// The accesses of a body to the buffers around it.
-pub fn of(body: &[Stmt]) -> Accesses {
-    to(body, &|_| true)
-}
-
-/// The same, for some of the buffers.
-pub fn to(body: &[Stmt], matters: &dyn Fn(&Buffer) -> bool) -> Accesses {
-    let mut lister = Lister { matters: Some(matters), ..Lister::default() };
-    lister.body(body);
-    lister.found
-}
-
-/// Also those to the buffers that it allocates.
-pub fn with_inner(body: &[Stmt]) -> Accesses {
-    let mut lister = Lister { lists_own: true, ..Lister::default() };
-    lister.body(body);
-    lister.found
-}
-
-#[derive(Default)]
 struct Lister<'a> {
-    matters: Option<&'a dyn Fn(&Buffer) -> bool>,
+    memory: &'a Memory,
+    resolver: Resolver<'a>,
     found: Accesses,
-    context: Context,
-    values: Substitution,
-    matches: Vec<Match>,
-    own: FxHashSet<Buffer>,
-    lists_own: bool,
-    stmt: Option<Stmt>,
+    lifetimes: FxHashMap<Storage, usize>,
+    /// The statements that have started and not ended, outermost first.
+    open: Vec<(Stmt, Place)>,
 }
 
 impl Lister<'_> {
-    fn add(&mut self, buffer: &Buffer, indices: &[PrimExpr], is_write: bool) {
-        let mut source = buffer;
-        while let Some(matched) = self.matches.iter().find(|matched| matched.buffer == *source) {
-            source = &matched.source.buffer;
-        }
-        let is_listed =
-            (self.lists_own || !self.own.contains(source)) && self.matters.is_none_or(|matters| matters(source));
-        if source.data.is_some() {
-            self.note_opaque();
-        }
-        let Some(stmt) = self.stmt.clone().filter(|_| is_listed) else { return };
-        let mut context = self.context.clone();
-        let mut scalar = |index: &PrimExpr| match index.as_ramp() {
-            Some([base, stride, lanes]) => {
-                let lane = Var::generated("lane", DType::INT32);
-                context.loops.push((lane.clone(), Range::up_to(lanes.clone())));
-                Range::point(base.clone() + PrimExpr::from(&lane) * stride)
-            }
-            None => Range::point(index.clone()),
+    fn push(&mut self, storage: Storage, target: Option<(Buffer, Vec<PrimExpr>)>, how: (bool, Evidence), at: Origin) {
+        let Some((stmt, _)) = self.open.last() else { return };
+        let (buffer, element) = target.unzip();
+        let position = self.found.all.len();
+        self.found.by_storage.entry(storage.clone()).or_default().push(position);
+        self.found.all.push(Access {
+            lifetime: self.lifetimes.get(&storage).copied().unwrap_or(0),
+            storage,
+            buffer,
+            element: element.unwrap_or_default(),
+            is_write: how.0,
+            evidence: how.1,
+            context: self.resolver.context.clone(),
+            position,
+            stmt: stmt.clone(),
+            origin: if at.is_written() { at } else { stmt.origin },
+        });
+    }
+
+    /// Lists an access at scalar indices.
+    fn add(&mut self, buffer: &Buffer, indices: Vec<PrimExpr>, how: (bool, Evidence), at: Origin) {
+        let storage = self.memory.storage(buffer);
+        let ranges = indices.into_iter().map(Range::point).collect();
+        let Region { buffer, ranges } = self.memory.unmatched(Region { buffer: buffer.clone(), ranges });
+        let indices: Vec<PrimExpr> = ranges.into_iter().map(|range| range.min).collect();
+        let element = if self.memory.is_told_by_indices(&storage) {
+            self.resolver.resolve(&indices)
+        } else {
+            vec![self.flat_position(&storage, &buffer, &indices)]
         };
-        let mut region = Region { buffer: buffer.clone(), ranges: indices.iter().map(&mut scalar).collect() };
-        while let Some(matched) = self.matches.iter().find(|matched| matched.buffer == region.buffer) {
-            region = through(matched, &region);
+        self.push(storage, Some((buffer, element)), how, at);
+    }
+
+    /// Where an element lies, in a unit that all the views of its storage share.
+    fn flat_position(&mut self, storage: &Storage, buffer: &Buffer, indices: &[PrimExpr]) -> PrimExpr {
+        let Some(offset) = self.memory.offset(buffer, indices) else {
+            return self.resolver.unknown("offset", DType::INT64);
+        };
+        let units = PrimExpr::literal(memory::element_bits(buffer) / self.memory.unit(storage));
+        let first = self.resolver.resolve(&offset) * &units;
+        self.each_of(&Range { min: first, extent: units })
+    }
+
+    /// An index that runs over a range, by a new loop of the context.
+    fn each_of(&mut self, range: &Range) -> PrimExpr {
+        if range.extent.is_one() {
+            return range.min.clone();
         }
-        let indices = region.ranges.iter().map(|range| self.values.apply(&range.min)).collect();
-        self.found.list.push(Access { buffer: region.buffer, indices, is_write, stmt, context });
+        let lane = Var::generated("lane", range.extent.dtype().as_counter());
+        self.resolver.enter(Frame::Loop(lane.clone(), Range::up_to(range.extent.clone()), LoopKind::Vectorized));
+        range.min.clone() + &lane
     }
 
-    fn note_opaque(&mut self) {
-        if self.context.block.is_none() && self.found.opaque.is_none() {
-            self.found.opaque = self.stmt.clone();
+    fn scalar_index(&mut self, index: &PrimExpr) -> PrimExpr {
+        match index.as_ramp() {
+            Some([base, stride, lanes]) => base.clone() + self.each_of(&Range::up_to(lanes.clone())) * stride,
+            None if index.dtype().is_scalar() => index.clone(),
+            None => self.resolver.unknown("lane", index.dtype().element()),
         }
     }
 
-    fn within(&mut self, enter: impl FnOnce(&mut Self), list: impl FnOnce(&mut Self)) {
-        let outer = self.context.clone();
-        enter(self);
-        list(self);
-        self.context = outer;
+    /// The innermost block that says what it reads and writes.
+    fn declaring_block(&self) -> Option<Stmt> {
+        let declares = |stmt: &&Stmt| {
+            let Some(block) = stmt.as_block() else { return false };
+            let has_region = [&block.reads, &block.writes].into_iter().flatten().any(|own| !own.value.is_empty());
+            has_region || !block.axes.is_empty()
+        };
+        self.resolver.context.blocks(0).rfind(declares).cloned()
     }
 
-    fn given(&mut self, condition: PrimExpr, list: impl FnOnce(&mut Self)) {
-        let condition = self.values.apply(&condition);
-        self.within(|lister| lister.context.conditions.push(condition), list);
+    /// Lists the regions of the storages that unseen code is given. Returns those storages.
+    fn add_declared(&mut self, block: &Stmt) -> Vec<Storage> {
+        let mut declared = Vec::new();
+        let Some(block) = block.as_block() else { return declared };
+        for (regions, is_write) in [(&block.reads, false), (&block.writes, true)] {
+            for region in regions.iter().flat_map(|regions| &regions.value) {
+                if self.memory.escapes(&region.buffer) {
+                    let outer = self.mark();
+                    let indices = region.ranges.iter().map(|range| self.each_of(range)).collect();
+                    self.add(&region.buffer, indices, (is_write, Evidence::Declared), Origin::none());
+                    self.leave(outer);
+                    declared.push(self.memory.storage(&region.buffer));
+                }
+            }
+        }
+        declared
+    }
+
+    fn add_possible(&mut self, storage: Storage, is_write: bool) {
+        let buffer = if let Storage::Buffer(buffer) = &storage { Some(buffer.clone()) } else { None };
+        // An element without indices meets every other.
+        let target = buffer.map(|buffer| (buffer, Vec::new()));
+        self.push(storage, target, (is_write, Evidence::Possible), Origin::none());
     }
 }
 
-impl Walker for Lister<'_> {
-    fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-        match expr.kind() {
-            Some(PrimKind::Intrinsic(name, parts)) if name == "if_then_else" && parts.len() == 3 => {
-                self.prim(&parts[0]);
-                self.given(parts[0].clone(), |lister| drop(lister.prim(&parts[1])));
-                self.given(!parts[0].clone(), |lister| drop(lister.prim(&parts[2])));
-                return None;
-            }
-            Some(PrimKind::Load(buffer, indices)) => self.add(buffer, indices, false),
-            Some(PrimKind::Intrinsic(name, _)) if !intrinsics::is_pure(name) => self.note_opaque(),
-            Some(PrimKind::Call(..) | PrimKind::Opaque(_)) => self.note_opaque(),
-            _ => {}
-        }
-        expr.descend(self)
+impl Visitor for Lister<'_> {
+    type Mark = Context;
+
+    const ENTERS_CALLS: bool = true;
+
+    fn mark(&self) -> Context {
+        self.resolver.context.clone()
     }
 
-    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
-        self.stmt = Some(stmt.clone());
-        match &stmt.kind {
-            StmtKind::Store { buffer, indices, .. } => {
-                stmt.descend(self);
-                self.add(buffer, indices, true);
-            }
-            StmtKind::Bind { var, value } => {
-                self.prim(value);
-                let value = self.values.apply(value);
-                self.values.set(var, value);
-            }
-            StmtKind::Alloc { buffer, .. } => self.own.extend([buffer.clone()]),
-            StmtKind::For(inner) => {
-                inner.range.walk(self);
-                let (range, step) =
-                    (self.values.apply(&inner.range), step_condition(inner).map(|step| self.values.apply(&step)));
-                let enter = |lister: &mut Self| {
-                    lister.context.loops.push((inner.var.clone(), range));
-                    lister.context.conditions.extend(step);
-                };
-                self.within(enter, |lister| drop(lister.body(&inner.body)));
-            }
-            StmtKind::Scope(scope) if let ScopeKind::Launch { var, extent, .. } = &scope.kind => {
-                let range = Range::up_to(self.values.apply(extent));
-                self.within(
-                    |lister| lister.context.loops.push((var.clone(), range)),
-                    |lister| drop(lister.body(&scope.body)),
-                );
-            }
-            StmtKind::If(branch) => {
-                self.prim(&branch.condition);
-                self.given(branch.condition.clone(), |lister| drop(lister.body(&branch.then)));
-                self.given(!branch.condition.clone(), |lister| {
-                    drop(branch.otherwise.as_ref().and_then(|other| lister.body(&other.value)))
-                });
-            }
-            StmtKind::While { condition, body } => {
-                self.prim(condition);
-                self.given(condition.clone(), |lister| drop(lister.body(body)));
-            }
-            StmtKind::Block(block) => {
-                let outer = self.context.clone();
-                self.context.block = Some(stmt.clone());
-                self.context
-                    .predicates
-                    .extend(block.predicate.as_ref().map(|predicate| self.values.apply(&predicate.value)));
-                for axis in &block.axes {
-                    let value = self.values.apply(&axis.value);
-                    self.context
-                        .reduced
-                        .extend(used_vars(&value).into_iter().filter(|_| axis.kind == AxisKind::Reduce));
-                    self.values.set(&axis.var, value);
-                }
-                self.own.extend(block.allocs.iter().cloned());
-                self.matches.extend(block.matches.iter().cloned());
-                self.within(
-                    |lister| lister.context.in_init = true,
-                    |lister| drop(block.init.as_ref().and_then(|init| lister.body(&init.value))),
-                );
-                self.body(&block.body);
-                self.context = outer;
-            }
-            _ => drop(stmt.descend(self)),
+    fn enter(&mut self, frame: Frame) {
+        self.resolver.enter(frame);
+    }
+
+    fn leave(&mut self, mark: Context) {
+        self.resolver.context = mark;
+    }
+
+    fn start(&mut self, stmt: &Stmt) {
+        let first = self.found.all.len();
+        let place = Place { span: first..first, first_inner: first, outside: self.mark(), inside: self.mark() };
+        self.open.push((stmt.clone(), place));
+    }
+
+    fn open(&mut self, _: &Stmt) {
+        if let Some((_, place)) = self.open.last_mut() {
+            place.first_inner = self.found.all.len();
+            place.inside = self.resolver.context.clone();
         }
-        None
+    }
+
+    fn end(&mut self, stmt: &Stmt) {
+        let Some((_, mut place)) = self.open.pop() else { return };
+        place.span.end = self.found.all.len();
+        self.found.places.insert(address(stmt), place);
+        // An assignment beside the scalar's allocation comes before all its reads.
+        if let StmtKind::Store { buffer, value, .. } = &stmt.kind
+            && self.memory.is_assigned_once(buffer)
+            && value.dtype() == buffer.dtype
+            && let Some(allocated) = self.lifetimes.get(&self.memory.storage(buffer))
+            && self.resolver.context.frames(*allocated).iter().all(|frame| matches!(frame, Frame::Unknown(_)))
+        {
+            self.resolver.assign(buffer, value);
+        }
+    }
+
+    fn allocate(&mut self, buffer: &Buffer) {
+        if buffer.data.is_none() {
+            self.lifetimes.insert(Storage::Buffer(buffer.clone()), self.resolver.context.depth());
+        }
+    }
+
+    fn touch(&mut self, touch: Touch) {
+        let outer = self.mark();
+        let indices = touch.indices.iter().map(|index| self.scalar_index(index)).collect();
+        self.add(touch.buffer, indices, (touch.is_write, Evidence::Seen), touch.origin);
+        self.leave(outer);
+    }
+
+    fn unseen(&mut self, code: Unseen) {
+        let given: Vec<Storage> = match code {
+            Unseen::Call(call) => self.memory.passed_to(call),
+            Unseen::Expression(code) | Unseen::Statement(code) => {
+                let buffers =
+                    code.uses.iter().filter_map(|own| if let Symbol::Buffer(own) = own { Some(own) } else { None });
+                buffers.map(|buffer| self.memory.storage(buffer)).collect()
+            }
+        };
+        let block = self.declaring_block();
+        let declared = block.as_ref().map_or(Vec::new(), |block| self.add_declared(block));
+        for storage in given.into_iter().filter(|storage| !declared.contains(storage)) {
+            self.add_possible(storage.clone(), false);
+            // Python that builds an expression makes no store.
+            if !matches!(code, Unseen::Expression(_)) {
+                self.add_possible(storage, true);
+            }
+        }
+        let evidence = if block.is_some() { Evidence::Declared } else { Evidence::Possible };
+        self.push(Storage::World, None, (true, evidence), Origin::none());
     }
 }

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashSet;
 use smol_str::SmolStr;
 
+use super::effects;
 use crate::arith::{self, Analyzer};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Block, Loop, LoopKind, Param, PrimFunc, Range, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{any_prim, used_vars, uses_var};
+use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{BinOp, Buffer, DType, PrimExpr, PrimKind, Var, equal};
 use crate::ops::intrinsics::{self, Meaning};
 
@@ -83,17 +84,9 @@ pub fn size_in_bytes<'a>(buffers: impl IntoIterator<Item = &'a Buffer>) -> Optio
     for buffer in buffers {
         let element = Term::constant(bytes_of(buffer.dtype)?);
         let mut dims = buffer.shape.as_ref()?.iter().map(arith::simplify);
-        total.add(dims.try_fold(element, |size, dim| is_stable(&dim).then(|| size.times(&dim))?)?)?;
+        total.add(dims.try_fold(element, |size, dim| effects::is_pure(&dim).then(|| size.times(&dim))?)?)?;
     }
     Some(total)
-}
-
-/// Whether it has one value for as long as its variables do.
-fn is_stable(expr: &PrimExpr) -> bool {
-    !any_prim(expr, |part| match part.kind() {
-        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name),
-        kind => matches!(kind, Some(PrimKind::Load(..) | PrimKind::Call(..) | PrimKind::Opaque(_))),
-    })
 }
 
 /// `None` if the kernel has a `while`, a call, unknown code, or a loop whose length depends on data.
@@ -176,15 +169,15 @@ impl Counter {
     }
 
     fn intrinsic(&mut self, name: &str, args: &[PrimExpr], dtype: DType) -> Option<()> {
-        match (name, intrinsics::lookup(name).map(|known| known.meaning)) {
+        match (name, intrinsics::meaning(name)) {
             ("if_then_else", _) => {
                 let (condition, arms) = args.split_first()?;
                 self.expr(condition)?;
                 return self.conditional_if(true, |counter| counter.exprs(arms));
             }
             ("fma", _) => self.flops(2, dtype)?,
-            ("ldexp" | "nextafter", _) | (_, Some(Meaning::Float(_) | Meaning::Floats(_))) => self.flops(1, dtype)?,
-            _ if name == "tvm_storage_sync" || intrinsics::is_pure(name) => {}
+            ("ldexp" | "nextafter", _) | (_, Meaning::Float(_) | Meaning::Floats(_)) => self.flops(1, dtype)?,
+            ("tvm_storage_sync", _) | (_, Meaning::Int(_) | Meaning::Ints(_) | Meaning::Pure) => {}
             _ => return None,
         }
         self.exprs(args)
@@ -245,7 +238,7 @@ impl Counter {
             return None;
         }
         let range: Range = self.bindings.apply(&inner.range);
-        if !is_stable(&range.min) {
+        if !effects::is_pure(&range.min) {
             return None;
         }
         let extent = self.longest(&range.extent)?;
@@ -265,7 +258,7 @@ impl Counter {
     /// The greatest value of an extent over the loops around it, in terms of the kernel's sizes.
     fn longest(&mut self, extent: &PrimExpr) -> Option<PrimExpr> {
         let varies = |var: &Var| !self.sizes.contains(var);
-        let mut extent = is_stable(extent).then(|| arith::simplify(extent))?;
+        let mut extent = effects::is_pure(extent).then(|| arith::simplify(extent))?;
         if uses_var(&extent, varies) {
             self.cost.is_upper_bound = true;
             extent = arith::simplify(&(self.analyzer.span(&extent, &varies)?.end() - 1));

@@ -1,11 +1,11 @@
 //! The part of a buffer that a region sweeps as loops run.
 
-use super::accesses::{Access, step_condition};
-use crate::arith::{Analyzer, IterMap, IterReader};
+use super::context::{Frame, step_condition};
+use crate::arith::{self, Analyzer, IterMap, IterReader};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Loop, Range, Region};
 use crate::ir::walk::uses_var;
-use crate::ir::{Buffer, PrimExpr, Var};
+use crate::ir::{BinOp, Buffer, DType, PrimExpr, Var};
 
 /// Loops, and the conditions under which their body runs.
 #[derive(Clone, Default)]
@@ -31,13 +31,24 @@ impl Sweep {
         sweep
     }
 
-    /// This sweep, and inside it the one that leads to an access.
-    pub fn down_to(&self, access: &Access) -> Sweep {
-        let inner = &access.context;
-        Sweep {
-            loops: [&self.loops[..], &inner.loops].concat(),
-            conditions: [&self.conditions[..], &inner.predicates, &inner.conditions].concat(),
+    /// Where a jump or a `while` decides whether the body runs, there is a condition of which nothing is known.
+    pub fn of_frames<'a>(frames: impl IntoIterator<Item = &'a Frame>) -> Sweep {
+        let mut sweep = Sweep::default();
+        for frame in frames {
+            match frame {
+                Frame::Loop(var, range, _) => sweep.loops.push((var.clone(), range.clone())),
+                Frame::Guard(holds) => sweep.conditions.extend(holds.conjuncts().into_iter().cloned()),
+                Frame::While | Frame::MayBeSkipped => {
+                    sweep.conditions.push(PrimExpr::Var(Var::generated("is_reached", DType::BOOL)));
+                }
+                _ => {}
+            }
         }
+        sweep
+    }
+
+    pub fn without_conditions(&self) -> Sweep {
+        Sweep { loops: self.loops.clone(), conditions: Vec::new() }
     }
 
     pub fn varies(&self, var: &Var) -> bool {
@@ -115,16 +126,34 @@ impl Sweep {
     /// The elements that the ranges sweep, if they form a box.
     pub fn filled(&self, context: &Analyzer, ranges: &[Range]) -> Option<Filled> {
         let map = self.map(context, ranges).filter(IterMap::fills_box)?;
-        Some(Filled { ranges: map.ranges(), conditions: map.conditions().to_vec() })
+        let mut conditions = map.conditions().to_vec();
+        conditions.extend(self.needed_to_run(context, ranges, &map));
+        Some(Filled { ranges: map.ranges(), conditions })
     }
 
-    /// Whether the ranges certainly sweep all of a box.
-    pub fn fills(&self, context: &Analyzer, ranges: &[Range], wanted: &[Range]) -> bool {
-        self.filled(context, ranges).is_some_and(|filled| {
-            let mut analyzer = context.clone();
-            filled.conditions.iter().all(|condition| analyzer.entails(condition))
-                && filled.ranges.iter().zip(wanted).all(|(outer, inner)| encloses(&mut analyzer, outer, inner))
-        })
+    /// An empty loop touches nothing. That needs a condition, unless it makes the box empty as well.
+    fn needed_to_run(&self, context: &Analyzer, ranges: &[Range], map: &IterMap) -> Vec<PrimExpr> {
+        let mut context = context.clone();
+        let mut reaches = |extent: &PrimExpr, least: i64| match arith::present_value(extent) {
+            Some(present) => present >= least,
+            None => context.entails(&PrimExpr::binary(BinOp::Le, least, extent)),
+        };
+        let mut doubtful: Vec<&(Var, Range)> = self.loops.iter().collect();
+        doubtful.retain(|(_, range)| !reaches(&range.extent, 1));
+        if doubtful.is_empty() {
+            return Vec::new();
+        }
+        let unspanned = map.undetermined();
+        let negative: Vec<&Var> =
+            doubtful.iter().filter(|(_, range)| !reaches(&range.extent, 0)).map(|(var, _)| var).collect();
+        // The product of two negative extents is positive.
+        let meets_another_negative = |var: &Var| {
+            let mut indexed = ranges.iter().filter(|range| uses_var(*range, |used| used == var));
+            negative.contains(&var)
+                && indexed.any(|range| uses_var(range, |used| used != var && negative.contains(&used)))
+        };
+        doubtful.retain(|(var, _)| unspanned.contains(var) || meets_another_negative(var));
+        doubtful.into_iter().map(|(_, range)| PrimExpr::literal(0).less(&range.extent)).collect()
     }
 
     /// An expression in the first iteration of every loop.
@@ -150,8 +179,7 @@ pub fn or_whole(region: &Region, ranges: Vec<Option<Range>>) -> Region {
 }
 
 pub fn encloses(analyzer: &mut Analyzer, outer: &Range, inner: &Range) -> bool {
-    let mut is_ordered =
-        |low: PrimExpr, high: PrimExpr| analyzer.entails(&PrimExpr::binary(crate::ir::BinOp::Le, low, high));
+    let mut is_ordered = |low: PrimExpr, high: PrimExpr| analyzer.entails(&PrimExpr::binary(BinOp::Le, low, high));
     is_ordered(outer.min.clone(), inner.min.clone()) && is_ordered(inner.end(), outer.end())
 }
 

@@ -1,12 +1,62 @@
-//! What is known about a kernel.
+//! What is known about a kernel. Primitives, passes and warnings all ask here, and each question has one home:
+//!
+//! | Question | Home |
+//! |---|---|
+//! | Which loops, guards, bindings and jumps surround this? | [`context`] |
+//! | Which storage is this, and which threads share it? | [`memory`] |
+//! | Does this have an effect? | [`effects`] |
+//! | Which elements does this touch? | [`accesses`], [`footprint`] |
+//! | Is this read covered by a write? | [`flow`] |
+//! | Is this a reduction that may be regrouped? | [`reduction`] |
+//! | May these iterations run in another order, or at once? | [`dependence`] |
+//! | Which instances of a block run, and how do they stand to each other? | [`bindings`], [`instances`] |
+//!
+//! The answers hold for the runs that have no fault, such as an access out of bounds, and in which the parameters do
+//! not overlap in memory.
 
 pub mod accesses;
+pub mod bindings;
+pub mod context;
 pub mod cost;
 pub mod dependence;
+pub mod effects;
+pub mod flow;
 pub mod footprint;
 pub mod implicit;
-pub mod purity;
+pub mod instances;
+pub mod memory;
+pub mod reduction;
 pub mod regions;
-mod repeats;
-pub mod scratch;
+mod verdict;
+pub mod visit;
 pub mod well_formed;
+
+use std::sync::{Arc, OnceLock};
+
+use accesses::Accesses;
+use memory::Memory;
+pub use verdict::{Cause, Doubt, Verdict};
+
+use crate::ir::tir::PrimFunc;
+
+/// A kernel, with what has been worked out about it so far.
+pub struct Model {
+    pub function: Arc<PrimFunc>,
+    memory: OnceLock<Memory>,
+    accesses: OnceLock<Accesses>,
+}
+
+impl Model {
+    pub fn new(function: impl Into<Arc<PrimFunc>>) -> Model {
+        Model { function: function.into(), memory: OnceLock::new(), accesses: OnceLock::new() }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        self.memory.get_or_init(|| Memory::of(&self.function))
+    }
+
+    pub fn accesses(&self) -> &Accesses {
+        self.accesses
+            .get_or_init(|| Accesses::of(self.memory(), context::of_function(&self.function), &self.function.body))
+    }
+}

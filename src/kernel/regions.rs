@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::footprint::union;
+use super::memory::through;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Clause, Match, PrimFunc, Range, Region, Stmt, StmtKind};
@@ -160,15 +161,6 @@ fn is_arithmetic(index: &PrimExpr) -> bool {
             Some(PrimKind::Intrinsic(name, _)) => matches!(name.as_str(), "Select" | "vscale"),
             _ => true,
         }
-}
-
-/// A region of a matched buffer, as a region of its source.
-pub fn through(matched: &Match, region: &Region) -> Region {
-    let mut source = matched.source.clone();
-    for (outer, inner) in source.ranges.iter_mut().rev().zip(region.ranges.iter().rev()) {
-        *outer = Range { min: outer.min.clone() + &inner.min, extent: inner.extent.clone() };
-    }
-    source
 }
 
 impl Walker for Finder {

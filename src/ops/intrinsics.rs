@@ -37,6 +37,12 @@ pub enum Meaning {
     Ints(fn(i64, i64, DType) -> Option<i64>),
     /// A function of its arguments alone that the interpreter does not compute by a table.
     Pure,
+    /// An external function that its caller declares to change nothing.
+    External,
+    /// It gives a pointer, and touches no element.
+    Address,
+    /// It tells the compiler something, and changes no memory.
+    Hint,
     /// It may read or write memory.
     Effect,
 }
@@ -46,7 +52,7 @@ impl Meaning {
         match self {
             Meaning::Float(_) | Meaning::Int(_) => Some(1),
             Meaning::Floats(_) | Meaning::Ints(_) => Some(2),
-            Meaning::Pure | Meaning::Effect => None,
+            _ => None,
         }
     }
 }
@@ -137,12 +143,12 @@ pub const ALL: &[Intrinsic] = &[
     pure("reinterpret", Yields::Named),
     pure("type_annotation", Yields::Named),
     pure("vscale", Yields::Fixed(DType::INT32)),
-    effect("address_of", Yields::Fixed(DType::HANDLE)),
+    Intrinsic { name: "address_of", result: Yields::Fixed(DType::HANDLE), meaning: Meaning::Address },
     effect("call_extern", Yields::Named),
-    effect("call_pure_extern", Yields::Named),
+    Intrinsic { name: "call_pure_extern", result: Yields::Named, meaning: Meaning::External },
     effect("call_intrin", Yields::Named),
     effect("call_llvm_intrin", Yields::Named),
-    effect("call_llvm_pure_intrin", Yields::Named),
+    Intrinsic { name: "call_llvm_pure_intrin", result: Yields::Named, meaning: Meaning::External },
     effect("call_packed", Yields::Fixed(DType::INT32)),
     effect("cooperative_tensor_fill", Yields::Fixed(DType::VOID)),
     effect("end_profile_intrinsic", Yields::Fixed(DType::VOID)),
@@ -168,14 +174,14 @@ pub const ALL: &[Intrinsic] = &[
     effect("call_cpacked_lowered", Yields::Fixed(DType::INT32)),
     effect("call_packed_lowered", Yields::Fixed(DType::INT32)),
     effect("tvm_struct_set", Yields::Fixed(DType::INT32)),
-    effect("undef", Yields::Fixed(DType::INT32)),
+    Intrinsic { name: "undef", result: Yields::Fixed(DType::INT32), meaning: Meaning::Hint },
     effect("TVMBackendAllocWorkspace", Yields::Fixed(DType::HANDLE)),
     effect("anylist_getitem", Yields::Fixed(DType::HANDLE)),
     effect("lookup_param", Yields::Fixed(DType::HANDLE)),
     effect("tvm_stack_alloca", Yields::Fixed(DType::HANDLE)),
     effect("tvm_stack_make_array", Yields::Fixed(DType::HANDLE)),
     effect("tvm_stack_make_shape", Yields::Fixed(DType::HANDLE)),
-    effect("assume", Yields::Fixed(DType::BOOL)),
+    Intrinsic { name: "assume", result: Yields::Fixed(DType::BOOL), meaning: Meaning::Hint },
     effect("filter", Yields::Fixed(DType::BOOL)),
     effect("selector", Yields::First),
     effect("tvm_thread_invariant", Yields::First),
@@ -187,7 +193,7 @@ pub const ALL: &[Intrinsic] = &[
     effect("tvm_struct_get", Yields::NamedLast),
     effect("tvm_warp_activemask", Yields::Fixed(DType::new(Class::UInt, 32))),
     effect("load", Yields::Named),
-    effect("tvm_access_ptr", Yields::Fixed(DType::HANDLE)),
+    Intrinsic { name: "tvm_access_ptr", result: Yields::Fixed(DType::HANDLE), meaning: Meaning::Address },
 ];
 
 /// The intrinsics that Python's bit operators stand for.
@@ -205,10 +211,12 @@ pub fn lookup(name: &str) -> Option<&'static Intrinsic> {
     BY_NAME.get(name).copied()
 }
 
-/// Whether a call to it depends on its arguments alone and changes nothing.
-pub fn is_pure(name: &str) -> bool {
-    matches!(name, "Select" | "if_then_else" | "Ramp" | "Broadcast" | "Shuffle" | "elem_offset")
-        || lookup(name).is_some_and(|known| !matches!(known.meaning, Meaning::Effect))
+/// What a call under `T` does. One that is not known may do anything.
+pub fn meaning(name: &str) -> Meaning {
+    match name {
+        "Select" | "if_then_else" | "Ramp" | "Broadcast" | "Shuffle" | "Let" | "elem_offset" => Meaning::Pure,
+        _ => lookup(name).map_or(Meaning::Effect, |known| known.meaning),
+    }
 }
 
 impl Intrinsic {

@@ -7,7 +7,7 @@ use crate::ir::relax::{Binding, Expr, Form, Function};
 use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::any_prim;
 use crate::ir::{BinOp, Definition, Module, PrimExpr, PrimKind, Type};
-use crate::ops::intrinsics;
+use crate::kernel::effects::{self, Effect};
 
 impl Pass {
     /// How its result `after` may differ from TVM's.
@@ -80,8 +80,7 @@ fn of_kernel_pass(name: &str, kernel: &PrimFunc) -> Option<&'static str> {
     };
     let is_unlisted = |part: &PrimExpr| match part.kind() {
         Some(PrimKind::Load(_, indices)) => any_prim(indices, |inner| matches!(inner.kind(), Some(PrimKind::Load(..)))),
-        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name),
-        kind => matches!(kind, Some(PrimKind::Call(..))),
+        _ => effects::of(part) == Effect::Unseen,
     };
     let has_step = |stmt: &Stmt| stmt.as_loop().is_some_and(|inner| inner.step.is_some());
     let binds = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Bind { .. } | StmtKind::Alloc { .. });

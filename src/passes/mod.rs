@@ -12,7 +12,7 @@ pub use kernel::simplify_one::{Nearness, simplify_at};
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Definition, Module};
 use crate::text::nearest;
-use crate::validate::Refusal;
+use crate::validate::{self, Refusal};
 
 pub struct Pass {
     /// The TVM namespace that it is in.
@@ -112,6 +112,9 @@ impl Pass {
     /// Functions that it leaves alone are returned as the same nodes.
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         let changed = (self.transform)(module, call)?;
+        if !module.is(&changed) {
+            validate::keeps_unknown_code(&module.functions, &changed.functions)?;
+        }
         // TVM's versions of these two do not look at what a function returns.
         let keeps_returns = [graph::bind_sizes::PASS.name, graph::remove_purity::PASS.name].contains(&self.name);
         graph::finish(module, &if keeps_returns { changed } else { changed.map_relax(graph::settle::corrected_return) })

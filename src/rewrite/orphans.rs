@@ -60,7 +60,10 @@ impl Orphans {
                 let keeps_remarks = survives[line.parent.unwrap_or(index)];
                 let remarks = comment_lines(if keeps_remarks { "" } else { &line.remarks });
                 let own = (!survives[index]).then(|| own_comments(source, index));
-                let comments: Vec<String> = remarks.map(String::from).chain(own.into_iter().flatten()).collect();
+                let mut comments: Vec<String> = remarks.map(String::from).chain(own.into_iter().flatten()).collect();
+                if !survives[index] && !keeps_remarks {
+                    comments.extend(annotations_as_comments(source, index));
+                }
                 if comments.is_empty() {
                     continue;
                 }
@@ -93,6 +96,22 @@ impl Orphans {
         let last = all.iter().rposition(|orphan| source.lines[orphan.line].end > orphan.line + 1);
         all.drain(..last.map_or(0, |last| last + 1)).collect()
     }
+}
+
+/// The lines of a `T.sblock_attr`, whose block is gone, so that what the author noted there is not lost.
+fn annotations_as_comments(source: &Source, index: usize) -> Vec<String> {
+    let tokens = source.lines[index].placed.source();
+    if !tokens.words().take(3).any(|word| matches!(word, "sblock_attr" | "block_attr")) {
+        return Vec::new();
+    }
+    let text = source.lines[index].placed.line().text();
+    let code = |line: &str| {
+        let start = line.as_ptr().addr() - text.as_ptr().addr();
+        let mut own = tokens.comments().map(|comment| usize::from(comment.start()));
+        let end = own.find(|at| (start..start + line.len()).contains(at)).unwrap_or(start + line.len());
+        text[start..end].trim()
+    };
+    lines(text).map(code).filter(|code| !code.is_empty()).map(|code| format!("# {code}")).collect()
 }
 
 /// The comments directly above a line and in it. A docstring becomes comments too.

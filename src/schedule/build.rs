@@ -9,23 +9,16 @@ use crate::ir::tir::{Axis, AxisKind, Block, Body, Clause, Loop, Match, Range, Re
 use crate::ir::walk::{Node, Walker, any_prim, each};
 use crate::ir::{BinOp, Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Var};
 use crate::kernel::regions;
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 
 pub fn axis(name: impl Into<SmolStr>, kind: AxisKind, domain: Range, value: PrimExpr) -> Axis {
     let var = Var::generated(name, domain.extent.dtype().as_counter());
     Axis { var, kind, domain, value, remapped: true, origin: Origin::none() }
 }
 
-/// Another variable of the same name and type, which `renamed` learns of.
-pub fn twin(old: &Var, renamed: &mut Substitution) -> Var {
-    let var = old.retyped(old.ty.clone());
-    renamed.set(old, (&var).into());
-    var
-}
-
 /// A copy of an axis for another block.
 pub fn twin_axis(old: &Axis, renamed: &mut Substitution) -> Axis {
-    Axis { var: twin(&old.var, renamed), origin: Origin::none(), ..old.clone() }
+    Axis { var: renamed.twin(&old.var), origin: Origin::none(), ..old.clone() }
 }
 
 pub fn vars_of(axes: &[Axis]) -> Vec<PrimExpr> {
@@ -121,7 +114,10 @@ pub fn substituted<T: Node>(path: &Path, node: &T, values: &mut Substitution) ->
 }
 
 fn unfollowed(path: &Path, code: &Opaque) -> Refusal {
-    path.refuse(format!("is used by `{}`, which the analyzer cannot follow", code.text.lines().next().unwrap_or("")))
+    path.refuse_as(
+        Code::UnknownCode,
+        format!("is used by `{}`, which the analyzer cannot follow", code.text.lines().next().unwrap_or("")),
+    )
 }
 
 /// Moves every use of a buffer in a node to another, at the indices that `map` makes of the old ones.
@@ -135,7 +131,10 @@ pub fn redirected<T: Node>(
     let new = node.rewritten(&mut redirection);
     redirection.blocked_by.map_or(Ok(new), |code| {
         let line = code.text.lines().next().unwrap_or("");
-        Err(path.refuse(format!("shares `{}` with `{line}`, which the analyzer cannot follow", from.name)))
+        Err(path.refuse_as(
+            Code::UnknownCode,
+            format!("shares `{}` with `{line}`, which the analyzer cannot follow", from.name),
+        ))
     })
 }
 
@@ -221,21 +220,4 @@ pub fn shortened<T: Node>(analyzer: &mut Analyzer, node: &T, test: impl Fn(&Prim
     }
 
     node.rewritten(&mut Shorten(analyzer, test))
-}
-
-/// An expression with each Python constant at its present value.
-pub fn today(expr: &PrimExpr) -> PrimExpr {
-    struct Values;
-
-    impl Walker for Values {
-        fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-            if let Some(PrimKind::Host(_, Some(value))) = expr.kind() {
-                Some(PrimExpr::literal(*value))
-            } else {
-                expr.descend(self)
-            }
-        }
-    }
-
-    arith::simplify(&expr.rewritten(&mut Values))
 }

@@ -12,6 +12,7 @@ use super::{Outcome, PRIMITIVES, Path, Primitive, Schedule};
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::{Loop, PrimFunc, Stmt};
 use crate::ir::{Buffer, Definition, Module};
+use crate::kernel::Model;
 
 /// What the user points at.
 pub struct Cursor {
@@ -178,14 +179,14 @@ pub struct Entry {
 /// A function, ready to be asked what can be done in it.
 pub struct Menu {
     schedule: Schedule,
-    kernel: Arc<PrimFunc>,
+    kernel: Arc<Model>,
 }
 
 impl Menu {
     pub fn new(function: &Arc<PrimFunc>) -> Menu {
         let mut schedule =
             Schedule::new(Module { functions: vec![Definition::Prim(function.clone())], ..Module::default() });
-        Menu { kernel: schedule.kernel(0).unwrap_or_else(|| function.clone()), schedule }
+        Menu { kernel: schedule.kernel(0).unwrap_or_else(|| Model::new(function.clone()).into()), schedule }
     }
 
     /// The schedule, with no step taken, that the entries' paths belong to.

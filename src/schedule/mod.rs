@@ -3,10 +3,9 @@
 mod args;
 mod blocks;
 mod build;
-mod cover;
 mod handles;
-mod hazards;
 mod index_map;
+mod legality;
 mod loops;
 pub mod menu;
 mod patch;
@@ -14,14 +13,15 @@ mod path;
 mod queries;
 mod sampling;
 mod scope;
-mod stage;
 mod trace;
 mod trace_json;
+mod tvm_rules;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use args::Args;
 use handles::Handle;
+pub use legality::Note;
 use menu::{Cursor, Offer};
 pub use path::Path;
 use rustc_hash::FxHashMap;
@@ -29,11 +29,11 @@ pub use trace::Trace;
 pub use trace_json::script_of_json;
 
 use crate::ir::invocation::{Datum, Invocation};
-use crate::ir::tir::{BlockId, PrimFunc, Stmt};
+use crate::ir::tir::{PrimFunc, Stmt};
 use crate::ir::{Definition, Module};
-use crate::kernel::{implicit, regions, scratch};
+use crate::kernel::{Model, flow, implicit, regions};
 use crate::text::nearest;
-use crate::validate::Refusal;
+use crate::validate::{self, Code, Dissolves, Refusal};
 
 type Outcome<T = Datum> = Result<T, Refusal>;
 
@@ -97,13 +97,10 @@ fn lookup(name: &str) -> Outcome<&'static Primitive> {
 /// A function that steps have looked at, with the regions of all its blocks filled in.
 #[derive(Clone)]
 struct Kernel {
-    current: Arc<PrimFunc>,
-    initial: Arc<PrimFunc>,
-    /// The blocks of `initial` that read what their producers may not have written.
-    uncovered: Arc<OnceLock<Vec<BlockId>>>,
+    current: Arc<Model>,
+    initial: Arc<Model>,
     /// Whether its author writes out every block's regions.
     states_regions: bool,
-    guards: Vec<blocks::rfactor::Guard>,
 }
 
 /// A module, as a series of steps changes it.
@@ -116,6 +113,8 @@ pub struct Schedule {
     handles: Vec<Handle>,
     trace: Trace,
     random: sampling::Random,
+    assumes_independence: bool,
+    notes: Vec<Note>,
 }
 
 impl Schedule {
@@ -127,7 +126,19 @@ impl Schedule {
             handles: Vec::new(),
             trace: Trace::default(),
             random: sampling::Random::default(),
+            assumes_independence: false,
+            notes: Vec::new(),
         }
+    }
+
+    /// A schedule that also takes the steps whose legality depends on what the model cannot tell.
+    pub fn assuming_independence(self, assumes_independence: bool) -> Schedule {
+        Schedule { assumes_independence, ..self }
+    }
+
+    /// What the steps so far have assumed or trusted.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
     }
 
     pub fn module(&self) -> &Module {
@@ -163,18 +174,22 @@ impl Schedule {
 
     /// Carries out a primitive or a query. After a refusal the schedule is as it was.
     pub fn call(&mut self, call: &Invocation) -> Outcome {
-        let (kernels, handles, steps) = (self.kernels.clone(), self.handles.len(), self.trace.0.len());
+        let kernels = self.kernels.clone();
+        let handles = self.handles.len();
+        let steps = self.trace.0.len();
+        let notes = self.notes.len();
         let result = self.perform(call);
         if result.is_err() {
             self.kernels = kernels;
             self.handles.truncate(handles);
             self.trace.0.truncate(steps);
+            self.notes.truncate(notes);
             return result;
         }
         for (position, kernel) in &self.kernels {
             let before = kernels.get(position).map_or(&kernel.initial, |old| &old.current);
             if !Arc::ptr_eq(before, &kernel.current) {
-                let shown = implicit::hide_regions(&kernel.current, kernel.states_regions);
+                let shown = implicit::hide_regions(&kernel.current.function, kernel.states_regions);
                 self.module.functions[*position] = Definition::Prim(shown.into());
             }
         }
@@ -200,28 +215,39 @@ impl Schedule {
     }
 
     /// The function at a position in the module, as steps see it.
-    pub fn kernel(&mut self, position: usize) -> Option<Arc<PrimFunc>> {
+    pub fn kernel(&mut self, position: usize) -> Option<Arc<Model>> {
         let Definition::Prim(written) = self.module.functions.get(position)? else { return None };
         let kernel = self.kernels.entry(position).or_insert_with(|| {
-            let initial = Arc::new(regions::complete(written));
+            let initial = Arc::new(Model::new(regions::complete(written)));
             let states_regions = implicit::states_regions(written);
-            Kernel { current: initial.clone(), initial, uncovered: Arc::default(), states_regions, guards: Vec::new() }
+            Kernel { current: initial.clone(), initial, states_regions }
         });
         Some(kernel.current.clone())
     }
 
-    /// Makes `new` the function that the path was found in.
+    /// Makes `new` the function that the path was found in, if it passes the checks that hold for every step.
     fn commit(&mut self, path: &Path, new: PrimFunc) -> Outcome<()> {
-        if let Some((vector, buffer)) = scratch::shared_by_lanes(&new)
-            && scratch::shared_by_lanes(&path.function).is_none()
+        self.commit_dissolving(path, new, Dissolves::Nothing)
+    }
+
+    fn commit_dissolving(&mut self, path: &Path, new: PrimFunc, dissolves: Dissolves) -> Outcome<()> {
+        let at_step = |refusal: Refusal| match refusal.origin.is_written() {
+            true => refusal,
+            false => Refusal { origin: path.origin(), ..refusal },
+        };
+        validate::keeps_annotations(&path.model.function, &new, dissolves).map_err(at_step)?;
+        validate::stays_well_formed(&path.model.function, &new).map_err(at_step)?;
+        validate::keeps_unknown_code(&*path.model.function, &new).map_err(at_step)?;
+        let new = Model::new(new);
+        if let Some((vector, buffer)) = flow::scratch_shared_by_lanes(&new)
+            && flow::scratch_shared_by_lanes(&path.model).is_none()
         {
-            let origin = if vector.origin.is_written() { vector.origin } else { path.origin() };
             let message = format!(
                 "`{}` would be used only inside vectorized {}, where TVM gives all the lanes one copy of it",
                 buffer.name,
                 path::describe(&vector)
             );
-            return Err(Refusal::not_applicable(origin, message));
+            return Err(at_step(Refusal::new(Code::ChangesResults, vector.origin, message)));
         }
         self.kernels.entry(path.position).and_modify(|kernel| kernel.current = new.into());
         Ok(())

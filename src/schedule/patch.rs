@@ -86,6 +86,6 @@ impl Walker for Patch {
 impl Path {
     /// The function with `new` in place of the statement.
     pub fn replaced(&self, new: Stmt) -> PrimFunc {
-        Patch::default().replace(&self.stmt, [new]).apply(&self.function)
+        Patch::default().replace(&self.stmt, [new]).apply(&self.model.function)
     }
 }

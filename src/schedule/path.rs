@@ -6,17 +6,19 @@ use std::sync::Arc;
 use super::Outcome;
 use crate::arith::Analyzer;
 use crate::ir::invocation::Datum;
-use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, Block, Loop, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
-use crate::ir::{BinOp, Buffer, Origin, PrimExpr};
-use crate::kernel::accesses::step_condition;
-use crate::kernel::footprint::Sweep;
+use crate::ir::tir::{Axis, Block, Loop, Region, Stmt, StmtKind};
+use crate::ir::walk::any_prim;
+use crate::ir::{Buffer, Origin, PrimExpr, PrimKind};
+use crate::kernel::bindings::Bindings;
+use crate::kernel::context::{self, Frame};
+use crate::kernel::footprint::{Sweep, is_in_bounds, points};
+use crate::kernel::{Model, effects};
 use crate::text::counted;
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 
 #[derive(Clone)]
 pub struct Path {
-    pub function: Arc<PrimFunc>,
+    pub model: Arc<Model>,
     /// That of the function in its module.
     pub position: usize,
     /// Outermost first. A statement's *depth* is its position here.
@@ -64,15 +66,15 @@ pub fn is_block(stmt: &Stmt) -> bool {
 
 impl Path {
     /// The first statement that passes the test.
-    pub fn find(function: &Arc<PrimFunc>, position: usize, test: impl Fn(&Stmt) -> bool) -> Option<Path> {
-        Path::all(function, position, test).into_iter().next()
+    pub fn find(model: &Arc<Model>, position: usize, test: impl Fn(&Stmt) -> bool) -> Option<Path> {
+        Path::all(model, position, test).into_iter().next()
     }
 
     /// Every statement that passes the test, outer ones first.
-    pub fn all(function: &Arc<PrimFunc>, position: usize, test: impl Fn(&Stmt) -> bool) -> Vec<Path> {
+    pub fn all(model: &Arc<Model>, position: usize, test: impl Fn(&Stmt) -> bool) -> Vec<Path> {
         let mut found = Vec::new();
-        for stmt in &function.body {
-            let mut path = Path { function: function.clone(), position, around: Vec::new(), stmt: stmt.clone() };
+        for stmt in &model.function.body {
+            let mut path = Path { model: model.clone(), position, around: Vec::new(), stmt: stmt.clone() };
             found.extend(test(stmt).then(|| path.clone()));
             path.search(&test, true, &mut found);
         }
@@ -110,7 +112,7 @@ impl Path {
 
     pub fn child(&self, stmt: &Stmt) -> Path {
         let around = self.around.iter().chain([&self.stmt]).cloned().collect();
-        Path { function: self.function.clone(), position: self.position, around, stmt: stmt.clone() }
+        Path { model: self.model.clone(), position: self.position, around, stmt: stmt.clone() }
     }
 
     /// The loop that is the whole body of this one.
@@ -132,7 +134,7 @@ impl Path {
 
     pub fn up_to(&self, depth: usize) -> Path {
         let around = self.around[..depth.min(self.depth())].to_vec();
-        Path { function: self.function.clone(), position: self.position, around, stmt: self.at(depth).clone() }
+        Path { model: self.model.clone(), position: self.position, around, stmt: self.at(depth).clone() }
     }
 
     /// Whether it is `outer`, or lies under it.
@@ -181,12 +183,16 @@ impl Path {
             inside.is_some()
         });
         let outside = || self.around.iter().rev().map(|outer| outer.origin).find(|origin| origin.is_written());
-        inside.or_else(outside).unwrap_or(self.function.origin)
+        inside.or_else(outside).unwrap_or(self.model.function.origin)
     }
 
     /// A refusal whose sentence starts with this loop or block.
     pub fn refuse(&self, problem: impl Display) -> Refusal {
-        Refusal::not_applicable(self.origin(), format!("{} {problem}", describe(&self.stmt)))
+        self.refuse_as(Code::NotApplicable, problem)
+    }
+
+    pub fn refuse_as(&self, code: Code, problem: impl Display) -> Refusal {
+        Refusal::new(code, self.origin(), format!("{} {problem}", describe(&self.stmt)))
     }
 
     pub fn axes(&self) -> &[Axis] {
@@ -228,44 +234,53 @@ impl Path {
 
     /// A region of the block in terms of the loops, not its axes.
     pub fn bound(&self, region: &Region) -> Region {
-        Substitution::of(self.axes().iter().map(|axis| (axis.var.clone(), axis.value.clone()))).apply(region)
+        self.stmt.as_block().map_or_else(|| region.clone(), |block| block.bindings().apply(region))
+    }
+
+    /// The region with the whole dimension in place of each range that could not be evaluated elsewhere. A load can be
+    /// if its buffer never changes, and if it is in bounds by what is `known` there.
+    pub fn hoistable(&self, mut region: Region, mut known: Option<&mut Analyzer>) -> Region {
+        let mut is_tied = |part: &PrimExpr| match part.kind() {
+            Some(PrimKind::Load(buffer, indices)) => {
+                let is_safe = known.as_mut().is_none_or(|known| is_in_bounds(known, buffer, &points(indices)));
+                !self.model.memory().is_constant(buffer) || !is_safe
+            }
+            _ => effects::of(part) != effects::Effect::None,
+        };
+        for (range, whole) in region.ranges.iter_mut().zip(Region::whole(&region.buffer).ranges) {
+            if any_prim(range, &mut is_tied) {
+                *range = whole;
+            }
+        }
+        region
     }
 
     /// The loops from this depth down to the statement, and the conditions under which it runs in them.
     pub fn sweep(&self, depth: usize) -> Sweep {
-        let mut sweep = Sweep::default();
-        for (depth, outer) in self.around.iter().enumerate().skip(depth) {
-            match &outer.kind {
-                StmtKind::For(inner) => {
-                    sweep.loops.push((inner.var.clone(), inner.range.clone()));
-                    sweep.conditions.extend(step_condition(inner));
-                }
-                StmtKind::Scope(scope) if let ScopeKind::Launch { var, extent, .. } = &scope.kind => {
-                    sweep.loops.push((var.clone(), Range::up_to(extent.clone())));
-                }
-                StmtKind::If(branch) if branch.then.iter().any(|stmt| stmt.is(self.at(depth + 1))) => {
-                    sweep.conditions.push(branch.condition.clone());
-                }
-                StmtKind::If(branch) => sweep.conditions.push(!branch.condition.clone()),
-                StmtKind::While { condition, .. } => sweep.conditions.push(condition.clone()),
-                _ => {}
-            }
-        }
-        let predicate = self.stmt.as_block().and_then(|block| block.predicate.as_ref());
-        sweep.conditions.extend(predicate.iter().flat_map(|predicate| predicate.value.conjuncts()).cloned());
-        sweep
+        let mut frames = context::along(&self.around[depth.min(self.depth())..], &self.stmt);
+        frames.extend(self.stmt.as_block().and_then(context::predicate).map(Frame::Guard));
+        Sweep::of_frames(&frames)
+    }
+
+    /// The block's axes, with the loops from this depth down.
+    pub fn bindings(&self, depth: usize) -> Bindings {
+        Bindings { sweep: self.sweep(depth), known: self.context(depth), axes: self.axes().to_vec() }
     }
 
     /// An analyzer that knows the ranges of the loops and axes above this depth, and that no size is negative.
     pub fn context(&self, depth: usize) -> Analyzer {
+        let mut frames = context::of_function(&self.model.function);
+        frames.extend(self.around.iter().chain([&self.stmt]).take(depth).flat_map(context::header));
         let mut analyzer = Analyzer::default();
-        for size in self.function.buffers().flat_map(|buffer| buffer.dims()).filter(|size| size.as_int().is_none()) {
-            analyzer.assume(&PrimExpr::binary(BinOp::Ge, size, 0));
-        }
-        for outer in self.around.iter().chain([&self.stmt]).take(depth) {
-            match &outer.kind {
-                StmtKind::For(inner) => analyzer.bind(&inner.var, &inner.range),
-                StmtKind::Block(block) => block.axes.iter().for_each(|axis| analyzer.bind(&axis.var, &axis.domain)),
+        for frame in frames {
+            match frame {
+                Frame::Fact(holds) => analyzer.assume(&holds),
+                // A range that is loaded may have another value by now.
+                Frame::Loop(var, range, _) if effects::is_pure(&range) => analyzer.bind(&var, &range),
+                Frame::Block(stmt) => {
+                    let axes = stmt.as_block().into_iter().flat_map(|block| &block.axes);
+                    axes.for_each(|axis| analyzer.bind(&axis.var, &axis.domain));
+                }
                 _ => {}
             }
         }
@@ -278,7 +293,7 @@ impl Path {
     }
 
     /// Refuses unless the statements from this depth down are loops that hold nothing but the way to this one.
-    pub fn check_perfect_nest(&self, depth: usize) -> Outcome<()> {
+    pub fn perfect_nest(&self, depth: usize) -> Outcome<()> {
         for (depth, outer) in self.around.iter().enumerate().skip(depth) {
             let own = describe(&self.stmt);
             let Some(inner) = outer.as_loop() else {

@@ -151,7 +151,7 @@ impl Address {
             return path.child_blocks().iter().find_map(|block| item("get_loops", block, &block.scope_loops()));
         }
         let is_namesake = |stmt: &Stmt| stmt.as_block().is_some_and(|block| block.name == path.name());
-        if Path::all(&path.function, path.position, is_namesake).len() == 1 {
+        if Path::all(&path.model, path.position, is_namesake).len() == 1 {
             return Some(Address::Named(path.name().into()));
         }
         let scope = Scope::around(path).ok()?;

@@ -1,12 +1,12 @@
 //! The calls that draw a choice at random. A trace records each decision, so that a replay makes the same.
 
 use super::args::Args;
-use super::build::today;
 use super::handles::Handle;
 use super::loops::drives;
 use super::queries::query;
 use super::scope::Scope;
 use super::{Outcome, Path, Primitive, Schedule};
+use crate::arith::present_value;
 use crate::ir::invocation::Datum;
 use crate::ir::tir::AxisKind;
 use crate::ir::{Attr, PrimExpr};
@@ -109,7 +109,7 @@ fn tile(schedule: &mut Schedule, args: &Args, draw: impl FnOnce(&mut Random, i64
     let count = Some(args.int("n")?).filter(|count| (1..=MOST_FACTORS).contains(count));
     let count = count.ok_or_else(|| args.needs("n", &format!("a number from 1 to {MOST_FACTORS}")))? as usize;
     let mut factors: Vec<Option<i64>> = vec![Some(1); count];
-    match today(&path.the_loop()?.range.extent).as_int().filter(|extent| *extent > 0) {
+    match present_value(&path.the_loop()?.range.extent).filter(|extent| *extent > 0) {
         None => factors[0] = None,
         Some(mut rest) => {
             let wanted = match args.get("decision") {

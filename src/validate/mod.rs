@@ -1,5 +1,9 @@
 //! What every transformation must pass, and how it says no.
 
+mod kernel;
 mod refusal;
+mod unknown_code;
 
+pub use kernel::{Dissolves, keeps_annotations, stays_well_formed};
 pub use refusal::{Code, Refusal};
+pub use unknown_code::{has_unknown_code, keeps_unknown_code};

@@ -1,14 +1,16 @@
 //! Axes that leave their domain, or that are declared of the wrong kind.
 
 use super::Fault;
-use super::interval::Intervals;
 use super::proof::about;
 use super::walk::Checker;
+use crate::arith::{self, Intervals, Solution};
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Axis, AxisKind, Block, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{BinOp, PrimExpr, equal};
-use crate::kernel::accesses::{is_load_of, loads};
+use crate::kernel::accesses::{is_load_of, loads, same_element};
+use crate::kernel::context::twins;
+use crate::kernel::effects;
 
 impl Checker<'_> {
     /// Returns whether every axis keeps to its domain, as far as is known.
@@ -19,7 +21,7 @@ impl Checker<'_> {
                 is_sound = false;
                 self.report(fault);
             }
-            if let Some(message) = misdeclared(block, axis).filter(|_| self.takes_two_values(axis)) {
+            if let Some(message) = misdeclared(block, axis).filter(|_| self.takes_two_values(block, axis)) {
                 self.report(Fault {
                     subject: Some(axis.var.clone()),
                     ..Fault::new(Rule::AxisKind, axis.origin, message)
@@ -41,7 +43,7 @@ impl Checker<'_> {
             return None;
         }
         let mut facts = self.facts()?;
-        let (value, domain) = (facts.values.apply(&axis.value), facts.values.apply(&axis.domain));
+        let (value, domain) = (facts.resolve(&axis.value), facts.resolve(&axis.domain));
         let witness = facts.leaves(&value, &domain)?;
         let parts = [value, domain.min.clone(), domain.end() - 1];
         let [own, first, last] = parts.each_ref().map(|part| witness.spelt(std::slice::from_ref(part)));
@@ -49,9 +51,22 @@ impl Checker<'_> {
         Some(Fault::witnessed(Rule::AxisOutOfDomain, axis.origin, about(&witness, &parts), message))
     }
 
-    fn takes_two_values(&self, axis: &Axis) -> bool {
-        let is_single = self.intervals.of(&axis.value).is_some_and(|(low, high)| low == high);
-        !is_single && !axis.domain.extent.is_one() && !axis.domain.extent.has_unknown_part()
+    /// Whether two instances that run differ in the axis. For a spatial one, they must also store to one element.
+    fn takes_two_values(&self, block: &Block, axis: &Axis) -> bool {
+        let Some(mut facts) = self.facts().filter(|_| !axis.domain.extent.has_unknown_part()) else { return false };
+        let mut twins = twins(facts.sweep.loops.iter().map(|(var, _)| var));
+        let value = facts.resolve(&axis.value);
+        let mut conditions = facts.conditions();
+        conditions.retain(|condition| !effects::has_load(condition));
+        conditions.extend(twins.apply(&conditions));
+        conditions.push(value.clone().less(twins.apply(&value)));
+        if axis.kind == AxisKind::Spatial
+            && let Some(StmtKind::Store { indices, .. }) = block.body.first().map(|first| &first.kind)
+        {
+            let element = facts.resolve(&indices.to_vec());
+            conditions.extend(same_element(&element, &twins.apply(&element)));
+        }
+        matches!(arith::solve(&conditions), Solution::Witness(_))
     }
 }
 

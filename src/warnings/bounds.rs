@@ -1,21 +1,18 @@
 //! Indices that are no integers, that overflow, or that leave their buffer.
 
-use super::Fault;
 use super::proof::about;
-use super::walk::{Access, Checker};
+use super::walk::{Checker, verb};
+use super::{Fault, Witness};
 use crate::diagnostic::Rule;
 use crate::ir::tir::Range;
-use crate::ir::walk::any_prim;
-use crate::ir::{DType, PrimExpr, PrimKind};
+use crate::ir::{DType, PrimExpr};
+use crate::kernel::effects;
+use crate::kernel::visit::Touch;
 use crate::print;
 use crate::text::counted;
 
-fn is_from_data(index: &PrimExpr) -> bool {
-    any_prim(index, |part| matches!(part.kind(), Some(PrimKind::Load(..))))
-}
-
 impl Checker<'_> {
-    pub fn check_bounds(&mut self, access: &Access) {
+    pub fn check_bounds(&mut self, access: &Touch) {
         let (buffer, name) = (access.buffer, &access.buffer.name);
         if let Some(index) = access.indices.iter().find(|index| index.dtype().is_float()) {
             let message = format!("`{}` is {}, but an index must be an integer", print::prim(index), index.dtype());
@@ -33,13 +30,12 @@ impl Checker<'_> {
             let may_overflow = is_narrow && self.intervals.of(index).is_some_and(|(_, high)| high > i32::MAX.into());
             if !may_overflow && self.intervals.is_within(index, 0, size)
                 || !index.dtype().is_scalar()
-                || is_from_data(index)
+                || effects::has_load(index)
             {
                 continue;
             }
             let Some(mut facts) = self.facts() else { return };
-            let (indices, sizes) =
-                (facts.values.apply(&access.indices.to_vec()), facts.values.apply(&buffer.dims().to_vec()));
+            let (indices, sizes) = (facts.resolve(&access.indices.to_vec()), facts.resolve(&buffer.dims().to_vec()));
             if let Some(witness) = may_overflow
                 .then(|| facts.exceeds(&indices[axis], &PrimExpr::Int(i32::MAX.into(), DType::INT32)))
                 .flatten()
@@ -55,13 +51,18 @@ impl Checker<'_> {
                     message,
                 ));
             }
-            let Some(witness) = facts.leaves(&indices[axis], &Range::up_to(sizes[axis].clone())) else { continue };
+            let valid = Range::up_to(sizes[axis].clone());
+            let witness = match facts.leaves(&indices[axis], &valid) {
+                Some(witness) => witness,
+                None if facts.is_never_in(&indices[axis], &valid) => Witness::default(),
+                None => continue,
+            };
             let extent = match sizes[..].first().and_then(|only| witness.value(only)).filter(|_| sizes.len() == 1) {
                 Some(count) => counted(count.max(0) as usize, "element", "elements"),
                 None => format!("the shape ({})", witness.spelt(&sizes)),
             };
             let message =
-                format!("`{name}[{}]` is {}, and `{name}` has {extent}", witness.spelt(&indices), access.verb());
+                format!("`{name}[{}]` is {}, and `{name}` has {extent}", witness.spelt(&indices), verb(access));
             let shown = about(&witness, &[indices, sizes].concat());
             return self
                 .report(Fault { witness, ..Fault::witnessed(Rule::OutOfBounds, access.origin, shown, message) });

@@ -4,6 +4,7 @@ use smol_str::SmolStr;
 
 use super::Fault;
 use crate::diagnostic::Rule;
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::tir::{LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Attr, Origin, PrimExpr};
 
@@ -48,7 +49,7 @@ fn check_launch(launch: &Stmt, limit: i64) -> Option<Fault> {
             continue;
         };
         match extents.iter().find(|(known, ..)| *known == tag) {
-            _ if !tag.contains("Idx.") => {}
+            _ if ThreadAxis::named(tag).is_none_or(|axis| axis == ThreadAxis::Virtual) => {}
             Some((_, first, _)) if *first != extent => {
                 let message = format!("`{tag}` has the extent {extent} here, but {first} earlier in the same launch");
                 return Some(Fault::new(Rule::ThreadExtent, stmt.origin, message));
@@ -57,7 +58,7 @@ fn check_launch(launch: &Stmt, limit: i64) -> Option<Fault> {
             None => extents.push((tag, extent, stmt.origin)),
         }
     }
-    extents.retain(|(tag, ..)| tag.starts_with("threadIdx"));
+    extents.retain(|(tag, ..)| ThreadAxis::named(tag).is_some_and(ThreadAxis::is_thread_idx));
     let count = extents.iter().fold(1i64, |count, (_, extent, _)| count.saturating_mul(*extent));
     let factors: Vec<String> = extents.iter().map(|(_, extent, _)| extent.to_string()).collect();
     let product = if factors.len() > 1 { format!("{} = ", factors.join(" * ")) } else { String::new() };

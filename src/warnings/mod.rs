@@ -2,7 +2,6 @@
 
 mod axes;
 mod bounds;
-mod interval;
 mod launch;
 mod mends;
 mod proof;
@@ -21,6 +20,7 @@ use smol_str::SmolStr;
 use crate::diagnostic::Rule;
 use crate::dialect::Dialect;
 use crate::ir::{Definition, Origin, Var};
+use crate::kernel::Model;
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -68,7 +68,7 @@ pub fn of(function: &Definition, dialect: Dialect) -> Vec<Fault> {
     let mut found = Vec::new();
     match function {
         Definition::Prim(kernel) => {
-            found = walk::check(kernel);
+            found = walk::check(&Model::new(kernel.clone()));
             found.extend(launch::check(kernel));
             found.extend(unused::in_kernel(kernel));
         }

@@ -3,28 +3,69 @@
 //! A kernel may rely on its callers, for example for one size to be at least another. So where sizes or scalar
 //! parameters take part, a fault counts only if no choice of them avoids it.
 
-use rustc_hash::FxHashSet;
+use std::cell::RefCell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
 
 use crate::arith::{self, Analyzer, Solution};
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{LoopKind, Range};
-use crate::ir::walk::{any_prim, used_vars};
+use crate::ir::tir::{LoopKind, Param, Range};
+use crate::ir::walk::{Node, Walker, any_prim, used_vars};
 use crate::ir::{BinOp, PrimExpr, PrimKind, Var};
-use crate::kernel::accesses::iterates;
+use crate::kernel::Model;
+use crate::kernel::context::{Context, Frame, Resolver};
 use crate::kernel::footprint::{Sweep, encloses};
 use crate::print;
 
 /// A size that is a multiple of every usual tile.
 const DIVISIBLE: i64 = 720_720 * 256;
 
-/// What stands around a statement.
-#[derive(Clone)]
-pub enum Frame {
-    Loop(Var, Range, LoopKind),
-    Value(Var, PrimExpr),
-    Given(PrimExpr),
-    /// It is not known when, or whether, the statement runs.
-    Unknown,
+/// A deeper nest is not checked.
+const MOST_LOOPS: usize = 48;
+
+/// What the caller of a kernel, or of its factory, chooses.
+pub struct Parameters<'a> {
+    model: &'a Model,
+    /// The kernel's scalars and sizes.
+    pub declared: FxHashSet<Var>,
+    /// A variable for each Python integer whose value is not known.
+    of_python: RefCell<FxHashMap<SmolStr, Var>>,
+}
+
+impl<'a> Parameters<'a> {
+    pub fn of(model: &'a Model) -> Parameters<'a> {
+        let of_parameter = |param: &Param| match param {
+            Param::Scalar(var) => vec![var.clone()],
+            Param::Buffer { buffer, .. } => used_vars(&buffer.dims().to_vec()).into_iter().collect(),
+        };
+        Parameters {
+            model,
+            declared: model.function.params.iter().flat_map(of_parameter).collect(),
+            of_python: RefCell::default(),
+        }
+    }
+
+    fn contains(&self, var: &Var) -> bool {
+        self.declared.contains(var) || self.of_python.borrow().get(&var.name) == Some(var)
+    }
+
+    /// A node with those variables in place of the Python integers.
+    pub fn named<T: Node>(&self, node: &T) -> T {
+        struct Namer<'a>(&'a mut FxHashMap<SmolStr, Var>);
+        impl Walker for Namer<'_> {
+            fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+                let PrimKind::Host(name, None) = expr.kind()? else { return expr.descend(self) };
+                let var = self
+                    .0
+                    .entry(name.clone())
+                    .or_insert_with(|| Var::generated(name.clone(), expr.dtype().as_counter()));
+                Some(PrimExpr::from(&*var)).filter(|_| arith::is_index_type(expr.dtype()))
+            }
+        }
+        node.rewritten(&mut Namer(&mut self.of_python.borrow_mut()))
+    }
 }
 
 /// Values of loop variables and sizes, outermost first.
@@ -62,112 +103,97 @@ impl Witness {
     }
 }
 
-/// The frames in terms of loop variables and parameters alone.
+/// What is known at a statement, in terms of loop variables and parameters.
 pub struct Facts<'a> {
     pub sweep: Sweep,
-    pub values: Substitution,
-    parameters: &'a FxHashSet<Var>,
-    /// The conditions, as those of which at least one set holds.
-    cases: Vec<Vec<PrimExpr>>,
-}
-
-/// The ways in which a condition can hold, each a conjunction that the solver may be able to read.
-fn alternatives(condition: &PrimExpr, holds: bool) -> Vec<Vec<PrimExpr>> {
-    const MOST: usize = 16;
-    let compare = |op, left: &PrimExpr, right: &PrimExpr| vec![PrimExpr::binary(op, left, right)];
-    match condition.kind() {
-        Some(PrimKind::Not(inner)) => alternatives(inner, !holds),
-        Some(PrimKind::Intrinsic(name, inner)) if name == "likely" && inner.len() == 1 => {
-            alternatives(&inner[0], holds)
-        }
-        Some(PrimKind::Binary(op @ (BinOp::And | BinOp::Or), left, right)) => {
-            let (left, right) = (alternatives(left, holds), alternatives(right, holds));
-            let all = if (*op == BinOp::And) == holds { both(&left, &right) } else { [left, right].concat() };
-            all.into_iter().take(MOST).collect()
-        }
-        Some(PrimKind::Binary(op, left, right)) if op.is_comparison() && left.dtype().is_integer() => {
-            match if holds {
-                *op
-            } else {
-                op.negated().unwrap_or(match op {
-                    BinOp::Gt => BinOp::Le,
-                    _ => BinOp::Lt,
-                })
-            } {
-                BinOp::Ne => vec![compare(BinOp::Lt, left, right), compare(BinOp::Gt, left, right)],
-                op => vec![compare(op, left, right)],
-            }
-        }
-        _ => vec![vec![if holds { condition.clone() } else { !condition.clone() }]],
-    }
-}
-
-fn both(left: &[Vec<PrimExpr>], right: &[Vec<PrimExpr>]) -> Vec<Vec<PrimExpr>> {
-    left.iter().flat_map(|one| right.iter().map(move |other| [&one[..], other].concat())).collect()
+    /// Whether the statement runs exactly when the sweep's conditions hold.
+    is_exact: bool,
+    resolver: Resolver<'a>,
+    parameters: &'a Parameters<'a>,
 }
 
 impl<'a> Facts<'a> {
-    /// Nothing if it is not known when the statement runs.
-    pub fn of(frames: &[Frame], parameters: &'a FxHashSet<Var>) -> Option<Facts<'a>> {
-        const MOST_CASES: usize = 32;
-        const DEEPEST: usize = 48;
-        frames.iter().filter(|frame| matches!(frame, Frame::Loop(..))).nth(DEEPEST).is_none().then_some(())?;
-        let mut facts =
-            Facts { sweep: Sweep::default(), values: Substitution::default(), parameters, cases: vec![Vec::new()] };
+    pub fn of_frames(frames: &[Frame], parameters: &'a Parameters<'a>) -> Option<Facts<'a>> {
+        let mut resolver = Resolver::new(parameters.model.memory());
+        frames.iter().for_each(|frame| resolver.enter(frame.clone()));
+        let facts = Facts::of_context(&resolver.context, parameters)?;
+        Some(Facts { resolver, ..facts })
+    }
+
+    pub fn of_context(context: &Context, parameters: &'a Parameters<'a>) -> Option<Facts<'a>> {
+        let mut sweep = Sweep::default();
         let mut threads: Vec<(&LoopKind, &Var)> = Vec::new();
-        for frame in frames {
-            let condition = match frame {
+        for frame in context.frames(0) {
+            match frame {
                 Frame::Loop(var, range, kind) => {
-                    facts.sweep.loops.push((var.clone(), facts.values.apply(range)));
+                    sweep.loops.push((var.clone(), parameters.named(range)));
                     // Two loops that are bound to one tag are one thread's position.
-                    let twin = threads
-                        .iter()
-                        .find(|(known, _)| *known == kind)
-                        .map(|(_, twin)| PrimExpr::binary(BinOp::Eq, var, *twin));
-                    threads.extend(
-                        matches!(kind, LoopKind::Thread(tag) if !tag.starts_with("vthread")).then_some((kind, var)),
-                    );
-                    let Some(twin) = twin else { continue };
-                    twin
+                    if let Some((_, twin)) = threads.iter().find(|(known, _)| *known == kind) {
+                        sweep.conditions.push(PrimExpr::binary(BinOp::Eq, var, *twin));
+                    }
+                    if kind.thread_axis().is_some_and(|axis| axis != ThreadAxis::Virtual) {
+                        threads.push((kind, var));
+                    }
                 }
-                Frame::Value(var, value) => {
-                    let value = facts.values.apply(value);
-                    facts.values.set(var, value);
-                    continue;
+                Frame::Guard(holds) | Frame::Selected(holds) | Frame::Fact(holds) => {
+                    sweep.conditions.push(parameters.named(holds));
                 }
-                Frame::Given(condition) => facts.values.apply(condition),
-                Frame::Unknown => return None,
-            };
-            facts.cases = both(&facts.cases, &alternatives(&condition, true));
-            facts.cases.truncate(MOST_CASES);
-            facts.sweep.conditions.push(condition);
-        }
-        Some(facts)
-    }
-
-    pub fn ranges(&self) -> Vec<PrimExpr> {
-        self.sweep.loops.iter().flat_map(|(var, range)| iterates(var, range)).collect()
-    }
-
-    /// An iteration in which all these hold, with some sizes fixed. `Err` says whether there certainly is none.
-    pub fn find(&self, wanted: &[PrimExpr], fixed: &Witness) -> Result<Witness, bool> {
-        let (mut sizes, mut is_impossible) = (fixed.substitution(), true);
-        for case in &self.cases {
-            let conditions = sizes.apply(&[&self.ranges()[..], case, wanted].concat());
-            match arith::solve(&conditions) {
-                Solution::Witness(values) if !conditions.iter().any(PrimExpr::has_unknown_part) => {
-                    let loops = self.sweep.loops.iter().map(|(var, _)| var.clone());
-                    let all: indexmap::IndexSet<Var> = self.free(&conditions).into_iter().chain(loops).collect();
-                    let chosen = all.into_iter().map(|var| (values.get(&var).copied().unwrap_or(0), var));
-                    return Ok(Witness(
-                        fixed.0.iter().cloned().chain(chosen.map(|(value, var)| (var, value))).collect(),
-                    ));
-                }
-                Solution::Impossible => {}
-                _ => is_impossible = false,
+                _ => {}
             }
         }
-        Err(is_impossible)
+        let resolver = Resolver::new(parameters.model.memory());
+        Some(Facts { sweep, is_exact: context.is_exact(0), resolver, parameters })
+            .filter(|facts| facts.sweep.loops.len() <= MOST_LOOPS)
+    }
+
+    /// A node of the statement in the same terms.
+    pub fn resolve<T: Node>(&mut self, node: &T) -> T {
+        self.parameters.named(&self.resolver.resolve(node))
+    }
+
+    /// What holds whenever the statement runs.
+    pub fn conditions(&self) -> Vec<PrimExpr> {
+        let ranges = self.sweep.loops.iter().flat_map(|(var, range)| range.contains(&var.into()));
+        ranges.chain(self.sweep.conditions.iter().cloned()).collect()
+    }
+
+    fn solve(&self, wanted: &[PrimExpr], fixed: &Witness) -> (Vec<PrimExpr>, Solution) {
+        let conditions = fixed.substitution().apply(&[&self.conditions()[..], wanted].concat());
+        let solution = arith::solve(&conditions);
+        (conditions, solution)
+    }
+
+    /// Whether the statement certainly never runs with these sizes.
+    pub fn is_unreachable(&self, sizes: &Witness) -> bool {
+        matches!(self.solve(&[], sizes).1, Solution::Impossible)
+    }
+
+    /// An iteration in which all these hold, with some sizes fixed.
+    pub fn find(&self, wanted: &[PrimExpr], fixed: &Witness) -> Option<Witness> {
+        if !self.is_exact {
+            return None;
+        }
+        let (conditions, Solution::Witness(values)) = self.solve(wanted, fixed) else { return None };
+        if conditions.iter().any(PrimExpr::has_unknown_part) {
+            return None;
+        }
+        let loops = self.sweep.loops.iter().map(|(var, _)| var.clone());
+        let all: indexmap::IndexSet<Var> = self.free(&conditions).into_iter().chain(loops).collect();
+        let chosen = all.into_iter().map(|var| (var.clone(), values.get(&var).copied().unwrap_or(0)));
+        Some(Witness(fixed.0.iter().cloned().chain(chosen).collect()))
+    }
+
+    /// Whether a value is outside a range each time that the statement runs, and nothing shows that it never does.
+    /// That takes no knowledge of the data. Python's own branches are not judged, since they pick among programs.
+    pub fn is_never_in(&self, value: &PrimExpr, range: &Range) -> bool {
+        let of_python = self.parameters.of_python.borrow();
+        let is_pythons = |condition: &PrimExpr| {
+            condition.has_unknown_part() || used_vars(condition).iter().any(|var| of_python.get(&var.name) == Some(var))
+        };
+        let nothing_fixed = Witness::default();
+        !self.sweep.conditions.iter().any(is_pythons)
+            && matches!(self.solve(&range.contains(value), &nothing_fixed).1, Solution::Impossible)
+            && !self.is_unreachable(&nothing_fixed)
     }
 
     /// The variables in the frames and in `more` that no loop binds.
@@ -177,7 +203,7 @@ impl<'a> Facts<'a> {
 
     /// The parameters that take part, if everything else is bound.
     pub fn parameters(&self, more: &[PrimExpr]) -> Option<Vec<Var>> {
-        let free = self.free(&[&self.ranges()[..], &self.sweep.conditions, more].concat());
+        let free = self.free(&[&self.conditions()[..], more].concat());
         free.iter().all(|var| self.parameters.contains(var)).then_some(free)
     }
 
@@ -198,17 +224,15 @@ impl<'a> Facts<'a> {
 
     /// An iteration in which all these hold, if there is one for every sample that reaches the statement.
     pub fn always(&self, wanted: &[PrimExpr]) -> Option<Witness> {
-        let (found, parameters) = (self.find(wanted, &Witness::default()).ok()?, self.parameters(wanted)?);
-        let holds = |sample: &Witness| {
-            self.find(wanted, sample).is_ok() || self.find(&[], sample).is_err_and(|is_impossible| is_impossible)
-        };
+        let (found, parameters) = (self.find(wanted, &Witness::default())?, self.parameters(wanted)?);
+        let holds = |sample: &Witness| self.find(wanted, sample).is_some() || self.is_unreachable(sample);
         (parameters.is_empty() || Facts::samples(&parameters).iter().all(holds)).then_some(found)
     }
 
     /// An iteration in which `value` is above `limit`.
     pub fn exceeds(&self, value: &PrimExpr, limit: &PrimExpr) -> Option<Witness> {
         let wanted = [PrimExpr::binary(BinOp::Gt, value, limit)];
-        let (found, parameters) = (self.find(&wanted, &Witness::default()).ok()?, self.parameters(&wanted)?);
+        let (found, parameters) = (self.find(&wanted, &Witness::default())?, self.parameters(&wanted)?);
         if parameters.is_empty() || self.rounds_up(&parameters, limit) {
             return Some(found);
         }
@@ -240,7 +264,7 @@ impl<'a> Facts<'a> {
             }),
             _ => false,
         };
-        matches!(parameters, [size] if arith::equal(limit, &(PrimExpr::from(size) - 1)) == Some(true)
+        matches!(parameters, [size] if self.parameters.declared.contains(size) && arith::equal(limit, &(PrimExpr::from(size) - 1)) == Some(true)
             && self.sweep.loops.iter().any(|(_, range)| is_ceiling(&range.extent, size)))
     }
 

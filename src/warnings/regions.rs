@@ -3,18 +3,19 @@
 use super::Fault;
 use super::Witness;
 use super::proof::{Facts, about};
-use super::walk::{Access, Checker};
+use super::walk::{Checker, verb};
 use crate::diagnostic::Rule;
 use crate::ir::tir::{Block, Range, Region, StmtKind};
 use crate::ir::{BinOp, PrimExpr, equal};
 use crate::kernel::accesses::loads;
-use crate::kernel::regions::through;
+use crate::kernel::memory::through;
+use crate::kernel::visit::Touch;
 
 /// Of the ways to lie outside several regions at once.
 const MOST_CHOICES: usize = 64;
 
 impl Checker<'_> {
-    pub fn check_regions(&mut self, access: &Access) {
+    pub fn check_regions(&mut self, access: &Touch) {
         let mut region = None::<Region>;
         // TVM ignores the regions of the outermost block.
         for (depth, (stmt, is_sound)) in self.blocks.iter().enumerate().skip(1).rev() {
@@ -62,11 +63,11 @@ impl Checker<'_> {
                 continue;
             }
             let Some(mut facts) = self.facts() else { return };
-            let indices = facts.values.apply(&indices);
-            let listed: Vec<Region> = listed.into_iter().map(|listed| facts.values.apply(listed)).collect();
+            let indices = facts.resolve(&indices);
+            let listed: Vec<Region> = listed.into_iter().map(|listed| facts.resolve(listed)).collect();
             // Without a region it is missed in every iteration, and no element need be named.
             let (element, witness) = match listed[..] {
-                [] if facts.find(&[], &Witness::default()).is_err_and(|is_impossible| is_impossible) => continue,
+                [] if facts.is_unreachable(&Witness::default()) => continue,
                 [] => (buffer.name.to_string(), Witness::default()),
                 _ => match outside(&facts, &indices, &listed) {
                     Some(witness) => {
@@ -76,7 +77,7 @@ impl Checker<'_> {
                 },
             };
             let clause = if access.is_write { "writes" } else { "reads" };
-            let message = format!("`{element}` is {}, but `T.{clause}` leaves it out", access.verb());
+            let message = format!("`{element}` is {}, but `T.{clause}` leaves it out", verb(access));
             return self.report(Fault::witnessed(Rule::MissingRegion, stated.origin, witness, message));
         }
     }
@@ -115,7 +116,7 @@ fn outside(facts: &Facts, indices: &[PrimExpr], regions: &[Region]) -> Option<Wi
             .iter()
             .flat_map(|choice: &Vec<PrimExpr>| sides(region).into_iter().map(|side| [&choice[..], &[side]].concat()));
         choices =
-            extended.filter(|choice| facts.find(choice, &Witness::default()).is_ok()).take(MOST_CHOICES).collect();
+            extended.filter(|choice| facts.find(choice, &Witness::default()).is_some()).take(MOST_CHOICES).collect();
     }
     choices.iter().find_map(|choice| facts.always(choice))
 }

@@ -9,6 +9,7 @@ use crate::ir::relax::{Expr, Form, Function, Seq};
 use crate::ir::tir::{Param, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, for_each_use, uses_var};
 use crate::ir::{Buffer, Naming, Origin, Symbol, Var};
+use crate::kernel::effects::has_effect;
 
 struct Unused<'a> {
     used: FxHashSet<Symbol>,
@@ -67,19 +68,11 @@ impl<'a> Unused<'a> {
         match &stmt.kind {
             StmtKind::Block(block) => block.allocs.iter().for_each(|buffer| self.buffer(buffer, "buffer")),
             StmtKind::Alloc { buffer, .. } | StmtKind::Decl(buffer) => self.buffer(buffer, "buffer"),
-            StmtKind::Bind { var, value } if !crate::ir::walk::any_prim(value, has_effect) => {
-                self.var(var, "binding", stmt.origin)
-            }
+            StmtKind::Bind { var, value } if !has_effect(value) => self.var(var, "binding", stmt.origin),
             _ => {}
         }
         stmt.children().for_each(|child| self.stmt(child));
     }
-}
-
-fn has_effect(part: &crate::ir::PrimExpr) -> bool {
-    use crate::ir::PrimKind::{Call, Intrinsic, Opaque};
-    matches!(part.kind(), Some(Call(..) | Opaque(_)))
-        || matches!(part.kind(), Some(Intrinsic(name, _)) if !crate::ops::intrinsics::is_pure(name))
 }
 
 pub fn in_graph(function: &Function, found: &mut Vec<Fault>) {

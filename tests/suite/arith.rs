@@ -83,9 +83,7 @@ fn the_solver_is_right_whenever_it_answers() {
         prop::collection::vec(comparisons.prop_map(|(op, left, right)| PrimExpr::raw(op, left, right)), 1..3),
         |conditions| {
             let all = conditions.iter().cloned().reduce(|one, other| PrimExpr::raw(BinOp::And, one, other)).unwrap();
-            let bounds = ranges(&vars)
-                .into_iter()
-                .flat_map(|(var, range)| tvmscript_analyzer::internals::kernel::accesses::iterates(&var, &range));
+            let bounds = ranges(&vars).into_iter().flat_map(|(var, range)| range.contains(&(&var).into()));
             let [impossible, witnessed] = answers.get();
             match arith::solve(&conditions.into_iter().chain(bounds).collect::<Vec<_>>()) {
                 Solution::Impossible => {

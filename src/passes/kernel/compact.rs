@@ -15,10 +15,12 @@ use rustc_hash::FxHashMap;
 use super::edit::reshaped;
 use super::lanes::combined;
 use super::{Rewritten, each_kernel, has, offer, require_no_axes, would_change};
-use crate::ir::tir::{PrimFunc, Range, Region, Stmt, StmtKind};
+use crate::ir::tir::{Range, Region, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, equal};
+use crate::kernel::Model;
 use crate::passes::{Pass, flag};
+use crate::validate::Dissolves;
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
@@ -28,7 +30,7 @@ pub const PASS: Pass = Pass {
     transform: |module, call| {
         let [strict] = call.bind(["is_strict"]).map_err(Refusal::misuse)?;
         let is_strict = strict.is_none() || flag(strict, "is_strict")?;
-        each_kernel(module, |kernel| compacted(kernel, is_strict))
+        each_kernel(module, Dissolves::Nothing, |kernel| compacted(kernel, is_strict))
     },
     offer: |_, function| {
         let allocates = |stmt: &Stmt| {
@@ -36,7 +38,7 @@ pub const PASS: Pass = Pass {
         };
         offer(function, "shrink the buffers to what is used", |kernel| {
             require_no_axes(kernel).is_ok()
-                && has(&kernel.body, allocates)
+                && has(&kernel.function.body, allocates)
                 && would_change(kernel, |kernel| compacted(kernel, true))
         })
     },
@@ -74,8 +76,9 @@ pub fn alignments(body: &[Stmt]) -> Alignments {
     found
 }
 
-fn compacted(kernel: &PrimFunc, is_strict: bool) -> Rewritten {
-    require_no_axes(kernel)?;
+fn compacted(model: &Model, is_strict: bool) -> Rewritten {
+    let kernel = &*model.function;
+    require_no_axes(model)?;
     let aligned = alignments(&kernel.body);
     let shrunk = |Region { buffer, ranges }: Region| {
         let (starts, shape): (Vec<_>, Vec<_>) = ranges.into_iter().map(|Range { min, extent }| (min, extent)).unzip();
@@ -86,7 +89,7 @@ fn compacted(kernel: &PrimFunc, is_strict: bool) -> Rewritten {
         let new = reshaped(&buffer, shape, strides);
         (!is_same).then(|| (buffer, (new.into(), starts)))
     };
-    Ok(Shifter(usage::used_parts(kernel, is_strict).into_iter().filter_map(shrunk).collect()).body(&kernel.body))
+    Ok(Shifter(usage::used_parts(model, is_strict).into_iter().filter_map(shrunk).collect()).body(&kernel.body))
 }
 
 fn strides(shape: &[PrimExpr], aligned: &[[i64; 3]]) -> Vec<PrimExpr> {

@@ -3,11 +3,9 @@
 use crate::arith;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Body, Branch, Loop, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, any_prim};
-use crate::ir::{Buffer, BufferData, DType, Opaque, Origin, PrimExpr, PrimKind};
-use crate::kernel::accesses;
-use crate::ops::intrinsics;
-use crate::validate::Refusal;
+use crate::ir::walk::{Node, Walker};
+use crate::ir::{BufferData, DType, Opaque, Origin, PrimExpr};
+use crate::validate::{Code, Refusal};
 
 /// Replaces each statement for which `change` has a result by any number of others.
 pub fn splice(body: &[Stmt], mut change: impl FnMut(&Stmt) -> Option<Body>) -> Option<Body> {
@@ -47,53 +45,11 @@ pub fn reshaped(buffer: &BufferData, shape: Vec<PrimExpr>, strides: Vec<PrimExpr
     BufferData { shape: Some(shape.into()), strides, elem_offset, ..buffer.clone() }
 }
 
-/// Whether it calls an outside function that is declared to have no effect.
-pub fn calls_pure(expr: &PrimExpr) -> bool {
-    matches!(expr.kind(), Some(PrimKind::Intrinsic(name, _)) if matches!(name.as_str(), "call_pure_extern" | "call_llvm_pure_intrin"))
-}
-
-pub fn has_effect(node: &impl Node) -> bool {
-    any_prim(node, |part| match part.kind() {
-        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name) && !calls_pure(part),
-        kind => matches!(kind, Some(PrimKind::Call(..) | PrimKind::Opaque(_))),
-    })
-}
-
-/// Whether it has the same value wherever it is evaluated.
-pub fn is_steady(node: &impl Node) -> bool {
-    !has_effect(node) && !any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(..))))
-}
-
-/// Whether it keeps its value while a body runs.
-pub fn is_steady_in(node: &impl Node, body: &[Stmt]) -> bool {
-    let may_change = |loaded: &Buffer| {
-        super::has(body, |stmt| match &stmt.kind {
-            StmtKind::Store { buffer, .. } => buffer == loaded || buffer.data.is_some() || loaded.data.is_some(),
-            StmtKind::Block(block) => block.matches.iter().any(|matched| matched.source.buffer == *loaded),
-            kind => matches!(kind, StmtKind::Opaque { .. }),
-        }) || body.iter().any(|stmt| accesses::exposes(stmt, loaded))
-    };
-    !has_effect(node)
-        && !any_prim(node, |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if may_change(buffer)))
-}
-
 /// How often a loop runs, and its step.
 pub fn iterations(inner: &Loop) -> Option<(i64, i64)> {
     let step = inner.step.as_ref().map_or(Some(1), PrimExpr::as_int).filter(|step| *step > 0)?;
     let extent = arith::simplify(&inner.range.extent).as_int()?.max(0);
     Some((extent.checked_add(step - 1)? / step, step))
-}
-
-/// Whether a loop's body may leave an iteration early.
-pub fn jumps(body: &[Stmt]) -> bool {
-    fn leaves(stmt: &Stmt) -> bool {
-        match &stmt.kind {
-            StmtKind::Break | StmtKind::Continue => true,
-            StmtKind::For(_) | StmtKind::While { .. } => false,
-            _ => stmt.children().any(leaves),
-        }
-    }
-    body.iter().any(leaves)
 }
 
 /// Refuses if unknown code mentions something that is replaced.
@@ -104,7 +60,7 @@ pub fn substituted<T: Node>(node: &T, values: &mut Substitution, origin: Origin)
 
 pub fn unfollowed(code: &Opaque, origin: Origin) -> Refusal {
     let line = code.text.lines().next().unwrap_or("");
-    Refusal::not_applicable(origin, format!("`{line}` would have to change, but the analyzer cannot follow it"))
+    Refusal::new(Code::UnknownCode, origin, format!("`{line}` would have to change, but the analyzer cannot follow it"))
 }
 
 /// Replaces statements from the outside in. `change` returns a statement's replacement, which is then searched in turn.

@@ -1,16 +1,16 @@
 //! Simplifies one expression by what is known around it. Arithmetic on floats is only folded, never rearranged.
 
-use super::edit::{has_effect, is_steady};
 use super::facts::{Facts, Informed};
 use super::lanes::{on_ramp, ramp, uniform};
 use super::literals::{folded_call, on_bits};
 use crate::arith::{self, Interval};
 use crate::ir::walk::{Node, Walker, any_prim};
-use crate::ir::{BinOp, Class, DType, PrimExpr, PrimKind, equal};
+use crate::ir::{BinOp, DType, PrimExpr, PrimKind, equal};
+use crate::kernel::effects::{has_effect, is_pure};
 
-/// Narrower and unsigned integers wrap in ordinary use.
+/// A Python value of unknown type need not be an integer.
 pub fn is_index(dtype: DType) -> bool {
-    dtype.is_scalar() && matches!(dtype.class, Class::Int | Class::HostInt) && dtype.bits >= 32
+    arith::is_index_type(dtype) && !dtype.is_unknown()
 }
 
 /// The opposite condition, with the negation moved inwards.
@@ -110,7 +110,7 @@ impl Facts {
         let condition = self.simplified(condition);
         // `Select` evaluates both sides, so a load must not move where the condition fails.
         let is_lazy = name != "Select";
-        let mut side = |when: &PrimExpr, side: &PrimExpr| match is_lazy || is_steady(side) {
+        let mut side = |when: &PrimExpr, side: &PrimExpr| match is_lazy || is_pure(side) {
             true => self.given(when, |facts| facts.simplified(side)),
             false => self.simplified(side),
         };

@@ -1,12 +1,12 @@
 //! What is known at each place of a kernel, and a walk that keeps it up to date.
 
-use super::edit::is_steady;
-use super::expression::negated;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Block, Body, Branch, Clause, Loop, PrimFunc, Range, Scope, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::{Block, Body, PrimFunc, Range, Stmt};
 use crate::ir::walk::{Node, Walker, each};
-use crate::ir::{BinOp, DType, PrimExpr, Var};
+use crate::ir::{BinOp, Buffer, DType, Opaque, PrimExpr, Var};
+use crate::kernel::context::{self, Frame, Frames};
+use crate::kernel::effects::is_pure;
 
 /// Nothing is kept about loaded values, since a store may change them.
 pub struct Facts {
@@ -20,18 +20,46 @@ pub struct Facts {
 impl Facts {
     pub fn of(kernel: &PrimFunc) -> Facts {
         let mut facts = Facts { analyzer: Analyzer::shallow(), truths: Vec::new(), values: Substitution::default() };
-        for size in kernel.buffers().flat_map(|buffer| buffer.dims()).filter(|size| size.as_int().is_none()) {
-            facts.assume(&PrimExpr::binary(BinOp::Le, 0, size));
-        }
+        facts.learn(context::of_function(kernel));
         facts
+    }
+
+    fn learn(&mut self, frames: impl IntoIterator<Item = Frame>) {
+        for frame in frames {
+            match frame {
+                Frame::Loop(var, range, _) => self.bind(&var, &range),
+                Frame::Guard(holds) | Frame::Fact(holds) => self.assume(&holds),
+                Frame::Value(var, value)
+                    if is_pure(&value) && value.dtype() == var.dtype() && var.dtype() != DType::HANDLE =>
+                {
+                    let value = self.simplified(&value);
+                    self.values.set(&var, value);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The axes stay as they are written. Their domains are facts where the bindings keep to them.
+    fn learn_axes(&mut self, block: &Block) {
+        let mut running = self.analyzer.clone();
+        context::predicate(block)
+            .iter()
+            .filter(|predicate| is_pure(*predicate))
+            .for_each(|predicate| running.assume(predicate));
+        for axis in &block.axes {
+            if axis.domain.contains(&axis.value).iter().all(|bound| running.entails(bound)) {
+                self.bind(&axis.var, &axis.domain);
+            }
+        }
     }
 
     pub fn assume(&mut self, condition: &PrimExpr) {
         let condition = self.simplified(condition);
-        if is_steady(&condition) && condition.conjuncts().len() > 1 {
+        if is_pure(&condition) && condition.conjuncts().len() > 1 {
             self.truths.push(condition.clone());
         }
-        for part in condition.conjuncts().into_iter().filter(|part| is_steady(*part)) {
+        for part in condition.conjuncts().into_iter().filter(|part| is_pure(*part)) {
             self.analyzer.assume(part);
             self.truths.push(part.clone());
         }
@@ -39,7 +67,7 @@ impl Facts {
 
     fn bind(&mut self, var: &Var, range: &Range) {
         let range = Range { min: self.simplified(&range.min), extent: self.simplified(&range.extent) };
-        if is_steady(&range) {
+        if is_pure(&range) {
             self.analyzer.bind(var, &range);
             if range.extent.is_one() {
                 self.values.set(var, range.min.coerce(var.dtype()));
@@ -71,81 +99,66 @@ pub trait Informed: Walker + Sized {
     }
 
     fn enter(&mut self, stmt: &Stmt) -> Option<Stmt> {
-        let kind = match &stmt.kind {
-            StmtKind::For(inner) => StmtKind::For(enter_loop(self, inner)?.into()),
-            StmtKind::If(branch) => StmtKind::If(enter_branch(self, branch)?.into()),
-            StmtKind::Block(block) => StmtKind::Block(self.scoped(|walker| enter_block(walker, block))?.into()),
-            StmtKind::Scope(scope) if let ScopeKind::Launch { var, extent, .. } = &scope.kind => {
-                let kind = scope.kind.walk(self);
-                let body = self.scoped(|walker| {
-                    walker.facts().bind(var, &Range::up_to(extent.clone()));
-                    walker.body(&scope.body)
-                });
-                (kind.is_some() || body.is_some()).then_some(())?;
-                let (kind, body) = (kind.unwrap_or_else(|| scope.kind.clone()), or_old(body, &scope.body));
-                StmtKind::Scope(Scope { kind, body, is_open: scope.is_open }.into())
-            }
-            _ => {
-                let new = self.scoped(|walker| stmt.descend(walker));
-                match &stmt.kind {
-                    StmtKind::Bind { var, value }
-                        if is_steady(value) && value.dtype() == var.dtype() && var.dtype() != DType::HANDLE =>
-                    {
-                        let value = self.facts().simplified(value);
-                        self.facts().values.set(var, value);
-                    }
-                    StmtKind::Assert { condition, .. } => self.facts().assume(condition),
-                    _ => {}
-                }
-                return new;
-            }
-        };
-        Some(Stmt::new(kind, stmt.origin))
+        let new = self.scoped(|walker| match stmt.as_block() {
+            Some(block) => Some(enter_block(walker, block)?.at(stmt.origin)),
+            None => stmt.descend(&mut Inside { walker, header: context::header(stmt), suites: suite_frames(stmt) }),
+        });
+        self.facts().learn(context::after(stmt));
+        new
     }
 }
 
-fn or_old<T: Clone>(new: Option<T>, old: &T) -> T {
-    new.unwrap_or_else(|| old.clone())
+/// The frames that each suite of a statement adds, last first.
+fn suite_frames(stmt: &Stmt) -> Vec<Frames> {
+    context::suites(stmt).into_iter().map(|(frames, _)| frames).rev().collect()
 }
 
-fn enter_loop(walker: &mut impl Informed, inner: &Loop) -> Option<Loop> {
-    let (range, step) = (inner.range.walk(walker), inner.step.walk(walker));
-    let body = walker.scoped(|walker| {
-        if inner.step.as_ref().is_none_or(|step| step.as_int().is_some_and(|step| step > 0)) {
-            walker.facts().bind(&inner.var, &inner.range);
-        }
-        walker.body(&inner.body)
-    });
-    (range.is_some() || step.is_some() || body.is_some()).then(|| Loop {
-        range: or_old(range, &inner.range),
-        step: or_old(step, &inner.step),
-        body: or_old(body, &inner.body),
-        ..inner.clone()
-    })
+/// Sends a walker through the parts of one statement, and tells it the frames around each suite.
+struct Inside<'a, W> {
+    walker: &'a mut W,
+    header: Frames,
+    suites: Vec<Frames>,
 }
 
-fn enter_branch(walker: &mut impl Informed, branch: &Branch) -> Option<Branch> {
-    let condition = walker.prim(&branch.condition);
-    let then = walker.given(&branch.condition, |walker| walker.body(&branch.then));
-    let otherwise: Option<Clause<Body>> = branch.otherwise.as_ref().and_then(|other| {
-        let value = walker.given(&negated(&branch.condition), |walker| walker.body(&other.value))?;
-        Some(Clause { value, origin: other.origin })
-    });
-    (condition.is_some() || then.is_some() || otherwise.is_some()).then(|| Branch {
-        condition: or_old(condition, &branch.condition),
-        then: or_old(then, &branch.then),
-        otherwise: otherwise.or_else(|| branch.otherwise.clone()),
-    })
+impl<W: Informed> Walker for Inside<'_, W> {
+    fn body(&mut self, body: &[Stmt]) -> Option<Body> {
+        let frames = self.header.iter().cloned().chain(self.suites.pop().unwrap_or_default());
+        self.walker.scoped(|walker| {
+            walker.facts().learn(frames);
+            walker.body(body)
+        })
+    }
+
+    fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+        self.walker.prim(expr)
+    }
+
+    fn buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
+        self.walker.buffer(buffer)
+    }
+
+    fn define_buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
+        self.walker.define_buffer(buffer)
+    }
+
+    fn opaque(&mut self, code: &Opaque) {
+        self.walker.opaque(code);
+    }
 }
 
+/// The header of a block is simplified outside it, and its regions and bodies under its axes.
 fn enter_block(walker: &mut impl Informed, block: &Block) -> Option<Block> {
-    let (axes, predicate) = (each(&block.axes, |axis| axis.walk(walker)), block.predicate.walk(walker));
-    block.axes.iter().for_each(|axis| walker.facts().bind(&axis.var, &axis.domain));
+    let axes = each(&block.axes, |axis| axis.walk(walker));
+    let predicate = block.predicate.walk(walker);
+    walker.facts().learn_axes(block);
     let inside = Block { axes: Vec::new(), predicate: None, ..block.clone() };
     let new = inside.walk(walker);
-    (axes.is_some() || predicate.is_some() || new.is_some()).then(|| Block {
-        axes: or_old(axes, &block.axes),
-        predicate: or_old(predicate, &block.predicate).filter(|predicate| !predicate.value.is_one()),
+    if axes.is_none() && predicate.is_none() && new.is_none() {
+        return None;
+    }
+    Some(Block {
+        axes: axes.unwrap_or_else(|| block.axes.clone()),
+        predicate: predicate.unwrap_or_else(|| block.predicate.clone()).filter(|predicate| !predicate.value.is_one()),
         ..new.unwrap_or(inside)
     })
 }

@@ -9,7 +9,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::edit::{is_steady, reshaped, unfollowed, walked};
+use super::edit::{reshaped, unfollowed, walked};
 use super::facts::{Facts, Informed};
 use super::lanes::combined;
 use super::{Rewritten, has, has_block, offer, plain, require_no_matches};
@@ -17,6 +17,8 @@ use crate::arith::{self, Analyzer};
 use crate::ir::tir::{PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Attr, BinOp, Buffer, BufferData, DType, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, equal};
+use crate::kernel::Model;
+use crate::kernel::effects::is_pure;
 use crate::passes::Pass;
 use crate::validate::Refusal;
 
@@ -28,13 +30,14 @@ pub const PASS: Pass = Pass {
     offer: |_, function| {
         let is_nested = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { indices, .. } if indices.len() != 1);
         offer(function, "give every buffer one dimension", |kernel| {
-            !has_block(&kernel.body, |_| true) && has(&kernel.body, is_nested)
+            !has_block(&kernel.function.body, |_| true) && has(&kernel.function.body, is_nested)
         })
     },
 };
 
-fn flattened(kernel: &PrimFunc) -> Rewritten {
-    require_no_matches(kernel)?;
+fn flattened(model: &Model) -> Rewritten {
+    let kernel = &*model.function;
+    require_no_matches(model)?;
     let mut flattener = Flattener {
         kernel,
         facts: Facts::of(kernel),
@@ -140,7 +143,7 @@ impl Flattener<'_> {
             self.refuse(buffer, "it has a layout of its own");
         } else if count > Some(i32::MAX.into()) && buffer.dims().iter().all(|dim| dim.dtype().bits <= 32) {
             self.refuse(buffer, "its elements cannot be counted in `int32`");
-        } else if !is_steady(&[buffer.dims().get(1..).unwrap_or_default(), &buffer.strides].concat()) {
+        } else if !is_pure(&[buffer.dims().get(1..).unwrap_or_default(), &buffer.strides].concat()) {
             self.refuse(buffer, "its strides are loaded from memory");
         }
     }

@@ -17,10 +17,12 @@ pub const PASS: Pass = Pass {
     name: "LowerInitBlock",
     doc: "Turns each `T.init` into a condition on the reduction axes.",
     transform: |module, call| {
-        plain(module, call, |kernel| replace_all(&kernel.body, |stmt| Ok(lowered(stmt).map(|new| vec![new]))))
+        plain(module, call, |kernel| replace_all(&kernel.function.body, |stmt| Ok(lowered(stmt).map(|new| vec![new]))))
     },
     offer: |_, function| {
-        offer(function, "turn T.init into a condition", |kernel| has_block(&kernel.body, |block| block.init.is_some()))
+        offer(function, "turn T.init into a condition", |kernel| {
+            has_block(&kernel.function.body, |block| block.init.is_some())
+        })
     },
 };
 

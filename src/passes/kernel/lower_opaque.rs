@@ -9,37 +9,43 @@
 //! ```
 
 use super::compact::{ALIGNMENT, Alignments, alignments};
-use super::edit::{guarded, is_steady_in, jumps, replace_all, substituted};
-use super::{Rewritten, has, offer, plain, require_no_axes, require_no_matches};
+use super::edit::{guarded, replace_all, substituted};
+use super::{Rewritten, each_kernel, has, offer, require_no_axes, require_no_matches};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Block, Body, Loop, LoopKind, PrimFunc, Scope, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::{Block, Body, Loop, LoopKind, PRAGMA, Scope, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Attr, Attrs, Buffer, DType, Origin, PrimExpr, PrimKind};
+use crate::kernel::Model;
+use crate::kernel::effects::Jumps;
+use crate::kernel::memory::Memory;
 use crate::passes::Pass;
-use crate::validate::Refusal;
+use crate::validate::{Dissolves, Refusal};
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",
     name: "LowerOpaqueBlock",
     doc: "Dissolves blocks and loops of one iteration, and launches the threads that loops are bound to.",
-    transform: |module, call| plain(module, call, lowered),
+    transform: |module, call| {
+        call.bind([]).map_err(Refusal::misuse)?;
+        each_kernel(module, Dissolves::BlocksAndPragmas, lowered)
+    },
     offer: |_, function| {
         offer(function, "dissolve the blocks", |kernel| {
-            has(&kernel.body, |stmt| stmt.as_block().is_some())
+            has(&kernel.function.body, |stmt| stmt.as_block().is_some())
                 && require_no_axes(kernel).and_then(|()| require_no_matches(kernel)).is_ok()
         })
     },
 };
 
-const PRAGMA: &str = "pragma_";
 const USUAL_ALIGNMENT: i64 = 64;
 
-fn lowered(kernel: &PrimFunc) -> Rewritten {
-    require_no_axes(kernel)?;
-    require_no_matches(kernel)?;
+fn lowered(model: &Model) -> Rewritten {
+    let kernel = &*model.function;
+    require_no_axes(model)?;
+    require_no_matches(model)?;
     let aligned = alignments(&kernel.body);
     replace_all(&kernel.body, |stmt| match &stmt.kind {
         StmtKind::Block(block) => dissolved(block, &aligned).map(Some),
-        StmtKind::For(inner) => lowered_loop(inner, stmt.origin),
+        StmtKind::For(inner) => lowered_loop(model.memory(), inner, stmt.origin),
         _ => Ok(None),
     })
 }
@@ -65,7 +71,7 @@ fn allocation(buffer: &Buffer, aligned: &Alignments) -> Stmt {
     Stmt::new(StmtKind::Alloc { buffer: buffer.clone(), annotations }, buffer.origin)
 }
 
-fn lowered_loop(inner: &Loop, origin: Origin) -> Rewritten {
+fn lowered_loop(memory: &Memory, inner: &Loop, origin: Origin) -> Rewritten {
     let Loop { var, range, annotations, body, .. } = inner;
     let new = match &inner.kind {
         LoopKind::Thread(_) if !range.min.is_zero() || inner.step.is_some() => {
@@ -76,7 +82,11 @@ fn lowered_loop(inner: &Loop, origin: Origin) -> Rewritten {
             let launch = ScopeKind::Launch { var: var.clone(), tag: tag.clone(), extent: range.extent.clone() };
             scope(launch, body.clone(), origin)
         }
-        _ if range.extent.is_one() && annotations.is_empty() && !jumps(body) && is_steady_in(&range.min, body) => {
+        _ if range.extent.is_one()
+            && annotations.is_empty()
+            && Jumps::out_of(body).steering_loop().is_none()
+            && memory.is_invariant(&range.min, body) =>
+        {
             let mut only = Substitution::of([(var.clone(), range.min.clone().coerce(var.dtype()))]);
             return substituted(body, &mut only, origin).map(Some);
         }

@@ -9,7 +9,6 @@ mod lanes;
 mod literals;
 pub mod lower_init;
 pub mod lower_opaque;
-mod names;
 pub mod plan_allocations;
 pub mod remove_no_op;
 pub mod simplify;
@@ -21,40 +20,47 @@ pub mod vectorize;
 use crate::ir::invocation::Invocation;
 use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
 use crate::ir::walk::Node;
-use crate::ir::{Definition, Module};
-use crate::kernel::{implicit, regions};
-use crate::validate::Refusal;
+use crate::ir::{Definition, Module, names};
+use crate::kernel::{Model, implicit, regions};
+use crate::validate::{self, Dissolves, Refusal};
 
 /// A kernel's new body, if it changes.
 type Rewritten = Result<Option<Body>, Refusal>;
 
 /// Rewrites every kernel, or stops at the first refusal. `rewrite` sees all the regions of all the blocks.
-fn each_kernel(module: &Module, rewrite: impl Fn(&PrimFunc) -> Rewritten) -> Result<Module, Refusal> {
+fn each_kernel(
+    module: &Module,
+    dissolves: Dissolves,
+    rewrite: impl Fn(&Model) -> Rewritten,
+) -> Result<Module, Refusal> {
     let changed = |definition: &Definition| {
         let Definition::Prim(written) = definition else { return Ok(definition.clone()) };
-        let kernel = regions::complete(written);
+        let kernel = Model::new(regions::complete(written));
         let Some(body) = rewrite(&kernel)? else { return Ok(definition.clone()) };
-        let new = names::disambiguated(PrimFunc { body: body.rewritten(&mut literals::Folder), ..kernel })?;
+        let old = &*kernel.function;
+        let new = PrimFunc { body: body.rewritten(&mut literals::Folder), ..old.clone() };
+        let new = names::disambiguated(new).map_err(|code| edit::unfollowed(&code, old.origin))?;
+        validate::keeps_annotations(old, &new, dissolves)?;
         Ok(Definition::Prim(implicit::hide_regions(&new, implicit::states_regions(written)).into()))
     };
     Ok(module.with_functions(module.functions.iter().map(changed).collect::<Result<_, _>>()?))
 }
 
 /// The same, for a pass that takes no arguments.
-fn plain(module: &Module, call: &Invocation, rewrite: fn(&PrimFunc) -> Rewritten) -> Result<Module, Refusal> {
+fn plain(module: &Module, call: &Invocation, rewrite: fn(&Model) -> Rewritten) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
-    each_kernel(module, rewrite)
+    each_kernel(module, Dissolves::Nothing, rewrite)
 }
 
-fn offer(function: &Definition, title: &str, applies: impl FnOnce(&PrimFunc) -> bool) -> Option<String> {
-    matches!(function, Definition::Prim(kernel) if applies(kernel)).then(|| title.into())
+fn offer(function: &Definition, title: &str, applies: impl FnOnce(&Model) -> bool) -> Option<String> {
+    matches!(function, Definition::Prim(kernel) if applies(&Model::new(kernel.clone()))).then(|| title.into())
 }
 
 /// Whether a rewrite changes the kernel. One that is too long to try while actions are listed is taken to change.
-fn would_change(kernel: &PrimFunc, rewrite: impl FnOnce(&PrimFunc) -> Rewritten) -> bool {
+fn would_change(kernel: &Model, rewrite: impl FnOnce(&Model) -> Rewritten) -> bool {
     const MOST_STATEMENTS: usize = 100;
     let mut count = 0;
-    let is_long = has(&kernel.body, |_| {
+    let is_long = has(&kernel.function.body, |_| {
         count += 1;
         count > MOST_STATEMENTS
     });
@@ -82,16 +88,24 @@ fn forbid_blocks(body: &[Stmt], test: impl Fn(&Block) -> bool, problem: &str) ->
     refusal.map_or(Ok(()), Err)
 }
 
-fn require_no_init(kernel: &PrimFunc) -> Result<(), Refusal> {
-    forbid_blocks(&kernel.body, |block| block.init.is_some(), "has a `T.init`, so LowerInitBlock must come first")
+fn require_no_init(kernel: &Model) -> Result<(), Refusal> {
+    forbid_blocks(
+        &kernel.function.body,
+        |block| block.init.is_some(),
+        "has a `T.init`, so LowerInitBlock must come first",
+    )
 }
 
-fn require_no_axes(kernel: &PrimFunc) -> Result<(), Refusal> {
+fn require_no_axes(kernel: &Model) -> Result<(), Refusal> {
     require_no_init(kernel)?;
-    forbid_blocks(&kernel.body, |block| !block.axes.is_empty(), "has axes, so ConvertBlocksToOpaque must come first")
+    forbid_blocks(
+        &kernel.function.body,
+        |block| !block.axes.is_empty(),
+        "has axes, so ConvertBlocksToOpaque must come first",
+    )
 }
 
-fn require_no_matches(kernel: &PrimFunc) -> Result<(), Refusal> {
+fn require_no_matches(kernel: &Model) -> Result<(), Refusal> {
     let problem = "has a `T.match_buffer`, so LowerMatchBuffer must come first, and that is not implemented";
-    forbid_blocks(&kernel.body, |block| !block.matches.is_empty(), problem)
+    forbid_blocks(&kernel.function.body, |block| !block.matches.is_empty(), problem)
 }

@@ -11,14 +11,15 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::edit::is_steady;
 use super::{Rewritten, offer, plain, require_no_init};
+use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{AxisKind, Block, Clause, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
 use crate::ir::{Buffer, Opaque, Origin, PrimExpr, Symbol, Var};
-use crate::kernel::accesses::{self, Access};
-use crate::kernel::footprint::Sweep;
-use crate::kernel::{regions, scratch};
+use crate::kernel::Model;
+use crate::kernel::dependence::Nest;
+use crate::kernel::effects::is_pure;
+use crate::kernel::{memory, regions};
 use crate::passes::Pass;
 
 pub const PASS: Pass = Pass {
@@ -52,8 +53,8 @@ struct Allocation {
     needed: Option<PlaceId>,
 }
 
-#[derive(Default)]
-struct Survey {
+struct Survey<'a> {
+    model: &'a Model,
     places: Vec<Place>,
     here: PlaceId,
     in_while: bool,
@@ -62,9 +63,14 @@ struct Survey {
     launches: Vec<PlaceId>,
 }
 
-fn planned(kernel: &PrimFunc) -> Rewritten {
-    require_no_init(kernel)?;
-    let survey = Survey::of(kernel);
+fn is_global(buffer: &Buffer) -> bool {
+    buffer.storage_scope() == Some(StorageScope::Global)
+}
+
+fn planned(model: &Model) -> Rewritten {
+    let kernel = &*model.function;
+    require_no_init(model)?;
+    let survey = Survey::of(model);
     let mut mover = Mover::default();
     let mut moves = false;
     for (buffer, allocation) in &survey.buffers {
@@ -78,21 +84,27 @@ fn planned(kernel: &PrimFunc) -> Rewritten {
 
 /// Whether some buffer must stay further out than its uses alone would have it.
 pub fn holds_back(kernel: &PrimFunc) -> bool {
-    let survey = Survey::of(&regions::complete(kernel));
+    let model = Model::new(regions::complete(kernel));
+    let survey = Survey::of(&model);
     let is_held = |(buffer, known): (&Buffer, &Allocation)| {
         known.needed.is_some_and(|needed| survey.safe_place(buffer, known.home, needed) != needed)
     };
     survey.buffers.iter().any(is_held)
 }
 
-impl Survey {
-    fn of(kernel: &PrimFunc) -> Survey {
-        let mut survey =
-            Survey { places: vec![Place { stmt: None, parent: 0, is_repeated: false }], ..Survey::default() };
-        survey.body(&kernel.body);
+impl<'a> Survey<'a> {
+    fn of(model: &'a Model) -> Survey<'a> {
+        let mut survey = Survey {
+            model,
+            places: vec![Place { stmt: None, parent: 0, is_repeated: false }],
+            here: 0,
+            in_while: false,
+            buffers: IndexMap::new(),
+            launches: Vec::new(),
+        };
+        survey.body(&model.function.body);
         // Global memory cannot be allocated by a thread.
-        let global: Vec<Buffer> =
-            survey.buffers.keys().filter(|buffer| buffer.scope.starts_with("global")).cloned().collect();
+        let global: Vec<Buffer> = survey.buffers.keys().filter(|buffer| is_global(buffer)).cloned().collect();
         if let Some(launch) = survey.launches.iter().copied().reduce(|one, other| survey.common(one, other)) {
             for buffer in global.iter().filter(|buffer| survey.buffers[*buffer].needed.is_some()).collect::<Vec<_>>() {
                 survey.need(buffer, launch);
@@ -159,7 +171,7 @@ impl Survey {
 
     /// The place nearest to `needed` at which the buffer holds the same values as at `home`.
     fn safe_place(&self, buffer: &Buffer, home: PlaceId, needed: PlaceId) -> PlaceId {
-        let is_fixed = is_steady(&buffer.shape) && buffer.data.is_none();
+        let is_fixed = is_pure(&buffer.shape) && buffer.data.is_none();
         if needed <= home {
             let is_serial = |place: &PlaceId| self.loop_at(*place).is_none_or(|outer| outer.kind == LoopKind::Serial);
             let may_rise = needed > 0 && buffer.dims().iter().all(|dim| dim.as_int().is_some());
@@ -174,24 +186,21 @@ impl Survey {
     fn carries(&self, buffer: &Buffer, place: PlaceId) -> bool {
         let Some(inner) = self.loop_at(place) else { return false };
         // A buffer in a GPU's own memories has as many copies wherever it is allocated.
-        if inner.range.extent.is_one()
-            || matches!(inner.kind, LoopKind::Thread(_)) && !buffer.scope.starts_with("global")
-        {
+        if inner.range.extent.is_one() || matches!(inner.kind, LoopKind::Thread(_)) && !is_global(buffer) {
             return false;
         }
-        let loops: Vec<&Loop> = self.between(0, place).into_iter().filter_map(|outer| self.loop_at(outer)).collect();
-        let shares =
-            |outer: &&&Loop| matches!(&outer.kind, LoopKind::Thread(tag) if scratch::is_shared_along(buffer, tag));
-        let threads: Vec<Var> = loops.iter().filter(shares).map(|outer| outer.var.clone()).collect();
-        // The axes of the blocks around the loop are as good as constants in it.
-        let listed = accesses::of(&inner.body);
-        let own: Vec<&Access> = listed.list.iter().filter(|access| access.buffer == *buffer).collect();
-        listed.opaque.is_some_and(|_| accesses::exposes(&inner.body, buffer))
-            || scratch::carries_values(&Sweep::of(loops), &threads, &own)
+        let around = self.between(0, self.places[place].parent).into_iter().filter_map(|outer| self.loop_at(outer));
+        let shares = |outer: &&Loop| outer.kind.thread_axis().is_some_and(|axis| memory::is_shared_along(buffer, axis));
+        let threads: Vec<Var> = around.filter(shares).map(|outer| outer.var.clone()).collect();
+        let storage = self.model.memory().storage(buffer);
+        self.places[place]
+            .stmt
+            .as_ref()
+            .is_some_and(|stmt| Nest::new(self.model, &[stmt]).carries_values(&storage, &threads))
     }
 }
 
-impl Walker for Survey {
+impl Walker for Survey<'_> {
     fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
         let outer = (self.here, self.in_while);
         if stmt.as_loop().is_some() || stmt.as_block().is_some() {
@@ -203,7 +212,7 @@ impl Walker for Survey {
                 inner.range.walk(self);
                 inner.step.walk(self);
                 (self.here, self.in_while) = (own, false);
-                if matches!(&inner.kind, LoopKind::Thread(tag) if tag.starts_with("blockIdx")) {
+                if inner.kind.thread_axis() == Some(ThreadAxis::Block) {
                     self.launches.push(own);
                 }
                 self.body(&inner.body);
@@ -223,14 +232,18 @@ impl Walker for Survey {
             }
             kind => {
                 self.in_while |= matches!(kind, StmtKind::While { .. });
-                if matches!(kind, StmtKind::Scope(scope) if matches!(&scope.kind, ScopeKind::Launch { tag, .. } if tag.starts_with("blockIdx")))
+                if matches!(kind, StmtKind::Scope(scope) if matches!(&scope.kind, ScopeKind::Launch { tag, .. } if ThreadAxis::named(tag) == Some(ThreadAxis::Block)))
                 {
                     self.launches.push(self.here);
                 }
                 // The uses of a view or a pointer are not followed.
                 if let StmtKind::Decl(_) | StmtKind::Bind { .. } = kind {
-                    let viewed: Vec<Buffer> =
-                        self.buffers.keys().filter(|buffer| accesses::exposes(stmt, buffer)).cloned().collect();
+                    let viewed: Vec<Buffer> = self
+                        .buffers
+                        .keys()
+                        .filter(|buffer| self.model.memory().is_addressed_in(stmt, buffer))
+                        .cloned()
+                        .collect();
                     viewed.iter().for_each(|buffer| self.pin(buffer));
                 }
                 stmt.descend(self);

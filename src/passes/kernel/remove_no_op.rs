@@ -7,13 +7,16 @@
 //! B[1] = 2
 //! ```
 
-use super::edit::{has_effect, is_idle, splice, suite, walked};
+use super::edit::{is_idle, splice, suite, walked};
 use super::facts::{Facts, Informed};
 use super::{Rewritten, offer, plain, would_change};
-use crate::ir::tir::{Body, Branch, PrimFunc, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::{Body, Branch, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{PrimExpr, PrimKind, equal};
+use crate::kernel::Model;
+use crate::kernel::effects::has_effect;
 use crate::passes::Pass;
+use crate::validate::has_unknown_code;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",
@@ -25,7 +28,8 @@ pub const PASS: Pass = Pass {
     },
 };
 
-fn pruned(kernel: &PrimFunc) -> Rewritten {
+fn pruned(model: &Model) -> Rewritten {
+    let kernel = &*model.function;
     Ok(Pruner(Facts::of(kernel)).body(&kernel.body))
 }
 
@@ -45,6 +49,7 @@ impl Walker for Pruner {
     fn body(&mut self, body: &[Stmt]) -> Option<Body> {
         splice(body, |stmt| match &stmt.kind {
             _ if is_idle(stmt) => (body.len() > 1).then(Vec::new),
+            _ if has_unknown_code(stmt) => self.enter(stmt).map(|new| vec![new]),
             _ if self.does_nothing(stmt) => Some(Vec::new()),
             StmtKind::If(branch) if let Some(value) = branch.condition.as_int() => {
                 let otherwise = branch.otherwise.as_ref().map_or(&[][..], |other| &other.value);
@@ -62,7 +67,9 @@ impl Pruner {
     fn does_nothing(&mut self, stmt: &Stmt) -> bool {
         match &stmt.kind {
             StmtKind::Eval(value) => !has_effect(value),
-            StmtKind::For(inner) if inner.step.is_none() && !has_effect(&inner.range) => {
+            StmtKind::For(inner)
+                if inner.step.is_none() && inner.annotations.is_empty() && !has_effect(&inner.range) =>
+            {
                 let extent = self.0.simplified(&inner.range.extent);
                 self.0.analyzer.at_most(&extent, &0.into())
             }
@@ -93,7 +100,9 @@ fn without_empty_parts(stmt: &Stmt) -> Option<Body> {
         vec![Stmt::new(StmtKind::If(Branch { condition, then: then.clone(), otherwise: None }.into()), stmt.origin)]
     };
     match &stmt.kind {
-        StmtKind::For(inner) if is_empty(&inner.body) => Some(effects(&[&inner.range.min, &inner.range.extent])),
+        StmtKind::For(inner) if is_empty(&inner.body) && inner.annotations.is_empty() => {
+            Some(effects(&[&inner.range.min, &inner.range.extent]))
+        }
         StmtKind::Scope(scope) if is_empty(&scope.body) => {
             let (ScopeKind::Attr { value, .. } | ScopeKind::Launch { extent: value, .. }) = &scope.kind;
             Some(effects(&[value]))

@@ -6,13 +6,16 @@
 //!         B[(i * 8 + j) // 8, j % 8] = 0
 //! ```
 
-use super::edit::{has_effect, splice, walked};
+use super::edit::{splice, walked};
 use super::facts::{Facts, Informed};
 use super::{Rewritten, offer, plain, would_change};
-use crate::ir::tir::{Body, PrimFunc, Stmt, StmtKind};
+use crate::ir::tir::{Body, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Buffer, PrimExpr, PrimKind, equal};
+use crate::kernel::Model;
+use crate::kernel::effects::has_effect;
 use crate::passes::Pass;
+use crate::validate::has_unknown_code;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",
@@ -24,7 +27,8 @@ pub const PASS: Pass = Pass {
     },
 };
 
-fn simplified(kernel: &PrimFunc) -> Rewritten {
+fn simplified(model: &Model) -> Rewritten {
+    let kernel = &*model.function;
     Ok(Simplifier(Facts::of(kernel)).body(&kernel.body))
 }
 
@@ -59,10 +63,12 @@ impl Walker for Simplifier {
 /// What runs of an `if` whose condition is certain.
 fn taken_branch<'a>(facts: &mut Facts, stmt: &'a Stmt) -> Option<&'a [Stmt]> {
     let StmtKind::If(branch) = &stmt.kind else { return None };
-    Some(match facts.simplified(&branch.condition).as_int()? {
-        0 => branch.otherwise.as_ref().map_or(&[], |other| &other.value),
-        _ => &branch.then,
-    })
+    let otherwise = branch.otherwise.as_ref().map_or(&[][..], |other| &other.value);
+    let (taken, dropped) = match facts.simplified(&branch.condition).as_int()? {
+        0 => (otherwise, &branch.then[..]),
+        _ => (&branch.then[..], otherwise),
+    };
+    Some(taken).filter(|_| !dropped.iter().any(has_unknown_code))
 }
 
 fn stores_itself(stmt: &Stmt) -> bool {

@@ -6,32 +6,36 @@
 //!     B[vi] = A[vi]                                   B[i * 4 + j] = A[i * 4 + j]
 //! ```
 
-use super::edit::{is_steady_in, replace_all, substituted};
+use super::edit::{replace_all, substituted};
 use super::{Rewritten, has_block, offer, plain, require_no_init};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Stmt};
+use crate::kernel::memory::Memory;
 use crate::passes::Pass;
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",
     name: "ConvertBlocksToOpaque",
     doc: "Replaces the axes of blocks by the values that they are bound to.",
     transform: |module, call| {
-        plain(module, call, |kernel| require_no_init(kernel).and_then(|()| replace_all(&kernel.body, without_axes)))
+        plain(module, call, |kernel| {
+            require_no_init(kernel)
+                .and_then(|()| replace_all(&kernel.function.body, |stmt| without_axes(kernel.memory(), stmt)))
+        })
     },
     offer: |_, function| {
         offer(function, "replace the axes by their values", |kernel| {
-            require_no_init(kernel).is_ok() && has_block(&kernel.body, |block| !block.axes.is_empty())
+            require_no_init(kernel).is_ok() && has_block(&kernel.function.body, |block| !block.axes.is_empty())
         })
     },
 };
 
-fn without_axes(stmt: &Stmt) -> Rewritten {
+fn without_axes(memory: &Memory, stmt: &Stmt) -> Rewritten {
     let Some(block) = stmt.as_block().filter(|block| !block.axes.is_empty()) else { return Ok(None) };
-    if let Some(axis) = block.axes.iter().find(|axis| !is_steady_in(&axis.value, &block.body)) {
+    if let Some(axis) = block.axes.iter().find(|axis| !memory.is_invariant(&axis.value, &block.body)) {
         let message = format!("the value of `{}` may change while its block runs", axis.var.name);
-        return Err(Refusal::not_applicable(axis.origin, message));
+        return Err(Refusal::new(Code::DependsOnData, axis.origin, message));
     }
     let values = block.axes.iter().map(|axis| (axis.var.clone(), axis.value.clone().coerce(axis.var.dtype())));
     let opaque = Block { axes: Vec::new(), ..block.clone() };

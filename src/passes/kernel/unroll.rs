@@ -7,13 +7,16 @@
 //!
 //! Inner loops come first: whether an unmarked loop is unrolled depends on what its body has become.
 
-use super::edit::{is_steady_in, iterations, jumps, splice};
-use super::names::copied;
+use super::edit::{iterations, splice, unfollowed};
 use super::{Rewritten, has, offer, plain};
+use crate::ir::names::copied;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Body, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::{Body, Loop, LoopKind, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Origin, PrimExpr};
+use crate::kernel::Model;
+use crate::kernel::effects::Jumps;
+use crate::kernel::memory::Memory;
 use crate::passes::Pass;
 use crate::validate::Refusal;
 
@@ -31,7 +34,7 @@ pub const PASS: Pass = Pass {
             stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Unrolled && iterations(inner).is_none())
         };
         offer(function, "write out the unrolled loops", |kernel| {
-            has(&kernel.body, is_marked) && !has(&kernel.body, is_open_ended)
+            has(&kernel.function.body, is_marked) && !has(&kernel.function.body, is_open_ended)
         })
     },
 };
@@ -42,8 +45,8 @@ const EXPLICIT: &str = "pragma_unroll_explicit";
 const MAX_DEPTH: usize = 8;
 const MAX_STATEMENTS: i64 = 100_000;
 
-fn unrolled(kernel: &PrimFunc) -> Rewritten {
-    Ok(unroll_body(&kernel.body, Settings::DEFAULT)?.changed)
+fn unrolled(model: &Model) -> Rewritten {
+    Ok(unroll_body(model.memory(), &model.function.body, Settings::DEFAULT)?.changed)
 }
 
 /// What the pragmas around a statement ask for.
@@ -109,27 +112,27 @@ struct Unrolled<T> {
     measure: Measure,
 }
 
-fn unroll_body(body: &[Stmt], settings: Settings) -> Result<Unrolled<Body>, Refusal> {
-    let parts = body.iter().map(|stmt| unroll_stmt(stmt, settings)).collect::<Result<Vec<_>, _>>()?;
+fn unroll_body(memory: &Memory, body: &[Stmt], settings: Settings) -> Result<Unrolled<Body>, Refusal> {
+    let parts = body.iter().map(|stmt| unroll_stmt(memory, stmt, settings)).collect::<Result<Vec<_>, _>>()?;
     let measure = parts.iter().map(|part| part.measure).fold(Measure::NOTHING, Measure::beside);
     let mut parts = parts.into_iter();
     Ok(Unrolled { changed: splice(body, |_| parts.next()?.changed), measure })
 }
 
-fn unroll_stmt(stmt: &Stmt, settings: Settings) -> Result<Unrolled<Body>, Refusal> {
+fn unroll_stmt(memory: &Memory, stmt: &Stmt, settings: Settings) -> Result<Unrolled<Body>, Refusal> {
     if let Some((body, settings)) = settings.under(stmt) {
         // The pragma has served its purpose, so its body takes its place.
-        let Unrolled { changed, measure } = unroll_body(body, settings)?;
+        let Unrolled { changed, measure } = unroll_body(memory, body, settings)?;
         return Ok(Unrolled { changed: Some(changed.unwrap_or_else(|| body.to_vec())), measure });
     }
     if matches!(stmt.kind, StmtKind::Store { .. } | StmtKind::Eval(_)) {
         return Ok(Unrolled { changed: None, measure: Measure::ONE_OPERATION });
     }
-    let Unrolled { changed, measure } = unroll_inside(stmt, settings)?;
+    let Unrolled { changed, measure } = unroll_inside(memory, stmt, settings)?;
     let Some(inner) = changed.as_ref().unwrap_or(stmt).as_loop() else {
         return Ok(Unrolled { changed: changed.map(|new| vec![new]), measure });
     };
-    match decide(inner, measure, settings) {
+    match decide(memory, inner, measure, settings) {
         Decision::Keep => Ok(Unrolled { changed: changed.map(|new| vec![new]), measure: Measure::Looping }),
         Decision::Mark { count } => {
             let marked = Loop { kind: LoopKind::Unrolled, ..inner.clone() }.at(stmt.origin);
@@ -146,7 +149,7 @@ fn unroll_stmt(stmt: &Stmt, settings: Settings) -> Result<Unrolled<Body>, Refusa
 }
 
 /// Unrolls each body that the statement has, such as the two arms of an `if`.
-fn unroll_inside(stmt: &Stmt, settings: Settings) -> Result<Unrolled<Stmt>, Refusal> {
+fn unroll_inside(memory: &Memory, stmt: &Stmt, settings: Settings) -> Result<Unrolled<Stmt>, Refusal> {
     struct EachBody<F>(F);
 
     impl<F: FnMut(&[Stmt]) -> Option<Body>> Walker for EachBody<F> {
@@ -160,7 +163,7 @@ fn unroll_inside(stmt: &Stmt, settings: Settings) -> Result<Unrolled<Stmt>, Refu
     }
 
     let mut measures = Vec::new();
-    let changed = stmt.descend(&mut EachBody(|body: &[Stmt]| match unroll_body(body, settings) {
+    let changed = stmt.descend(&mut EachBody(|body: &[Stmt]| match unroll_body(memory, body, settings) {
         Ok(Unrolled { changed, measure }) => {
             measures.push(Ok(measure));
             changed
@@ -182,19 +185,20 @@ enum Decision {
 }
 
 /// What becomes of a loop whose body is unrolled already and has this measure.
-fn decide(inner: &Loop, body: Measure, settings: Settings) -> Decision {
+fn decide(memory: &Memory, inner: &Loop, body: Measure, settings: Settings) -> Decision {
     let is_marked = inner.kind == LoopKind::Unrolled;
     // Only an explicit request is worth a refusal.
     let impossible = |reason: &str| {
         if is_marked { Decision::Refuse(format!("cannot be unrolled, since {reason}")) } else { Decision::Keep }
     };
     let Some((count, step)) = iterations(inner) else { return impossible("its extent is not a constant") };
-    let is_covered = inner.kind == LoopKind::Serial && body.repeated(count).fits(settings.budget);
+    let is_covered =
+        inner.kind == LoopKind::Serial && inner.annotations.is_empty() && body.repeated(count).fits(settings.budget);
     if !is_marked && !is_covered {
         return Decision::Keep;
     }
     // A copy has no loop to leave, and evaluates the start again.
-    if jumps(&inner.body) || !is_steady_in(&inner.range.min, &inner.body) {
+    if Jumps::out_of(&inner.body).steering_loop().is_some() || !memory.is_invariant(&inner.range.min, &inner.body) {
         return impossible("its body steers it");
     }
     if !settings.writes_out {
@@ -214,7 +218,8 @@ fn written_out(inner: &Loop, count: i64, step: i64, origin: Origin) -> Result<Bo
     let mut copies = Body::new();
     for iteration in 0..count {
         let value = inner.range.min.clone() + PrimExpr::constant(iteration * step, inner.var.dtype());
-        copies.extend(copied(&inner.body, Substitution::of([(inner.var.clone(), value)]), origin)?);
+        let copy = copied(&inner.body, Substitution::of([(inner.var.clone(), value)]));
+        copies.extend(copy.map_err(|code| unfollowed(&code, origin))?);
     }
     Ok(copies)
 }

@@ -5,20 +5,21 @@
 //!     B[i] = A[i] + 1
 //! ```
 
-mod independence;
-
 use rustc_hash::FxHashMap;
 
-use super::edit::{has_effect, is_steady, iterations, jumps, splice, substituted};
+use super::edit::{iterations, splice, substituted};
 use super::lanes::{on_ramp, ramp, widened};
 use super::{Rewritten, each_kernel, forbid_blocks, has, offer, would_change};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Body, Branch, Clause, Loop, LoopKind, PrimFunc, Stmt, StmtKind};
+use crate::ir::tir::{Body, Branch, Clause, Loop, LoopKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, uses_var};
 use crate::ir::{Origin, PrimExpr, PrimKind, Type, Var};
-use crate::kernel::dependence::Hazard;
+use crate::kernel::dependence::{Concurrency, Nest};
+use crate::kernel::effects::{Jumps, has_effect, is_pure};
+use crate::kernel::{Model, Verdict};
 use crate::passes::{Pass, flag};
-use crate::validate::Refusal;
+use crate::validate::Dissolves;
+use crate::validate::{Code, Refusal};
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",
@@ -27,19 +28,19 @@ pub const PASS: Pass = Pass {
     transform: |module, call| {
         let [enabled] = call.bind(["enable_vectorize"]).map_err(Refusal::misuse)?;
         let is_enabled = enabled.is_none() || flag(enabled, "enable_vectorize")?;
-        each_kernel(module, |kernel| vectorized(kernel, is_enabled))
+        each_kernel(module, Dissolves::Nothing, |kernel| vectorized(kernel, is_enabled))
     },
     offer: |_, function| {
         offer(function, "write the vectorized loops as vector operations", |kernel| {
-            has(&kernel.body, |stmt| stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Vectorized))
+            has(&kernel.function.body, |stmt| stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Vectorized))
                 && would_change(kernel, |kernel| vectorized(kernel, true))
         })
     },
 };
 
-fn vectorized(kernel: &PrimFunc, is_enabled: bool) -> Rewritten {
-    let mut finder = Finder { kernel, is_enabled, around: Vec::new(), refusal: None };
-    let body = finder.body(&kernel.body);
+fn vectorized(model: &Model, is_enabled: bool) -> Rewritten {
+    let mut finder = Finder { model, is_enabled, refusal: None };
+    let body = finder.body(&model.function.body);
     finder.refusal.map_or(Ok(body), Err)
 }
 
@@ -53,9 +54,8 @@ fn lane_count(inner: &Loop) -> Option<i16> {
 }
 
 struct Finder<'a> {
-    kernel: &'a PrimFunc,
+    model: &'a Model,
     is_enabled: bool,
-    around: Vec<Stmt>,
     refusal: Option<Refusal>,
 }
 
@@ -66,14 +66,11 @@ impl Walker for Finder<'_> {
 
     fn body(&mut self, body: &[Stmt]) -> Option<Body> {
         splice(body, |stmt| {
-            self.around.push(stmt.clone());
             let new = stmt.descend(self);
-            self.around.pop();
-            match (stmt.as_loop(), new.as_ref().unwrap_or(stmt).as_loop()) {
-                (Some(written), Some(inner)) if inner.kind == LoopKind::Vectorized => self
-                    .replacement(written, inner, stmt.origin)
-                    .map_err(|refusal| self.refusal.get_or_insert(refusal))
-                    .ok()?,
+            match new.as_ref().unwrap_or(stmt).as_loop() {
+                Some(inner) if inner.kind == LoopKind::Vectorized => {
+                    self.replacement(stmt, inner).map_err(|refusal| self.refusal.get_or_insert(refusal)).ok()?
+                }
                 _ => new.map(|new| vec![new]),
             }
         })
@@ -82,7 +79,8 @@ impl Walker for Finder<'_> {
 
 impl Finder<'_> {
     /// `inner` is the loop once those inside it are vectorized.
-    fn replacement(&self, written: &Loop, inner: &Loop, origin: Origin) -> Rewritten {
+    fn replacement(&self, written: &Stmt, inner: &Loop) -> Rewritten {
+        let origin = written.origin;
         let serial = || Ok(Some(vec![Loop { kind: LoopKind::Serial, ..inner.clone() }.at(origin)]));
         if !self.is_enabled {
             return serial();
@@ -93,19 +91,23 @@ impl Finder<'_> {
         let Some(lanes) = lane_count(inner) else {
             return refuse(format!("cannot be vectorized, since its extent is not a constant from 1 to {}", i16::MAX));
         };
-        let outer = self.around.iter().filter_map(Stmt::as_loop).collect();
-        let hazard = independence::hazard(self.kernel, outer, written);
-        if let Some(Hazard::Swapped { buffer, .. }) = &hazard {
-            return refuse(format!(
-                "cannot be vectorized, since its iterations depend on each other through `{}`",
-                buffer.name
-            ));
+        let independence = Nest::new(self.model, &[written]).may_run_at_once(Concurrency::Lanes, &|_| true);
+        if let Verdict::Refuted(conflict) = &independence {
+            let (name, buffer) = (&inner.var.name, &conflict.buffer.name);
+            let message = format!(
+                "loop `{name}` cannot be vectorized, since its iterations depend on each other through `{buffer}`"
+            );
+            return Err(Refusal::new(Code::ChangesResults, origin, message));
         }
         let needs_order = |stmt: &Stmt| {
             use StmtKind::*;
             matches!(stmt.kind, Alloc { .. } | Decl(_) | While { .. } | Return(_) | Opaque { .. } | Ids { .. })
         };
-        if hazard.is_some() || jumps(&inner.body) || has(&inner.body, needs_order) || !is_steady(&inner.range.min) {
+        if !independence.is_proved()
+            || Jumps::out_of(&inner.body).steering_loop().is_some()
+            || has(&inner.body, needs_order)
+            || !is_pure(&inner.range.min)
+        {
             return serial();
         }
         let first = inner.range.min.clone().coerce(inner.var.dtype());
@@ -164,7 +166,11 @@ impl Widener<'_> {
                 self.values.insert(var.clone(), (&wide).into());
                 StmtKind::Bind { var: wide, value }
             }
-            StmtKind::For(inner) if !self.varies(&inner.range) && !self.varies(&inner.step) && !jumps(&inner.body) => {
+            StmtKind::For(inner)
+                if !self.varies(&inner.range)
+                    && !self.varies(&inner.step)
+                    && Jumps::out_of(&inner.body).steering_loop().is_none() =>
+            {
                 StmtKind::For(Loop { body: self.body(&inner.body)?, ..(**inner).clone() }.into())
             }
             StmtKind::If(branch) if !self.varies(&branch.condition) => {

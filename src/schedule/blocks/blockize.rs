@@ -7,24 +7,26 @@
 //!                                                      B: vi_i = i_1
 //! ```
 
+use super::decompose_reduction::require_hoistable;
 use crate::arith::{self, Analyzer, IterMap};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
 use crate::ir::{BinOp, Origin, PrimExpr, Var, equal};
+use crate::kernel::bindings::{domains, values};
+use crate::kernel::effects;
 use crate::kernel::footprint::{Sweep, joined, or_whole, points};
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::handles::Handle;
+use crate::schedule::legality::Obligation::{IsRecomputable, IsSelfContained, ReadsFinalValues, RegionsHold};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{
-    check_reduces_in_order, check_runs_once, check_self_contained, domains, init_uses_own_buffer, overwriting_axes,
-    stores_each_instance_apart, values,
-};
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "blockize",
@@ -65,9 +67,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     };
     let (mut reads, mut writes) = (Vec::new(), Vec::new());
     for path in &blocks {
-        path.check_perfect_nest(depth)?;
+        path.perfect_nest(depth)?;
         if path.the_block()?.init.is_some() {
-            check_reduces_in_order(path)?;
+            require_hoistable(schedule, path, depth)?;
         }
         let mut tiling = Tiling::of(path, depth)?;
         if path.stmt.is(&first.stmt) {
@@ -98,7 +100,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let mut patch = Patch::default();
     patch.replace(first.at(depth), [outer.clone()]);
     blocks.iter().for_each(|block| _ = patch.replace(block.at(depth), []));
-    schedule.commit(first, patch.apply(&first.function))?;
+    schedule.commit(first, patch.apply(&first.model.function))?;
     Ok(schedule.handle_on(first, &outer))
 }
 
@@ -121,16 +123,20 @@ fn only_spares_repeats(path: &Path, condition: &PrimExpr) -> bool {
     let Some(outermost) = loops.iter().find(is_used) else { return false };
     let changes_input = |stage: &Path| stage.is_in(&outermost.stmt) && stage.meets(Role::Write, path, Role::Read);
     let sweep = Sweep::of(loops.iter().filter(is_used).filter_map(|outer| outer.stmt.as_loop()));
+    let obligations = [
+        RegionsHold(&scope, path, Uses::OfBlock),
+        IsSelfContained(path),
+        IsRecomputable(path),
+        ReadsFinalValues(&scope, path),
+    ];
     !uses_var(&values(path.axes()), |var| used.contains(var))
+        && tvm_rules::complete_block(&scope, path).is_ok()
         && path.around[scope.depth()..]
             .iter()
             .all(|outer| outer.as_loop().is_some_and(|own| own.kind == LoopKind::Serial))
         && path.loops_from(scope.depth()).all(|outer| !uses_var(&outer.range, |var| used.contains(var)))
         && Analyzer::default().prove(&sweep.at_start(condition)) == Some(true)
-        && scope.check_complete(path).is_ok()
-        && stores_each_instance_apart(path)
-        && check_self_contained(path, scope.depth()).is_ok()
-        && scope.check_movable(path, Role::Read).is_ok()
+        && obligations.into_iter().all(|obligation| obligation.holds())
         && !scope.stages.iter().any(changes_input)
 }
 
@@ -161,6 +167,16 @@ impl Tiling {
         if uses_var(&inner.conditions, |var| {
             outer.loops.iter().any(|(own, range)| own == var && !range.extent.is_one())
         }) {
+            return Err(refuse());
+        }
+        // The outer block evaluates its part of the header once, before the inner loops.
+        if effects::has_load(&values(path.axes())) || effects::has_load(&outer.conditions) {
+            return Err(path.refuse_as(
+                Code::DependsOnData,
+                "loads in its axes or its `T.where`, which cannot move out of its loops",
+            ));
+        }
+        if !effects::is_speculatable(&outer.conditions) && !inner.conditions.is_empty() {
             return Err(refuse());
         }
         let is_affine = IterMap::new(&context, &values(path.axes()), &path.sweep(scope).loops, &conditions).is_ok();
@@ -281,16 +297,10 @@ impl Tiling {
             dropped.iter().any(|outer| outer.var == *var)
                 || block.axes.iter().any(|axis| axis.kind == AxisKind::Reduce && axis.var == *var)
         };
-        if is_shifted
-            || used.iter().any(is_needed)
-            || !overwriting_axes(inner).is_empty()
-            || init_uses_own_buffer(&Block { init: Some(Clause::unwritten(body.clone())), ..block.clone() })
-        {
+        if is_shifted || used.iter().any(is_needed) {
             return Err(inner.refuse("has a `T.init` that cannot run for a whole tile before its first step"));
         }
-        check_runs_once(inner, depth)?;
-        let loops =
-            kept.iter().map(|old| Loop { var: build::twin(&old.var, &mut renamed), ..(*old).clone() }).collect();
+        let loops = kept.iter().map(|old| Loop { var: renamed.twin(&old.var), ..(*old).clone() }).collect();
         let copy = |old: &&Axis| {
             build::axis(format!("{}_init", old.var.name), old.kind, old.domain.clone(), old.value.clone())
         };
@@ -301,7 +311,20 @@ impl Tiling {
         }) {
             return Err(inner.refuse("has a `T.where` that ties its reduction to its spatial loops"));
         }
-        let conditions = self.inner_conditions.iter().filter(|condition| !uses_var(*condition, is_needed)).cloned();
+        let mut conditions: Vec<PrimExpr> = self.inner_conditions.clone();
+        conditions.retain(|condition| !uses_var(condition, is_needed));
+        // The `T.init` runs only if the reduction takes a step.
+        let mut known = inner.context(depth);
+        let steps = Sweep::of(dropped.iter().copied());
+        let has_step = steps.loops.iter().map(|(_, range)| PrimExpr::literal(0).less(range.extent.at_present_values()));
+        let is_first_run =
+            self.inner_conditions.iter().filter(|own| uses_var(*own, is_needed)).map(|own| steps.at_start(own));
+        if !has_step.chain(is_first_run).all(|condition| known.entails(&condition.at_present_values())) {
+            return Err(inner.refuse_as(
+                Code::Unproved,
+                "may take no step of its reduction, and its `T.init` would then run all the same",
+            ));
+        }
         let init = Block {
             predicate: build::predicate(None, conditions),
             ..build::block(format!("{}_init", block.name), axes, body)

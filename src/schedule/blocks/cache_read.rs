@@ -10,10 +10,12 @@ use super::caching::{self, Cache, Place};
 use crate::ir::tir::Region;
 use crate::kernel::footprint::joined;
 use crate::schedule::args::Args;
-use crate::schedule::cover;
+use crate::schedule::legality::Obligation::{ReadsWithin, RegionsHold};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer};
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
+use crate::schedule::tvm_rules;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
@@ -29,7 +31,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let storage = caching::storage_scope(&path, args)?;
     let (buffer, scope) = (&path.region(Role::Read, args.int("read_buffer_index")?)?.buffer, Scope::of_stage(&path)?);
     let writer = scope.only_writer(buffer)?;
-    scope.check_declared(Role::Write, [buffer])?;
+    schedule.require(&[RegionsHold(&scope, &path, Uses::WritesTo(buffer))])?;
     let named = caching::consumers(schedule, args, &scope, writer)?;
     let is_named = |stage: &&Path| named.is_empty() || named.iter().any(|consumer| consumer.stmt.is(&stage.stmt));
     // What comes before the writer wants the old contents, and keeps reading the buffer itself.
@@ -39,14 +41,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 
     let (place, region) = match writer {
         Some(writer) => {
-            let is_fresh = !scope.allocates(buffer);
-            for reader in scope.users(Role::Read, buffer) {
-                if is_fresh {
-                    cover::check(&scope, reader)
-                } else {
-                    cover::check_as_at_first(schedule, &scope, reader)
-                }?;
-            }
+            scope.users(Role::Read, buffer).try_for_each(|reader| tvm_rules::region_cover(&scope, reader))?;
             let waits = |stage: &&Path| !named.is_empty() || writer.meets(Role::Write, stage, Role::Read);
             let place = Place::between(&scope, writer, later.iter().copied().filter(is_named).find(waits))?;
             let own = writer.regions_of(Role::Write, buffer).map(|own| caching::swept(writer, own, place.depth));
@@ -65,7 +60,13 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         }
     };
     let region = region.unwrap_or_else(|| Region::whole(buffer));
-    Cache { scope: &scope, place, region, storage, role: Role::Read }.insert(schedule, readers)
+    let region = path.hoistable(region, Some(&mut scope.root.analyzer()));
+    // Of a buffer that the scope allocates, only what the writer has written can be read, and all that is copied.
+    if writer.is_none() || !scope.allocates(buffer) {
+        readers.iter().try_for_each(|reader| schedule.require(&[ReadsWithin(reader, &region)]))?;
+    }
+    Cache { scope: &scope, place, region, guards: Vec::new(), storage, role: Role::Read, block: &path }
+        .insert(schedule, readers)
 }
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {

@@ -7,15 +7,21 @@
 //! ```
 
 use super::caching::{self, Cache, Place};
-use crate::ir::tir::Region;
+use crate::arith::present_value;
+use crate::ir::PrimExpr;
+use crate::ir::tir::{AxisKind, Region};
+use crate::ir::walk::{used_vars, uses_var};
+use crate::kernel::bindings::{of_kind, values};
+use crate::kernel::effects;
 use crate::kernel::footprint::joined;
 use crate::schedule::args::Args;
-use crate::schedule::cover;
+use crate::schedule::legality::Obligation::{FollowsProducers, RegionsHold};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer};
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::check_reduces_in_order;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "cache_write",
@@ -30,7 +36,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let storage = caching::storage_scope(&path, args)?;
     let (buffer, scope) = (&path.region(Role::Write, args.int("write_buffer_index")?)?.buffer, Scope::of_stage(&path)?);
     scope.only_writer(buffer)?;
-    scope.check_declared(Role::Read, [buffer])?;
+    schedule.require(&[RegionsHold(&scope, &path, Uses::AllOf(buffer))])?;
     let named = caching::consumers(schedule, args, &scope, Some(&path))?;
     let waits = |stage: &&Path| {
         path.meets(Role::Write, stage, Role::Read) && named.iter().all(|consumer| !consumer.stmt.is(&stage.stmt))
@@ -39,23 +45,33 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if let Some(reader) =
         scope.before(&path).find(|stage| stage.uses(Role::Read, buffer) && stage.shared_depth(&path) > place.depth)
     {
-        return Err(reader.refuse(format!(
-            "reads `{}` between the writes of {}, which would come only later",
-            buffer.name,
-            describe(&path.stmt)
-        )));
+        return Err(reader.refuse_as(
+            Code::Unproved,
+            format!(
+                "reads `{}` between the writes of {}, which would come only later",
+                buffer.name,
+                describe(&path.stmt)
+            ),
+        ));
     }
     let own = path.regions_of(Role::Write, buffer).map(|own| caching::swept(&path, own, place.depth));
     let region = joined(&mut path.analyzer(), own).unwrap_or_else(|| Region::whole(buffer));
-    // Scratch that is copied back all at once has no earlier contents to lose.
-    if !scope.allocates(buffer) || place.depth > scope.depth() {
-        if path.the_block()?.init.is_some() {
-            check_reduces_in_order(&path)?;
-        }
-        caching::check_overwrites(&path, &cover::sweep_for(buffer, &path, place.depth), place.depth, &region)?;
-        named.iter().try_for_each(|consumer| cover::check(&scope, consumer))?;
+    if !scope.allocates(buffer) {
+        named.iter().try_for_each(|consumer| schedule.require(&[FollowsProducers(&scope, consumer)]))?;
     }
-    Cache { scope: &scope, place, region, storage, role: Role::Write }.insert(schedule, named.iter().chain([&path]))
+    let guards = reduces_at_all(&path, place.depth);
+    Cache { scope: &scope, place, region, guards, storage, role: Role::Write, block: &path }
+        .insert(schedule, named.iter().chain([&path]))
+}
+
+/// A reduction of no steps writes nothing, not even its `T.init`, and then there is nothing to copy.
+fn reduces_at_all(block: &Path, depth: usize) -> Vec<PrimExpr> {
+    let sweep = block.sweep(depth);
+    let steps = used_vars(&values(&of_kind(block.axes(), AxisKind::Reduce)));
+    let extents = sweep.loops.iter().filter(|(var, _)| steps.contains(var)).map(|(_, range)| &range.extent);
+    let is_size = |extent: &&PrimExpr| effects::is_pure(*extent) && !uses_var(*extent, |var| sweep.varies(var));
+    let may_be_zero = |extent: &&PrimExpr| present_value(extent).is_none_or(|present| present < 1);
+    extents.filter(is_size).filter(may_be_zero).map(|extent| PrimExpr::literal(0).less(extent)).collect()
 }
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {

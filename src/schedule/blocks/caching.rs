@@ -1,42 +1,24 @@
 //! What `cache_read` and `cache_write` share: the cache, where its copy goes, and the blocks that turn to it.
 
 use crate::arith::{self, Analyzer};
+use crate::ir::gpu::StorageScope;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Block, Range, Region, Stmt, StmtKind};
+use crate::ir::tir::{Block, Loop, Range, Region, Stmt, StmtKind};
 use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, equal};
-use crate::kernel::accesses::{self, exposes};
-use crate::kernel::footprint::{Sweep, points};
-use crate::kernel::scratch::is_filled_before_read;
+use crate::kernel::footprint::Sweep;
+use crate::kernel::{effects, memory};
 use crate::schedule::args::Args;
+use crate::schedule::legality::Obligation::{HasNoNewRace, IsWrittenBeforeRead, ReadsNothingUnset};
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::{Outcome, Path, Schedule, build, cover};
-
-const SCOPES: &[&str] = &[
-    "global",
-    "shared",
-    "warp",
-    "local",
-    "wmma.matrix_a",
-    "wmma.matrix_b",
-    "wmma.accumulator",
-    "texture",
-    "amx.tmm",
-    "m16n8k8.matrixA",
-    "m16n8k8.matrixB",
-    "m16n8k8.matrixC",
-    "metal.simdgroup",
-    "metal.cooperative_tensor",
-    "trn.sbuf",
-    "trn.psum",
-];
+use crate::schedule::{Outcome, Path, Schedule, build};
 
 /// The `storage_scope` argument, if TVM knows it. It may carry a tag, as in `shared.dyn`.
 pub fn storage_scope<'a>(path: &Path, args: &'a Args) -> Outcome<&'a str> {
     let scope = args.text("storage_scope")?;
-    if SCOPES.iter().any(|known| scope.starts_with(known)) {
+    if StorageScope::named(scope).is_some() {
         return Ok(scope);
     }
     Err(path.refuse(format!("cannot use `{scope}`, which is no storage scope such as `shared` or `local`")))
@@ -100,49 +82,31 @@ pub fn inner_conditions(outer: &Path) -> Vec<PrimExpr> {
     only.and_then(|inner| inner.predicate.as_ref()).map(|predicate| axes.apply(&predicate.value)).into_iter().collect()
 }
 
-/// What a block's region comes to in one iteration of the loops around this depth.
-pub fn swept(block: &Path, region: &Region, depth: usize) -> Region {
-    let (mut context, region) = (block.context(depth), block.bound(region));
-    let mut sweep = cover::sweep_for(&region.buffer, block, depth);
-    sweep.conditions.extend(inner_conditions(block));
-    let mut hull = sweep.region(&context, &region);
-    hull.ranges.iter_mut().for_each(|range| range.extent = context.shorten(&range.extent));
-    hull
+/// The sweep from this depth down to a block, and around it the threads that fill the buffer together.
+pub fn sweep_for(buffer: &Buffer, stage: &Path, depth: usize) -> Sweep {
+    let cooperates = |outer: &&Loop| outer.kind.thread_axis().is_some_and(|axis| memory::is_cooperative(buffer, axis));
+    let threads = Sweep::of(stage.around.iter().take(depth).filter_map(Stmt::as_loop).filter(cooperates));
+    let mut sweep = stage.sweep(depth);
+    sweep.loops.splice(0..0, threads.loops);
+    sweep
 }
 
-/// Refuses unless a copy of `region` can stand in for the buffer: the block must store all of it in the loops from
-/// this depth down, and read nothing of it before.
-pub fn check_overwrites(writer: &Path, sweep: &Sweep, depth: usize, region: &Region) -> Outcome<()> {
-    let (buffer, listed) = (&region.buffer, accesses::of(std::slice::from_ref(&writer.stmt)).list);
-    let own: Vec<_> = listed.iter().filter(|access| access.buffer == *buffer).collect();
-    let context = writer.context(depth);
-    let is_complement = |one: &PrimExpr, other: &PrimExpr| equal::same(&!one.clone(), other);
-    let fills = |write: &&accesses::Access| {
-        let mut sweep = sweep.down_to(write);
-        // A store in both branches of an `if` is made either way.
-        let twins = own.iter().filter(|other| other.is_write && equal::same(&other.indices, &write.indices));
-        let covered: Vec<&PrimExpr> = twins
-            .filter(|other| other.context.conditions.len() == write.context.conditions.len())
-            .filter_map(|other| other.context.conditions.last())
-            .collect();
-        sweep.conditions.retain(|condition| !covered.iter().any(|other| is_complement(condition, other)));
-        write.is_write && sweep.fills(&context, &points(&write.indices), &region.ranges)
-    };
-    let declares = |declared: &Region| sweep.fills(&context, &writer.bound(declared).ranges, &region.ranges);
-    let is_hidden = exposes(&writer.stmt, buffer) || own.iter().all(|access| !access.is_write);
-    let is_filled = own.iter().any(fills) || is_hidden && writer.regions_of(Role::Write, buffer).any(declares);
-    if !is_filled {
-        return Err(writer.refuse(format!(
-            "may leave some elements of `{}` as they are, and copying back would overwrite them",
-            buffer.name
-        )));
+/// What a block's region comes to in one iteration of the loops around this depth.
+pub fn swept(block: &Path, region: &Region, depth: usize) -> Region {
+    let mut context = block.context(depth);
+    let mut sweep = sweep_for(&region.buffer, block, depth);
+    sweep.conditions.extend(inner_conditions(block));
+    let mut hull = sweep.region(&context, &block.bound(region));
+    for (range, whole) in hull.ranges.iter_mut().zip(Region::whole(&region.buffer).ranges) {
+        range.extent = context.shorten(&range.extent);
+        // The extent may become the size of a buffer, which is allocated before anything is loaded.
+        let is_size = arith::present_value(&range.extent).is_some_and(|present| present >= 0)
+            || context.entails(&PrimExpr::binary(BinOp::Le, 0, &range.extent));
+        if !is_size || !effects::is_pure(range) {
+            *range = whole;
+        }
     }
-    if !is_filled_before_read(&writer.sweep(0), &own) || is_hidden && writer.uses(Role::Read, buffer) {
-        return Err(
-            writer.refuse(format!("reads what `{}` held before, which a new buffer would not hold", buffer.name))
-        );
-    }
-    Ok(())
+    hull
 }
 
 pub struct Cache<'a> {
@@ -150,15 +114,19 @@ pub struct Cache<'a> {
     pub place: Place,
     /// The part of the buffer to copy.
     pub region: Region,
+    /// The copy is made only if these hold.
+    pub guards: Vec<PrimExpr>,
     pub storage: &'a str,
     /// `Read` copies into the cache, and `Write` out of it.
     pub role: Role,
+    /// The block that the step is about.
+    pub block: &'a Path,
 }
 
 impl Cache<'_> {
     /// Adds the cache and its copy, and turns these blocks to it. Returns the copying block.
     pub fn insert<'p>(self, schedule: &mut Schedule, users: impl IntoIterator<Item = &'p Path>) -> Outcome {
-        let Cache { scope, place, region: Region { buffer, ranges }, storage, role } = self;
+        let Cache { scope, place, region: Region { buffer, ranges }, guards, storage, role, block } = self;
         // A cache that is copied all at once needs no more room than the region.
         let is_compact = place.depth == scope.depth();
         let extents = || ranges.iter().map(|range| range.extent.clone());
@@ -186,7 +154,7 @@ impl Cache<'_> {
             let index = range.min.clone() + &inner.var;
             [PrimExpr::binary(BinOp::Le, 0, &index), index.less(size)]
         });
-        let predicate = build::predicate(None, analyzer.needed(&limits.collect::<Vec<_>>()));
+        let predicate = build::predicate(None, analyzer.needed(&limits.chain(guards).collect::<Vec<_>>()));
         let copy = Block { predicate, ..build::block(cache.name.clone(), axes, vec![copy]) }.at(Origin::none());
 
         let rebased = |(index, range): (&PrimExpr, &Range)| match is_compact {
@@ -196,7 +164,7 @@ impl Cache<'_> {
         };
         let mut patch = Patch::default();
         for user in users {
-            if exposes(&user.stmt, &buffer) && !equal::same(cache.dims(), buffer.dims()) {
+            if user.model.memory().is_addressed_in(&user.stmt, &buffer) && !equal::same(cache.dims(), buffer.dims()) {
                 return Err(
                     user.refuse(format!("takes the address of `{}`, whose cache has another shape", buffer.name))
                 );
@@ -209,8 +177,19 @@ impl Cache<'_> {
         patch
             .insert(&place.siblings, place.index, build::nested(loops, copy.clone()))
             .allocate(&scope.root.stmt, &cache);
-        schedule.commit(&scope.root, patch.apply(&scope.root.function))?;
-        Ok(schedule.handle_on(&scope.root, &copy))
+        schedule.commit(&scope.root, patch.apply(&scope.root.model.function))?;
+
+        let handle = schedule.handle_on(&scope.root, &copy);
+        let copy = schedule.find(&handle)?;
+        match role {
+            Role::Read => schedule.require(&[ReadsNothingUnset(&copy)])?,
+            Role::Write => {
+                let writer = schedule.refind(block)?;
+                schedule.require(&[IsWrittenBeforeRead(&writer, [&cache, &buffer])])?;
+            }
+        }
+        schedule.require(&[HasNoNewRace(&copy, &block.model)])?;
+        Ok(handle)
     }
 }
 

@@ -7,15 +7,15 @@
 //! ```
 
 use super::moving::{move_block, to_location};
-use crate::ir::tir::AxisKind;
-use crate::ir::walk::uses_var;
 use crate::schedule::args::Args;
-use crate::schedule::cover;
+use crate::schedule::legality::Obligation::{
+    FollowsProducers, MayRunWholeDomain, ReadsFinalValues, ReadsNothingUnset, RunsWholeDomain, RunsWholeReduction,
+    StaysInDomain,
+};
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_domain_is_safe, check_whole_domain, of_kind, overwriting_axes, runs_in_axis_order};
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "compute_at",
@@ -26,24 +26,26 @@ pub const PRIMITIVE: Primitive = Primitive {
 };
 
 fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]: [&Path; 2]) -> Outcome<()> {
-    scope.check_not_output(block)?;
+    tvm_rules::not_an_output(scope, block)?;
     let moved = move_block(schedule, args, scope, [block, target], Role::Write)?;
-    // Extra instances along a spatial axis only fill elements that nothing relied on.
-    let reduced = of_kind(block, AxisKind::Reduce);
-    if !reduced.is_empty() {
-        check_whole_domain(block, &reduced)?;
+    if !RunsWholeDomain(block).holds() {
+        // It may now run other instances than before. Those only fill elements that nothing relied on.
+        schedule.require(&[
+            StaysInDomain(block),
+            RunsWholeReduction(block),
+            MayRunWholeDomain(block),
+            ReadsNothingUnset(&moved),
+        ])?;
     }
-    check_domain_is_safe(block)?;
-    // Of the instances that write one element, the same one must come last.
-    let overwriting = overwriting_axes(block);
-    let own = block.the_block()?;
-    if (uses_var(&own.body, |var| overwriting.contains(var)) || uses_var(&own.init, |var| overwriting.contains(var)))
-        && !runs_in_axis_order(block, scope.depth())
-    {
-        return Err(block.refuse("writes one element from several instances, so their order matters"));
-    }
+    let new_scope = Scope::around(&moved)?;
     if scope.producers(block).iter().any(|producer| producer.is_in(target.at(scope.depth()))) {
-        cover::check(&Scope::around(&moved)?, &moved)?;
+        schedule.require(&[FollowsProducers(&new_scope, &moved), ReadsFinalValues(&new_scope, &moved)])?;
+    }
+    // The instances to run are worked out from the regions, which is exact only where each is one element.
+    if block.regions(Role::Write).iter().flat_map(|region| &region.ranges).any(|range| !range.extent.is_one()) {
+        for consumer in new_scope.consumers(&moved) {
+            schedule.require(&[FollowsProducers(&new_scope, consumer)])?;
+        }
     }
     Ok(())
 }

@@ -6,21 +6,27 @@
 //! sch.compute_inline(B)
 //! ```
 
-use super::inlining::{check_transparent, loads_replaced, only_store, without_buffer};
+use super::inlining::{loads_replaced, only_store, transparent, without_buffer};
 use crate::arith::IterMap;
 use crate::ir::Origin;
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::walk::Node;
+use crate::kernel::accesses::loads;
+use crate::kernel::bindings::domains;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
+use crate::schedule::legality::Obligation::{
+    IsSelfContained, PassesNoUnknownCode, ReadsFinalValues, RegionsHold, WritesFinalValues,
+};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_self_contained, domains};
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
+use crate::validate::Dissolves;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "compute_inline",
@@ -33,22 +39,31 @@ pub const PRIMITIVE: Primitive = Primitive {
 pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
     let ((buffer, indices, stored), scope) = (only_store(&path)?, Scope::of_stage(&path)?);
-    scope.check_not_output(&path)?;
-    scope.check_pipeline(schedule)?;
-    scope.check_complete(&path)?;
+    tvm_rules::not_an_output(&scope, &path)?;
+    tvm_rules::pipeline(&scope)?;
+    tvm_rules::complete_block(&scope, &path)?;
     if !matches!(path.regions(Role::Write), [only] if only.buffer == *buffer) {
         return Err(path.refuse(format!("must declare that it writes `{}` and nothing else", buffer.name)));
     }
-    check_transparent(&scope, &path, buffer)?;
-    // Every read of the buffer is replaced, declared or not.
-    scope.check_movable(&path, Role::Write)?;
+    transparent(&path, buffer)?;
+
     let value_alone = build::block(
         path.name(),
         path.axes().to_vec(),
         vec![Stmt::new(StmtKind::Eval(stored.clone()), Origin::none())],
     );
     let value_alone = Path { stmt: value_alone.at(path.stmt.origin), ..path.clone() };
-    check_self_contained(if path.axes().is_empty() { &value_alone } else { &path }, scope.depth())?;
+    schedule.require(&[
+        PassesNoUnknownCode(&scope, &path),
+        // Every read of the buffer is replaced, declared or not.
+        RegionsHold(&scope, &path, Uses::OfInputs),
+        IsSelfContained(if path.axes().is_empty() { &value_alone } else { &path }),
+        ReadsFinalValues(&scope, &path),
+        WritesFinalValues(&scope, &path),
+    ])?;
+    if loads(stored, buffer) {
+        return Err(path.refuse(format!("reads `{}`, which it also writes", buffer.name)));
+    }
     let (axes, mut analyzer) = (path.axes(), path.analyzer());
     let is_plain = axes.len() == indices.len()
         && axes.iter().zip(indices).all(|(axis, index)| {
@@ -84,7 +99,8 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         return Err(path.refuse("is all that its scope holds"));
     }
     failure.map_or(Ok(()), Err)?;
-    schedule.commit(&path, scope.root.replaced(without_buffer(&rest, buffer)))?;
+    let new = scope.root.replaced(without_buffer(path.model.memory(), &rest, buffer));
+    schedule.commit_dissolving(&path, new, Dissolves::Block(&path.the_block()?.id))?;
     Ok(Datum::NONE)
 }
 

@@ -7,23 +7,24 @@
 //! sch.decompose_reduction(C, i)                 C[i] = C[i] + A[i, k]
 //! ```
 
+use crate::arith::{self, present_value};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Block, Loop, Region};
-use crate::ir::walk::{any_prim, used_vars, uses_var};
-use crate::ir::{Origin, PrimExpr, PrimKind, Var};
+use crate::ir::walk::{for_each_use, used_vars, uses_var};
+use crate::ir::{Origin, PrimExpr, Symbol, Var, equal};
+use crate::kernel::accesses::loads;
+use crate::kernel::bindings::{of_kind, values};
 use crate::kernel::footprint::Sweep;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
+use crate::schedule::legality::Obligation::{InitMayRunAhead, ReducesInOrder, RunsOnce};
 use crate::schedule::loops::drives;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{
-    check_reduces_in_order, check_runs_once, check_self_contained, init_uses_own_buffer, of_kind, overwriting_axes,
-    values,
-};
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "decompose_reduction",
@@ -39,13 +40,15 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if !path.scope_loops().iter().any(|outer| outer.stmt.is(&target.stmt)) {
         return Err(target.refuse(format!("is not one of the loops around {}", describe(&path.stmt))));
     }
-    scope.check_reduction(&path)?;
-    let (spatial, reduced) = (of_kind(&path, AxisKind::Spatial), of_kind(&path, AxisKind::Reduce));
+    tvm_rules::reduction_block(&scope, &path)?;
+    let (spatial, reduced) = (of_kind(path.axes(), AxisKind::Spatial), of_kind(path.axes(), AxisKind::Reduce));
     let steps = used_vars(&values(&reduced));
     if let Some(outer) = target.loops_from(scope.depth()).find(|outer| steps.contains(&outer.var)) {
         return Err(target
             .refuse(format!("is inside loop `{}` of the reduction, so the `T.init` would run again", outer.var.name)));
     }
+
+    require_hoistable(schedule, &path, target.depth())?;
 
     let (places, mut renamed) = (used_vars(&values(&spatial)), Substitution::default());
     let (kept, dropped): (Vec<&Loop>, Vec<&Loop>) =
@@ -59,7 +62,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let body = block.init.as_ref().map_or(Vec::new(), |init| init.value.clone());
     let mut init = build::block(format!("{}_init", block.name), axes, body);
     init.annotations.value = block.annotations.value.clone();
-    init.predicate = build::predicate(None, conditions(&scope, &path, &Sweep::of(dropped)));
+    init.predicate = build::predicate(None, at_first_step(&path, target.depth(), &Sweep::of(dropped)));
     let reads: Vec<Region> = init
         .reads
         .iter()
@@ -67,7 +70,6 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         .filter(|read| !path.uses(Role::Write, &read.buffer))
         .cloned()
         .collect();
-    check_hoisting(&scope, &path, &target, &reads)?;
     let init = substituted(&path, &build::with_regions(init, reads, path.regions(Role::Write).to_vec()), &mut renamed)?
         .at(Origin::none());
 
@@ -77,60 +79,56 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let update = build::with_regions(update, reads, path.regions(Role::Write).to_vec()).at(path.stmt.origin);
     let mut patch = Patch::default();
     patch.before(&target.stmt, build::nested(loops, init.clone())).replace(&path.stmt, [update]);
-    schedule.commit(&path, patch.apply(&path.function))?;
+    schedule.commit(&path, patch.apply(&path.model.function))?;
     let handle = schedule.handle_on(&path, &init);
-    let placed = schedule.find(&handle)?;
-    super::rfactor::release_guards(schedule, &path.the_block()?.id, &placed)?;
+    let (init, update) = (schedule.find(&handle)?, schedule.refind(&path)?);
+    super::rfactor::drop_needless_guards(schedule, &init, &update)?;
     Ok(handle)
 }
 
-/// The parts of the predicate that decide whether the `T.init` runs, once the dropped loops are at their start.
-fn conditions(scope: &Scope, path: &Path, dropped: &Sweep) -> Vec<PrimExpr> {
-    let (all, mut analyzer) = (path.sweep(scope.depth()), path.analyzer());
-    let needed = |condition: &PrimExpr| {
-        if !uses_var(condition, |var| dropped.varies(var)) {
-            return Some(condition.clone());
+/// The conditions under which a block runs, from this depth down, when the `dropped` loops are at their start.
+pub fn at_first_step(path: &Path, depth: usize, dropped: &Sweep) -> Vec<PrimExpr> {
+    let mut known = path.context(depth);
+    let sweep = path.sweep(depth);
+    let is_dropped = |var: &Var| dropped.varies(var);
+    sweep.loops.iter().filter(|(var, _)| !is_dropped(var)).for_each(|(var, range)| known.bind(var, range));
+    let extents = dropped.loops.iter().map(|(_, range)| &range.extent);
+    let may_be_empty = |extent: &&PrimExpr| present_value(extent).is_none_or(|present| present < 1);
+    let are_not_empty = extents.filter(may_be_empty).map(|extent| PrimExpr::literal(0).less(extent));
+    let mut conditions = Vec::new();
+    for condition in sweep.conditions.iter().cloned().chain(are_not_empty) {
+        let first = dropped.at_start(&condition);
+        let is_the_authors =
+            !uses_var(&condition, is_dropped) && sweep.conditions.iter().any(|own| equal::same(own, &first));
+        if is_the_authors || !known.entails(&first) {
+            known.assume(&first);
+            conditions.push(if is_the_authors { first } else { arith::simplify(&first) });
         }
-        let first = dropped.at_start(condition);
-        // It does no harm to initialise more of a scratch buffer.
-        let is_about_sizes = !uses_var(&first, |var| all.varies(var))
-            && !any_prim(&first, |part| matches!(part.kind(), Some(PrimKind::Load(..))));
-        let is_spare = (scope.output(path).is_none() || is_about_sizes) && analyzer.prove(&first) != Some(false);
-        (!is_spare && !analyzer.entails(&first)).then_some(first)
-    };
-    all.conditions.iter().filter_map(needed).collect()
+    }
+    conditions
 }
 
-/// The `T.init` must run once for each element, and nothing in the loop may come between it and its first step.
-fn check_hoisting(scope: &Scope, path: &Path, target: &Path, reads: &[Region]) -> Outcome<()> {
-    let (depth, block) = (target.depth(), path.the_block()?);
-    if init_uses_own_buffer(block) {
+/// Refuses unless a block's `T.init` can run for all its elements before the loop at this depth.
+pub fn require_hoistable(schedule: &mut Schedule, path: &Path, depth: usize) -> Outcome<()> {
+    let block = path.the_block()?;
+    let mut own = block.allocs.iter().chain(block.matches.iter().map(|matched| &matched.buffer));
+    let mut used = Vec::new();
+    for_each_use(&block.init, |symbol| used.push(symbol));
+    if own.any(|buffer| used.contains(&Symbol::Buffer(buffer.clone()))) {
         return Err(path.refuse("uses a buffer of its own in its `T.init`, which could not take it along"));
     }
-    check_self_contained(path, depth)?;
-    check_runs_once(path, depth)?;
-    check_reduces_in_order(path)?;
     if let Some(branch) = (depth..path.depth()).find(|depth| path.at(*depth).as_loop().is_none()) {
         return Err(path.up_to(branch).refuse(format!("stands between {} and its loops", describe(&path.stmt))));
     }
-    let (sweep, overwriting) = (path.sweep(depth), overwriting_axes(path));
-    if let Some(axis) = path
-        .axes()
-        .iter()
-        .find(|axis| overwriting.contains(&axis.var) && uses_var(&axis.value, |var| sweep.varies(var)))
-    {
-        return Err(path.refuse(format!("starts the same element afresh for each `{}`", axis.var.name)));
+    // Under a loop that runs both kinds of axis, the new block runs once for each step.
+    let places = used_vars(&values(&of_kind(path.axes(), AxisKind::Spatial)));
+    let repeats = uses_var(&values(&of_kind(path.axes(), AxisKind::Reduce)), |var| places.contains(var));
+    if repeats && path.regions(Role::Write).iter().any(|output| loads(&block.init, &output.buffer)) {
+        return Err(
+            path.refuse_as(Code::ChangesResults, "reads its output in its `T.init`, which would run several times")
+        );
     }
-    scope.check_declared(Role::Read, path.regions(Role::Write).iter().map(|write| &write.buffer))?;
-    scope.check_declared(Role::Write, reads.iter().map(|read| &read.buffer))?;
-    let feeds = |other: &Path| reads.iter().any(|read| other.uses(Role::Write, &read.buffer));
-    let peeks = |other: &Path| {
-        path.meets(Role::Write, other, Role::Read) && scope.before(path).any(|earlier| earlier.stmt.is(&other.stmt))
-    };
-    match scope.stages.iter().find(|other| other.is_in(&target.stmt) && (feeds(other) || peeks(other))) {
-        Some(other) => Err(other.refuse(format!("must stay before the `T.init` of {}", describe(&path.stmt)))),
-        None => Ok(()),
-    }
+    schedule.require(&[RunsOnce(path, depth), ReducesInOrder(path), InitMayRunAhead(path, depth)])
 }
 
 /// On a loop, before it. On a block, before its outermost reduction loop.

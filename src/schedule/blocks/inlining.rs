@@ -2,12 +2,11 @@
 
 use crate::arith::Analyzer;
 use crate::ir::tir::{Block, Region, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, any_prim};
+use crate::ir::walk::{Node, Walker};
 use crate::ir::{Buffer, PrimExpr, PrimKind};
-use crate::kernel::accesses::exposes;
+use crate::kernel::effects;
+use crate::kernel::memory::Memory;
 use crate::kernel::regions;
-use crate::ops::intrinsics;
-use crate::schedule::scope::Scope;
 use crate::schedule::{Outcome, Path, build};
 
 /// The buffer, indices and value of the one store that a block consists of.
@@ -16,16 +15,12 @@ pub fn only_store(path: &Path) -> Outcome<(&Buffer, &[PrimExpr], &PrimExpr)> {
     if block.init.is_some() {
         return Err(path.refuse("is a reduction, which no single expression computes"));
     }
-    let has_effect = |part: &PrimExpr| match part.kind() {
-        Some(PrimKind::Intrinsic(name, _)) => !intrinsics::is_pure(name),
-        kind => matches!(kind, Some(PrimKind::Call(..) | PrimKind::Opaque(_))),
-    };
     match &block.body[..] {
         [only]
             if let StmtKind::Store { buffer, indices, value } = &only.kind
                 && block.allocs.is_empty()
                 && block.matches.is_empty()
-                && !any_prim(value, has_effect) =>
+                && !effects::has_effect(only) =>
         {
             Ok((buffer, indices, value))
         }
@@ -34,11 +29,9 @@ pub fn only_store(path: &Path) -> Outcome<(&Buffer, &[PrimExpr], &PrimExpr)> {
 }
 
 /// Refuses unless loads and stores are all that use the buffer.
-pub fn check_transparent(scope: &Scope, block: &Path, buffer: &Buffer) -> Outcome<()> {
-    let mut is_matched = |stmt: &Stmt| {
-        stmt.as_block().is_some_and(|block| block.matches.iter().any(|matched| matched.source.buffer == *buffer))
-    };
-    if exposes(&scope.root.stmt, buffer) || scope.root.stmt.any(&mut is_matched) {
+pub fn transparent(block: &Path, buffer: &Buffer) -> Outcome<()> {
+    let memory = block.model.memory();
+    if memory.is_aliased(buffer) || memory.is_matched(buffer) {
         return Err(block.refuse(format!(
             "needs `{}` in memory, since its address is taken or a part of it is matched",
             buffer.name
@@ -48,8 +41,8 @@ pub fn check_transparent(scope: &Scope, block: &Path, buffer: &Buffer) -> Outcom
 }
 
 /// A scope's block without a buffer that nothing uses any more. The blocks that did use it get their regions anew.
-pub fn without_buffer(root: &Stmt, buffer: &Buffer) -> Stmt {
-    struct Refresh<'a>(&'a Buffer);
+pub fn without_buffer(memory: &Memory, root: &Stmt, buffer: &Buffer) -> Stmt {
+    struct Refresh<'a>(&'a Buffer, &'a Memory);
 
     impl Walker for Refresh<'_> {
         fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
@@ -75,7 +68,7 @@ pub fn without_buffer(root: &Stmt, buffer: &Buffer) -> Stmt {
             // What is reached through a pointer is only known from the old regions.
             for (found, old) in [(&mut reads, &block.reads), (&mut writes, &block.writes)] {
                 let is_hidden = |old: &&Region| {
-                    exposes(&block.body, &old.buffer) && found.iter().all(|new| new.buffer != old.buffer)
+                    self.1.is_addressed_in(&block.body, &old.buffer) && found.iter().all(|new| new.buffer != old.buffer)
                 };
                 let hidden: Vec<Region> = old.iter().flat_map(|old| &old.value).filter(is_hidden).cloned().collect();
                 found.extend(hidden);
@@ -86,7 +79,7 @@ pub fn without_buffer(root: &Stmt, buffer: &Buffer) -> Stmt {
         }
     }
 
-    root.rewritten(&mut Refresh(buffer))
+    root.rewritten(&mut Refresh(buffer, memory))
 }
 
 /// Puts what `value` makes of the indices in place of each load of a buffer.

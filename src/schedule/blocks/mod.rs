@@ -11,7 +11,6 @@ mod inlining;
 mod moving;
 pub mod pad_einsum;
 mod padding;
-mod reducer;
 pub mod reindex;
 pub mod reorder_block_iter_var;
 pub mod reverse_compute_at;

@@ -1,19 +1,25 @@
 //! Moves a block under a loop, to run the instances that its neighbours there need, or make possible.
 
+use super::caching::sweep_for;
 use crate::arith::{Analyzer, IterMap};
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, Block, Loop, LoopKind, Range, Region, Stmt};
+use crate::ir::tir::{Axis, AxisKind, Block, Loop, Range, Region, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, PrimExpr, Var};
+use crate::kernel::bindings::domains;
 use crate::kernel::footprint::{Sweep, joined, or_whole, union};
 use crate::schedule::args::Args;
 use crate::schedule::handles::Handle;
+use crate::schedule::legality::Obligation::{
+    HasNoNewRace, IsRecomputable, IsSelfContained, PassesNoUnknownCode, ReadsFinalValues, ReducesInOrder, RegionsHold,
+    StepsCommute, WritesFinalValues,
+};
+use crate::schedule::legality::Uses;
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_reduces_in_order, check_self_contained, domains};
-use crate::schedule::{Outcome, Path, Schedule, build, cover, hazards};
+use crate::schedule::{Outcome, Path, Schedule, build, tvm_rules};
 
 /// Takes the `block` to the `loop`. A sampled location may instead say to leave it, or to inline it.
 pub fn to_location(
@@ -43,8 +49,8 @@ pub fn move_block(
     [block, target]: [&Path; 2],
     role: Role,
 ) -> Outcome<Path> {
-    scope.check_pipeline(schedule)?;
-    scope.check_complete_or_reduction(block)?;
+    tvm_rules::pipeline(scope)?;
+    tvm_rules::complete_or_reduction_block(scope, block)?;
     if block.is_in(&target.stmt) {
         return Err(block.refuse(format!("is under {} already", describe(&target.stmt))));
     }
@@ -61,9 +67,15 @@ pub fn move_block(
             describe(&target.stmt)
         )));
     }
-    scope.check_movable(block, Role::Read)?;
-    check_self_contained(block, block.shared_depth(target))?;
-    check_reduces_in_order(block)?;
+    schedule.require(&[
+        PassesNoUnknownCode(scope, block),
+        RegionsHold(scope, block, Uses::OfBlock),
+        IsSelfContained(block),
+        IsRecomputable(block),
+        ReducesInOrder(block),
+        ReadsFinalValues(scope, block),
+        WritesFinalValues(scope, block),
+    ])?;
     let index = position(args, scope, [block, target], &producers, &consumers)?;
 
     let mut analyzer = target.context(target.depth() + 1);
@@ -74,15 +86,25 @@ pub fn move_block(
         }
     }
     let nest = rebound(block, needs, args.flag("preserve_unit_loops", false)?, &mut analyzer, target)?;
-    let new =
-        Patch::default().replace(&block.stmt, []).insert(&target.the_loop()?.body, index, nest).apply(&block.function);
+    let new = Patch::default()
+        .replace(&block.stmt, [])
+        .insert(&target.the_loop()?.body, index, nest)
+        .apply(&block.model.function);
     schedule.commit(block, new)?;
-    for outer in target.scope_loops().iter().chain([target]) {
-        if matches!(outer.the_loop()?.kind, LoopKind::Parallel | LoopKind::Vectorized) {
-            hazards::check_still_concurrent(outer, &schedule.refind(outer)?)?;
-        }
+
+    let moved = schedule.refind(block)?;
+    if !keeps_order_of_steps(block) || !keeps_order_of_steps(&moved) {
+        schedule.require(&[StepsCommute(block)])?;
     }
-    schedule.refind(block)
+    schedule.require(&[HasNoNewRace(&moved, &block.model)])?;
+    Ok(moved)
+}
+
+/// Whether a block takes the steps of its reduction, if it has one, in the order of its axes.
+fn keeps_order_of_steps(block: &Path) -> bool {
+    let mut bindings = block.bindings(block.scope_depth());
+    bindings.axes.retain(|axis| axis.kind != AxisKind::Spatial);
+    bindings.runs_in_axis_order()
 }
 
 /// Where the block goes in the loop's body: after its producers and before its consumers.
@@ -133,11 +155,12 @@ fn regions(
     for buffer in block.regions(role).iter().map(|region| &region.buffer) {
         let swept = |neighbour: &&Path| -> Vec<Region> {
             let (sweep, role) = match role {
-                Role::Write => (cover::sweep_for(buffer, neighbour, depth), Role::Read),
+                Role::Write => (sweep_for(buffer, neighbour, depth), Role::Read),
                 Role::Read => (neighbour.sweep(depth), Role::Write),
             };
             let regions = neighbour.regions_of(role, buffer).map(|region| neighbour.bound(region));
-            regions.map(|region| or_whole(&region, sweep.span(&context, &region.ranges))).collect()
+            let spans = regions.map(|region| or_whole(&region, sweep.span(&context, &region.ranges)));
+            spans.map(|span| block.hoistable(span, Some(&mut context.clone()))).collect()
         };
         if found.iter().all(|(own, _)| own.buffer != *buffer) {
             let theirs = joined(analyzer, neighbours.iter().flat_map(swept));

@@ -6,23 +6,25 @@
 //!                                            B[v0] = B_pad[v0]
 //! ```
 
-use super::caching::check_overwrites;
-use super::reducer::{Combiner, Reducer};
-use crate::arith;
+use crate::arith::{self, present_value};
 use crate::ir::invocation::Datum;
 use crate::ir::tir::{Axis, AxisKind, Block, Loop, Range, Region};
 use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, PrimKind, Var, equal};
-use crate::kernel::accesses::{self, exposes};
+use crate::kernel::accesses::{Access, Evidence};
+use crate::kernel::effects;
 use crate::kernel::footprint::points;
+use crate::kernel::reduction::{Combiner, Reducer};
 use crate::schedule::args::Args;
-use crate::schedule::build::{self, today};
+use crate::schedule::build;
+use crate::schedule::legality::Obligation::{IsWrittenBeforeRead, ReadsNothingUnset, RegionsHold, RunsWholeDomain};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::check_whole_domain;
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "pad_einsum",
@@ -35,7 +37,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, multiples) = (schedule.block_at(args, "block")?, args.ints("padding")?);
     let (scope, block) = (Scope::of_stage(&path)?, path.the_block()?);
-    scope.check_pipeline(schedule)?;
+    tvm_rules::pipeline(&scope)?;
     if multiples.len() != block.axes.len()
         || multiples.iter().any(|multiple| *multiple <= 0 || *multiple > i32::MAX.into())
     {
@@ -57,7 +59,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if padded.is_empty() {
         return Ok(Datum::NONE);
     }
-    check(&scope, &path, &padded)?;
+    path.perfect_nest(scope.depth())?;
+    schedule.require(&[RunsWholeDomain(&path), RegionsHold(&scope, &path, Uses::OfBlock)])?;
+    padding_is_harmless(&path, &padded)?;
 
     let extent_of = |var: Option<&Var>| {
         padded
@@ -69,6 +73,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let axes = block.axes.iter().map(|axis| Axis { domain: widen(&axis.var, &axis.domain), ..axis.clone() }).collect();
     let (mut patch, top) = (Patch::default(), path.at(scope.depth()));
     let mut new = Block { axes, ..block.clone() }.at(path.stmt.origin);
+    let mut copies = Vec::new();
     for role in [Role::Read, Role::Write] {
         for Region { buffer, ranges } in path
             .regions(role)
@@ -108,7 +113,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
                 ),
                 Role::Write => build::store(buffer, &at, PrimExpr::load(&copy, &at[..])),
             };
-            let nest = build::nested(loops, build::block(copy.name.clone(), axes, vec![store]).at(Origin::none()));
+            let copying = build::block(copy.name.clone(), axes, vec![store]).at(Origin::none());
+            copies.push((role, schedule.handle_on(&path, &copying), [copy.clone(), buffer.clone()]));
+            let nest = build::nested(loops, copying);
             if role == Role::Read { patch.before(top, nest) } else { patch.after(top, nest) }
                 .allocate(&scope.root.stmt, &copy);
             new = build::redirected(&path, &new, [buffer, &copy], <[PrimExpr]>::to_vec)?;
@@ -119,37 +126,40 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
             new = Loop { range: widen(&old.var, &old.range), body: vec![new], ..old.clone() }.at(outer.origin);
         }
     }
-    schedule.commit(&path, patch.replace(top, [new]).apply(&path.function))?;
+    schedule.commit(&path, patch.replace(top, [new]).apply(&path.model.function))?;
+
+    let padded = schedule.refind(&path)?;
+    for (role, copying, [copy, buffer]) in &copies {
+        match role {
+            Role::Read => schedule.require(&[ReadsNothingUnset(&schedule.find(copying)?)])?,
+            Role::Write => schedule.require(&[IsWrittenBeforeRead(&padded, [copy, buffer])])?,
+        }
+    }
     Ok(Datum::NONE)
 }
 
 /// The added instances must touch only the copies, and add nothing to a reduction.
-fn check(scope: &Scope, path: &Path, padded: &[(Axis, PrimExpr)]) -> Outcome<()> {
+fn padding_is_harmless(path: &Path, padded: &[(Axis, PrimExpr)]) -> Outcome<()> {
     let block = path.the_block()?;
-    path.check_perfect_nest(scope.depth())?;
-    check_whole_domain(path, &block.axes)?;
-    scope.check_movable(path, Role::Read)?;
     let declared = || path.regions(Role::Read).iter().chain(path.regions(Role::Write));
-    let is_declared = |access: &accesses::Access| {
-        declared()
-            .any(|own| own.buffer == access.buffer && equal::same(&path.bound(own).ranges, &points(&access.indices)))
+    let accesses = path.model.accesses();
+    let is_declared = |access: &Access| {
+        let is_it = |own: &Region| {
+            access.is_to(&own.buffer) && equal::same(&accesses.values.apply(&own.ranges), &points(&access.element))
+        };
+        access.evidence == Evidence::Seen && declared().any(is_it)
     };
-    let divides = any_prim(&path.stmt, |part| {
-        part.dtype().is_integer()
-            && part.as_binary().is_some_and(|(op, _, divisor)| op.divides() && divisor.as_int().is_none())
-    });
-    if divides
-        || declared().any(|own| exposes(&path.stmt, &own.buffer))
-        || !block.matches.is_empty()
-        || !accesses::of(std::slice::from_ref(&path.stmt)).list.iter().all(is_declared)
-    {
-        return Err(path.refuse("divides integers, or touches more than its regions say, so it cannot run on padding"));
+    let may_divide_by_zero = any_prim(&path.stmt, |part| part.as_binary().is_some() && effects::may_fault(part));
+    if may_divide_by_zero || !block.matches.is_empty() || !accesses.of_stmt(&path.stmt).iter().all(is_declared) {
+        let problem = "divides integers, or touches more than its regions say, so it cannot run on padding";
+        return Err(path.refuse_as(Code::Unproved, problem));
     }
     for (axis, _) in padded {
         let is_own = |index: &PrimExpr| index.as_var() == Some(&axis.var);
         let fits = |own: &Region| {
             own.ranges.iter().zip(own.buffer.dims()).all(|(range, size)| {
-                !is_own(&range.min) || arith::equal(&today(size), &today(&axis.domain.extent)) == Some(true)
+                !is_own(&range.min)
+                    || arith::equal(&size.at_present_values(), &axis.domain.extent.at_present_values()) == Some(true)
             })
         };
         let is_alone =
@@ -164,29 +174,22 @@ fn check(scope: &Scope, path: &Path, padded: &[(Axis, PrimExpr)]) -> Outcome<()>
             AxisKind::Spatial => {
                 path.regions(Role::Write).iter().all(|own| own.ranges.iter().any(|range| is_own(&range.min)))
             }
-            _ => Reducer::of(block).is_some_and(|reducer| {
+            _ => Reducer::of(path.model.memory(), &block.body).is_some_and(|reducer| {
                 reducer.combiner == Combiner::Each(BinOp::Add)
                     && reducer.terms.iter().all(|term| vanishes(term, &axis.var))
             }),
         };
         if !is_harmless {
-            return Err(path.refuse(format!(
-                "would get other results from zeros along `{}`; only a sum of products ignores them",
-                axis.var.name
-            )));
+            return Err(path.refuse_as(
+                Code::ChangesResults,
+                format!(
+                    "would get other results from zeros along `{}`; only a sum of finite products ignores them",
+                    axis.var.name
+                ),
+            ));
         }
     }
-    let is_copied = |own: &&Region| {
-        own.ranges.iter().any(|range| padded.iter().any(|(axis, _)| range.min.as_var() == Some(&axis.var)))
-    };
-    let mut written = path
-        .regions(Role::Write)
-        .iter()
-        .filter(is_copied)
-        .filter(|own| !scope.allocates(&own.buffer) || scope.users(Role::Write, &own.buffer).count() > 1);
-    written.try_for_each(|own| {
-        check_overwrites(path, &path.sweep(scope.depth()), scope.depth(), &Region::whole(&own.buffer))
-    })
+    Ok(())
 }
 
 /// Whether a term is zero where the buffers that an axis indexes are.
@@ -194,8 +197,23 @@ fn vanishes(term: &PrimExpr, axis: &Var) -> bool {
     match term.kind() {
         Some(PrimKind::Load(_, indices)) => indices.iter().any(|index| index.as_var() == Some(axis)),
         Some(PrimKind::Cast(inner)) => vanishes(inner, axis),
-        Some(PrimKind::Binary(BinOp::Mul, left, right)) => vanishes(left, axis) || vanishes(right, axis),
+        Some(PrimKind::Binary(BinOp::Mul, left, right)) => {
+            vanishes(left, axis) && is_finite(right, axis) || is_finite(left, axis) && vanishes(right, axis)
+        }
         Some(PrimKind::Binary(BinOp::Add | BinOp::Sub, left, right)) => vanishes(left, axis) && vanishes(right, axis),
+        _ => false,
+    }
+}
+
+/// Whether a factor is neither infinite nor NaN there, so that zero times it is zero.
+fn is_finite(factor: &PrimExpr, axis: &Var) -> bool {
+    match (factor, factor.kind()) {
+        _ if !factor.dtype().is_float() || vanishes(factor, axis) => true,
+        (PrimExpr::Float(value, dtype), _) => dtype.round(*value).is_finite(),
+        (_, Some(PrimKind::Cast(inner))) => inner.dtype().bits <= factor.dtype().bits && is_finite(inner, axis),
+        (_, Some(PrimKind::Binary(BinOp::Add | BinOp::Sub, left, right))) => {
+            vanishes(left, axis) && is_finite(right, axis) || is_finite(left, axis) && vanishes(right, axis)
+        }
         _ => false,
     }
 }
@@ -207,7 +225,7 @@ fn offers(cursor: &Cursor) -> Vec<Offer> {
     else {
         return Vec::new();
     };
-    let extents: Vec<Option<i64>> = block.axes().iter().map(|axis| today(&axis.domain.extent).as_int()).collect();
+    let extents: Vec<Option<i64>> = block.axes().iter().map(|axis| present_value(&axis.domain.extent)).collect();
     let multiples = extents.iter().map(|extent| Datum::from(if *extent == Some(1) { 1 } else { 16 })).collect();
     let offer = |how: &str, padding| {
         Offer::new(format!("pad the axes of {} to multiples of{how}", block.name()), [place(block), padding])

@@ -5,7 +5,8 @@ use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Clause, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars};
 use crate::ir::{BinOp, Buffer, DType, Lambda, Origin, PrimExpr, Var, equal};
-use crate::kernel::accesses;
+use crate::kernel::accesses::{Access, Evidence};
+use crate::kernel::effects::is_speculatable;
 use crate::schedule::patch::Patch;
 use crate::schedule::{Outcome, Path, build, index_map};
 
@@ -65,7 +66,7 @@ impl Padding<'_> {
     /// uses of the old buffer are left as they are.
     pub fn added(&self, scope: &Path, condition: &PrimExpr) -> Outcome<Stmt> {
         let is_store = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { buffer, .. } if buffer == self.old);
-        let mut stores = Path::all(&scope.function, scope.position, is_store);
+        let mut stores = Path::all(&scope.model, scope.position, is_store);
         stores.retain(|store| store.is_in(&scope.stmt));
         let mut patch = Patch::default();
         let (axes, mut renamed) = self.axes();
@@ -110,18 +111,29 @@ impl Padding<'_> {
         let is_row = |((own, index), size): ((&&Loop, &PrimExpr), &PrimExpr)| {
             own.is_plain() && index.as_var() == Some(&own.var) && equal::same(&own.range, &Range::up_to(size.clone()))
         };
-        store.up_to(top + nest.len() - 1).check_perfect_nest(top).ok()?;
+        store.up_to(top + nest.len() - 1).perfect_nest(top).ok()?;
         let body = &nest.last()?.body;
-        let listed = accesses::of(body);
-        let is_own = |access: &accesses::Access| {
-            !access.is_write || access.buffer == *self.old && equal::same(&access.indices[..], &bound[..])
+        let accesses = store.model.accesses();
+        let listed = accesses.of_suite(body);
+        let element = accesses.values.apply(&bound);
+        // The iterations will run in another order, so each must keep to its own element.
+        let is_own = |access: &Access| match access.is_to(self.old) {
+            true => equal::same(&access.element[..], &element[..]),
+            false => !access.is_write && access.evidence == Evidence::Seen,
         };
         let mut is_other =
             |stmt: &Stmt| !matches!(stmt.kind, StmtKind::Store { .. } | StmtKind::For(_) | StmtKind::Block(_));
-        let is_guarded = listed.list.iter().any(|access| !access.context.predicates.is_empty());
+        // The added iterations evaluate all but the stored values.
+        let mut has_unsafe_header = |stmt: &Stmt| match &stmt.kind {
+            StmtKind::Block(block) => {
+                block.predicate.is_some() || !is_speculatable(&block.axes) || !block.matches.is_empty()
+            }
+            StmtKind::For(inner) => !is_speculatable(&inner.range),
+            _ => false,
+        };
         if !nest.iter().zip(&bound).zip(self.old.dims()).all(is_row)
-            || !listed.list.iter().all(is_own)
-            || is_guarded
+            || !listed.iter().all(is_own)
+            || body.iter().any(|stmt| stmt.any(&mut has_unsafe_header))
             || body.iter().any(|stmt| stmt.any(&mut is_other))
         {
             return None;
@@ -148,11 +160,7 @@ impl Padding<'_> {
             block.axes.splice(first..first, axes);
             body = Patch::default().replace(&holder.stmt, [block.at(holder.stmt.origin)]).body(&body)?;
             // Every store must see the new axes.
-            if listed
-                .list
-                .iter()
-                .any(|access| access.is_write && !access.context.block.as_ref().is_some_and(|own| own.is(&holder.stmt)))
-            {
+            if listed.iter().any(|access| access.is_write && !access.block().is_some_and(|own| own.is(&holder.stmt))) {
                 return None;
             }
         } else if used_vars(indices).iter().any(|var| nest.iter().all(|own| own.var != *var)) {

@@ -6,23 +6,28 @@
 //! sch.reindex(C, "A")
 //! ```
 
-use super::caching::check_overwrites;
 use super::inlining::loads_replaced;
 use crate::arith::IterReader;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, AxisKind, Block, Region, StmtKind};
-use crate::ir::walk::used_vars;
-use crate::ir::{Buffer, BufferData, Origin, PrimExpr, equal};
-use crate::kernel::accesses::{self, exposes};
-use crate::kernel::footprint::{is_in_bounds, points};
+use crate::ir::tir::{Axis, AxisKind, Region, StmtKind};
+use crate::ir::walk::{defined_vars, used_vars};
+use crate::ir::{Buffer, BufferData, Origin, PrimExpr, Var, equal};
+use crate::kernel::accesses::{Access, is_among};
+use crate::kernel::bindings::domains;
+use crate::kernel::effects::is_speculatable;
+use crate::kernel::footprint::is_in_bounds;
 use crate::schedule::args::Args;
 use crate::schedule::build;
+use crate::schedule::legality::Obligation::{
+    IsWrittenBeforeRead, ReadsNothingUnset, RegionsHold, RunsWholeDomain, StaysInDomain,
+};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{check_reduces_in_order, check_whole_domain, domains};
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "reindex",
@@ -35,8 +40,9 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, buffer, role) = schedule.buffer_at(args)?;
     let scope = Scope::of_stage(&path)?;
-    scope.check_pipeline(schedule)?;
-    scope.check_declared(if role == Role::Read { Role::Write } else { Role::Read }, [&buffer])?;
+    tvm_rules::pipeline(&scope)?;
+    let uses = if role == Role::Read { Uses::WritesTo(&buffer) } else { Uses::AllOf(&buffer) };
+    schedule.require(&[RegionsHold(&scope, &path, uses), StaysInDomain(&path)])?;
     let mut analyzer = domains(path.axes()).analyzer(&path.context(scope.depth()));
     let units = path.axes().iter().filter(|axis| axis.domain.extent.is_one());
     let mut units = Substitution::of(units.map(|axis| (axis.var.clone(), axis.domain.min.clone())));
@@ -46,7 +52,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let indices: Vec<PrimExpr> = only_access(&path, &buffer)?.iter().map(tidy).collect();
     let used = used_vars(&indices);
     let covered: Vec<Axis> = path.axes().iter().filter(|axis| used.contains(&axis.var)).cloned().collect();
-    check(&scope, &path, &Region::of_element(&buffer, &indices), &covered, role)?;
+    may_copy_outside_nest(&path, &buffer, &indices, &covered, role)?;
 
     let shape = covered.iter().map(|axis| axis.domain.end()).collect();
     let copy: Buffer =
@@ -66,9 +72,34 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         Role::Read => patch.before(path.at(scope.depth()), nest),
         Role::Write => patch.after(path.at(scope.depth()), nest),
     };
-    schedule
-        .commit(&path, patch.replace(&path.stmt, [turned]).allocate(&scope.root.stmt, &copy).apply(&path.function))?;
-    Ok(schedule.handle_on(&path, &stage))
+    schedule.commit(
+        &path,
+        patch.replace(&path.stmt, [turned]).allocate(&scope.root.stmt, &copy).apply(&path.model.function),
+    )?;
+
+    let handle = schedule.handle_on(&path, &stage);
+    match role {
+        // If the block makes every read that the copy makes, none of them is a new fault.
+        Role::Read if makes_every_read(&path, &buffer) => {}
+        Role::Read => {
+            let mut analyzer = domains(&covered).analyzer(&path.context(scope.depth()));
+            if !is_in_bounds(&mut analyzer, &buffer, &Region::of_element(&buffer, &indices).ranges)
+                || !is_speculatable(&indices)
+            {
+                let problem = format!(
+                    "reads `{}` under a condition, and a copy without it may read outside the buffer",
+                    buffer.name
+                );
+                return Err(path.refuse_as(Code::Unproved, problem));
+            }
+            schedule.require(&[ReadsNothingUnset(&schedule.find(&handle)?)])?;
+        }
+        Role::Write => {
+            let writer = schedule.refind(&path)?;
+            schedule.require(&[IsWrittenBeforeRead(&writer, [&copy, &buffer])])?;
+        }
+    }
+    Ok(handle)
 }
 
 /// The indices at which a block of plain statements uses a buffer, if they are the same everywhere.
@@ -86,66 +117,68 @@ fn only_access(path: &Path, buffer: &Buffer) -> Outcome<Vec<PrimExpr>> {
         found.push(at.to_vec());
         None
     });
-    let is_plain = path.child_blocks().is_empty() && block.matches.is_empty() && !exposes(&path.stmt, buffer);
+    let is_plain =
+        path.child_blocks().is_empty() && block.matches.is_empty() && !path.model.memory().is_aliased(buffer);
     let only = found.first().filter(|first| is_plain && found.iter().all(|other| equal::same(*first, other)));
     only.cloned().ok_or_else(|| path.refuse(format!("must use `{}` directly, and at one place only", buffer.name)))
 }
 
+fn makes_every_read(path: &Path, buffer: &Buffer) -> bool {
+    let accesses = path.model.accesses();
+    let depth = accesses.inside(&path.stmt).depth();
+    let mut known = path.context(path.scope_depth());
+    let is_never_empty =
+        |axis: &Axis| known.entails(&PrimExpr::literal(0).less(axis.domain.extent.at_present_values()));
+    RunsWholeDomain(path).holds()
+        && path.axes().iter().all(is_never_empty)
+        && accesses.under(&path.stmt).iter().any(|access| access.is_to(buffer) && access.context.depth() == depth)
+}
+
 /// The copy runs over the whole domains of the covered axes, before or after the block's nest.
-fn check(scope: &Scope, path: &Path, element: &Region, covered: &[Axis], role: Role) -> Outcome<()> {
-    let (buffer, inner) = (&element.buffer, accesses::of(&path.the_block()?.body).list);
-    let outer = path.sweep(scope.depth());
-    let mut others = inner
-        .iter()
-        .filter(|access| access.buffer == *buffer)
-        .flat_map(|access| &access.context.loops)
-        .chain(&outer.loops);
-    if let Some((var, _)) = others.find(|(var, _)| used_vars(&element.ranges).contains(var)) {
+fn may_copy_outside_nest(
+    path: &Path,
+    buffer: &Buffer,
+    indices: &[PrimExpr],
+    covered: &[Axis],
+    role: Role,
+) -> Outcome<()> {
+    let depth = path.scope_depth();
+    let nest = path.at(depth);
+    let (memory, accesses) = (path.model.memory(), path.model.accesses());
+    let local = defined_vars(nest);
+    let is_covered = |var: &Var| covered.iter().any(|axis| axis.var == *var);
+    if let Some(var) = used_vars(&indices.to_vec()).iter().find(|var| local.contains(var) && !is_covered(var)) {
         return Err(path.refuse(format!("indexes `{}` with `{}`, which is no axis", buffer.name, var.name)));
     }
-    let conflicts =
-        |other: &&Path| other.uses(Role::Write, buffer) || role == Role::Write && other.uses(Role::Read, buffer);
-    let mut nest = scope.stages.iter().filter(|other| other.is_in(path.at(scope.depth())));
-    if let Some(other) = nest.find(|other| conflicts(other) && (role == Role::Read || !other.stmt.is(&path.stmt))) {
-        return Err(other
-            .refuse(format!("uses `{}` inside the nest, where a copy outside it would be out of date", buffer.name)));
+    if indices.iter().any(|index| !index.dtype().is_scalar()) {
+        return Err(path.refuse(format!("uses `{}` a vector at a time", buffer.name)));
+    }
+    if !memory.is_invariant(&indices.to_vec(), std::slice::from_ref(nest)) {
+        return Err(path.refuse_as(Code::DependsOnData, format!("indexes `{}` with what its nest writes", buffer.name)));
+    }
+    let own = accesses.under(&path.stmt);
+    let conflicts = |other: &&Access| match role {
+        Role::Read => other.is_write,
+        Role::Write => !is_among(other, own),
+    };
+    if let Some(other) =
+        accesses.of_stmt(nest).iter().filter(|other| other.storage == memory.storage(buffer)).find(conflicts)
+    {
+        let problem = format!("uses `{}` inside the nest, where a copy outside it would be out of date", buffer.name);
+        return Err(path.child(&other.stmt).refuse_as(Code::ChangesResults, problem));
     }
     if let Some(loops) = path.scope_loops().last() {
-        loops.check_perfect_nest(scope.depth())?;
+        loops.perfect_nest(depth)?;
     }
-    let (context, sweep) = (path.context(scope.depth()), domains(covered));
-    let is_inside = is_in_bounds(&mut sweep.analyzer(&context), buffer, &element.ranges);
-    if role == Role::Read {
-        let is_guarded = !outer.conditions.is_empty()
-            || inner.iter().any(|access| access.buffer == *buffer && !access.context.conditions.is_empty());
-        if is_guarded && !is_inside {
-            return Err(path.refuse(format!(
-                "reads `{}` under a condition, and a copy without it may read outside the buffer",
-                buffer.name
-            )));
-        }
-        return if is_inside { Ok(()) } else { check_whole_domain(path, covered) };
+    let reader = IterReader::new(&path.context(depth), &domains(covered).loops, &[]);
+    let are_apart = covered.iter().all(|axis| axis.kind == AxisKind::Spatial)
+        && reader.is_some_and(|mut reader| reader.undetermined(indices).is_empty());
+    if role == Role::Write && !are_apart {
+        let problem =
+            format!("may write one element of `{}` from instances that the copy would keep apart", buffer.name);
+        return Err(path.refuse_as(Code::Unproved, problem));
     }
-    let starts: Vec<PrimExpr> = element.ranges.iter().map(|range| range.min.clone()).collect();
-    let mut reader = IterReader::new(&context, &sweep.loops, &[]);
-    if covered.iter().any(|axis| axis.kind != AxisKind::Spatial)
-        || reader.as_mut().is_none_or(|reader| !reader.untold(&starts).is_empty())
-    {
-        return Err(path.refuse(format!(
-            "may write one element of `{}` from instances that the copy would keep apart",
-            buffer.name
-        )));
-    }
-    if path.the_block()?.init.is_some() {
-        check_reduces_in_order(path)?;
-    }
-    if is_inside && scope.allocates(buffer) && scope.users(Role::Write, buffer).count() == 1 {
-        return Ok(());
-    }
-    check_whole_domain(path, covered)?;
-    let own = path.bound(&Region { buffer: buffer.clone(), ranges: points(&starts) });
-    let block = Block { predicate: None, ..path.the_block()?.clone() }.at(path.stmt.origin);
-    check_overwrites(&Path { stmt: block, ..path.clone() }, &Default::default(), path.depth(), &own)
+    Ok(())
 }
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {

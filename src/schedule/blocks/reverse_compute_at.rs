@@ -9,17 +9,19 @@
 use super::moving::{move_block, to_location};
 use crate::ir::tir::{AxisKind, Region};
 use crate::ir::walk::uses_var;
+use crate::kernel::accesses::Access;
+use crate::kernel::bindings::{domains, of_kind, values};
 use crate::kernel::footprint::is_in_bounds;
 use crate::schedule::args::Args;
-use crate::schedule::cover;
+use crate::schedule::legality::Obligation::{
+    FollowsProducers, ReadsFinalValues, ReducesInOrder, RunsOnce, RunsWholeDomain,
+};
 use crate::schedule::loops::drives;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::{Role, describe};
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{
-    check_runs_once, check_whole_domain, domains, of_kind, runs_in_axis_order, stores_each_instance_apart, values,
-};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "reverse_compute_at",
@@ -31,34 +33,42 @@ pub const PRIMITIVE: Primitive = Primitive {
 
 fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]: [&Path; 2]) -> Outcome<()> {
     let moved = move_block(schedule, args, scope, [block, target], Role::Read)?;
-    check_whole_domain(block, block.axes())?;
-    let keeps_order = || runs_in_axis_order(block, scope.depth()) && runs_in_axis_order(&moved, target.depth() + 1);
-    if !stores_each_instance_apart(block) && !keeps_order() {
-        return Err(block.refuse("writes one element from several instances, so their order matters"));
+    let new_scope = Scope::around(&moved)?;
+    schedule.require(&[RunsWholeDomain(block), FollowsProducers(&new_scope, &moved)])?;
+    if !RunsWholeDomain(&moved).holds() && !runs_with_producers(scope, block, target) {
+        let problem = format!("might not run all of its instances under {}", describe(&target.stmt));
+        return Err(block.refuse_as(Code::Unproved, problem));
     }
-    cover::check(&Scope::around(&moved)?, &moved)?;
-    if check_whole_domain(&moved, moved.axes()).is_err() && !follows_producers(scope, block, target) {
-        return Err(block.refuse(format!("might not run all of its instances under {}", describe(&target.stmt))));
-    }
-    // A reduction that is spread over the iterations must meet each of its steps once.
-    if uses_var(&values(&of_kind(&moved, AxisKind::Reduce)), |var| {
-        target.loops_from(0).chain(target.stmt.as_loop()).any(|own| own.var == *var)
-    }) {
-        check_runs_once(&moved, scope.depth())?;
+    // An instance that runs again whenever its inputs change ends with the right value. A reduction that is spread
+    // over the iterations must meet each of its steps once.
+    let is_outer = |var: &_| target.loops_from(0).chain(target.stmt.as_loop()).any(|own| own.var == *var);
+    if uses_var(&values(&of_kind(moved.axes(), AxisKind::Reduce)), is_outer) {
+        schedule.require(&[
+            RunsOnce(&moved, scope.depth()),
+            ReducesInOrder(&moved),
+            ReadsFinalValues(&new_scope, &moved),
+        ])?;
     }
     Ok(())
 }
 
 /// Whether every instance of the block reads an element that its producers write, and so runs when they do.
-fn follows_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
+fn runs_with_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
     let (producers, mut analyzer) = (scope.producers(block), domains(block.axes()).analyzer(&block.analyzer()));
     let is_inside = |read: &Region| {
         let is_produced = producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
         !is_produced || is_in_bounds(&mut analyzer, &read.buffer, &read.ranges)
     };
+    let depth = block.model.accesses().inside(&block.stmt).depth();
+    let is_unconditional = |access: &Access| {
+        let is_produced = producers.iter().any(|own| access.buffer.iter().any(|read| own.uses(Role::Write, read)));
+        !is_produced || access.context.depth() == depth
+    };
     !producers.is_empty()
         && target.sweep(scope.depth()).conditions.is_empty()
         && block.regions(Role::Read).iter().all(is_inside)
+        && FollowsProducers(scope, block).holds()
+        && block.model.accesses().under(&block.stmt).iter().all(is_unconditional)
 }
 
 /// On a loop, the blocks that it feeds. On a block, the loops of its last producer, down to a reduction's.

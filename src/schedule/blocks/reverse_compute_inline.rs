@@ -6,7 +6,7 @@
 //! sch.reverse_compute_inline(C)
 //! ```
 
-use super::inlining::{check_transparent, loads_replaced, only_store, without_buffer};
+use super::inlining::{loads_replaced, only_store, transparent, without_buffer};
 use crate::arith::IterMap;
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
@@ -14,17 +14,21 @@ use crate::ir::tir::{Block, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, uses_var};
 use crate::ir::{BinOp, Buffer, PrimExpr, equal};
 use crate::kernel::accesses::loads;
+use crate::kernel::bindings::domains;
 use crate::kernel::footprint::encloses;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
+use crate::schedule::legality::Obligation::{
+    FollowsProducers, IsRecomputable, IsSelfContained, PassesNoUnknownCode, ReadsFinalValues, RegionsHold,
+    RunsWholeDomain, WritesFinalValues,
+};
+use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
-use crate::schedule::path::{Role, describe};
+use crate::schedule::path::Role;
 use crate::schedule::scope::Scope;
-use crate::schedule::stage::{
-    check_elementwise, check_self_contained, check_whole_domain, domains, stores_each_instance_apart,
-};
-use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::schedule::{Outcome, Path, Primitive, Schedule, tvm_rules};
+use crate::validate::Dissolves;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "reverse_compute_inline",
@@ -37,18 +41,23 @@ pub const PRIMITIVE: Primitive = Primitive {
 pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
     let (_, scope) = (only_store(&path)?, Scope::of_stage(&path)?);
-    scope.check_pipeline(schedule)?;
+    tvm_rules::pipeline(&scope)?;
     let (buffer, producer) = source(&scope, &path)?;
-    scope.check_complete(&path)?;
-    check_transparent(&scope, &path, &buffer)?;
-    scope.check_movable(&path, Role::Read)?;
-    scope.check_declared(Role::Read, [&buffer])?;
-    check_self_contained(&path, scope.depth())?;
+    tvm_rules::complete_block(&scope, &path)?;
+    transparent(&path, &buffer)?;
     let (consumer, old) = (path.the_block()?, producer.the_block()?);
-    if consumer.predicate.is_some() || !stores_each_instance_apart(&path) {
-        return Err(path.refuse("has a `T.where`, or writes one element from several instances"));
+    if consumer.predicate.is_some() {
+        return Err(path.refuse("has a `T.where`"));
     }
-    check_whole_domain(&path, path.axes())?;
+    schedule.require(&[
+        PassesNoUnknownCode(&scope, &path),
+        RegionsHold(&scope, &path, Uses::OfBlock),
+        IsSelfContained(&path),
+        IsRecomputable(&path),
+        RunsWholeDomain(&path),
+        ReadsFinalValues(&scope, &path),
+        WritesFinalValues(&scope, &path),
+    ])?;
     let store = match &old.body[..] {
         [only]
             if let StmtKind::If(branch) = &only.kind
@@ -99,6 +108,14 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if !is_produced {
         return Err(unmatched());
     }
+    // An instance that reads nothing now would not run at all, unless its element is produced.
+    let depth = path.model.accesses().inside(&path.stmt).depth();
+    if path.model.accesses().under(&path.stmt).iter().all(|read| !read.is_to(&buffer) || read.context.depth() > depth) {
+        schedule.require(&[RunsWholeDomain(&producer), FollowsProducers(&scope, &path)])?;
+        if !map.fills_box() || !written.iter().all(is_plain) {
+            return Err(unmatched());
+        }
+    }
     let mut limits = Vec::new();
     for (axis, value) in path.axes().iter().zip(&instance) {
         limits.extend([PrimExpr::binary(BinOp::Le, &axis.domain.min, value), value.clone().less(axis.domain.end())]);
@@ -122,7 +139,8 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if loads(&rest, &buffer) {
         return Err(path.refuse(format!("is not all that reads `{}`, so the buffer must stay", buffer.name)));
     }
-    schedule.commit(&path, scope.root.replaced(without_buffer(&rest, &buffer)))?;
+    let new = scope.root.replaced(without_buffer(path.model.memory(), &rest, &buffer));
+    schedule.commit_dissolving(&path, new, Dissolves::Block(&path.the_block()?.id))?;
     Ok(Datum::NONE)
 }
 
@@ -136,11 +154,8 @@ fn source(scope: &Scope, path: &Path) -> Outcome<(Buffer, Path)> {
     while let Some(inner) = Scope::of(producer.clone()).only_writer(buffer)? {
         producer = inner.clone();
     }
-    check_elementwise(&producer)?;
-    scope.check_not_output(&producer)?;
-    if !stores_each_instance_apart(&producer) {
-        return Err(producer.refuse(format!("reuses the elements that {} reads", describe(&path.stmt))));
-    }
+    tvm_rules::elementwise(&producer)?;
+    tvm_rules::not_an_output(scope, &producer)?;
     Ok((buffer.clone(), producer))
 }
 

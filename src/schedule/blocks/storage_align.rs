@@ -7,11 +7,13 @@
 
 use super::set_scope::allocation;
 use crate::ir::Attr;
+use crate::ir::gpu::StorageScope;
 use crate::schedule::args::Args;
 use crate::schedule::loops::annotate::{annotations, set_annotations};
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::path::Role;
 use crate::schedule::{Outcome, Primitive, Schedule};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "storage_align",
@@ -33,6 +35,12 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         );
     }
     allocation(&path, buffer)?;
+    if !path.model.memory().is_told_by_indices(&path.model.memory().storage(buffer)) {
+        return Err(path.refuse_as(
+            Code::ChangesResults,
+            format!("shares `{}` with a view, which counts on its strides", buffer.name),
+        ));
+    }
     let mut all = annotations(&path);
     let numbers = |entry: &Attr| match entry {
         Attr::List(numbers) if numbers.len() == 4 => numbers.iter().map(Attr::as_int).collect::<Option<Vec<i64>>>(),
@@ -56,7 +64,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 /// The rows of shared memory.
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let Some((Role::Write, index, buffer)) = cursor.pointed() else { return Vec::new() };
-    let Some(axis) = buffer.dims().len().checked_sub(2).filter(|_| buffer.scope.starts_with("shared")) else {
+    let Some(axis) =
+        buffer.dims().len().checked_sub(2).filter(|_| buffer.storage_scope() == Some(StorageScope::Shared))
+    else {
         return Vec::new();
     };
     let offer = |how: &str, factor, offset| {

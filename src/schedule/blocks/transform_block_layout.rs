@@ -11,13 +11,17 @@ use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Block, Loop};
 use crate::ir::walk::{any_prim, used_vars, uses_var};
 use crate::ir::{PrimExpr, PrimKind};
+use crate::kernel::bindings::domains;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
+use crate::schedule::index_map;
+use crate::schedule::legality::Obligation::{
+    AreIndependent, HasFixedRange, HasNoBreak, IsSelfContained, RunsToEnd, StepsCommute,
+};
 use crate::schedule::menu::{Cursor, Offer, asked, place};
 use crate::schedule::patch::Patch;
-use crate::schedule::stage::domains;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
-use crate::schedule::{hazards, index_map};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "transform_block_layout",
@@ -30,7 +34,7 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, map) = (schedule.block_at(args, "block")?, args.lambda("index_map")?);
     let (block, depth, context) = (path.the_block()?, path.scope_depth(), path.context(path.scope_depth()));
-    path.check_perfect_nest(depth)?;
+    path.perfect_nest(depth)?;
     let old: Vec<&Loop> = path.loops_from(depth).collect();
     let is_plain = |(outer, axis): (&&Loop, &Axis)| {
         axis.value.as_var() == Some(&outer.var)
@@ -41,6 +45,17 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     };
     if old.is_empty() || old.len() != block.axes.len() || !old.iter().zip(&block.axes).all(is_plain) {
         return Err(path.refuse("must have one loop for each axis, in order, that runs all of it from zero"));
+    }
+    if block
+        .predicate
+        .as_ref()
+        .is_some_and(|predicate| !path.model.memory().is_invariant(&predicate.value, &block.body))
+    {
+        return Err(path.refuse_as(Code::DependsOnData, "has a `T.where` that reads what the block writes"));
+    }
+    let nest = path.scope_loops();
+    for outer in &nest {
+        schedule.require(&[HasNoBreak(outer), HasFixedRange(outer, std::slice::from_ref(path.at(depth)))])?;
     }
     index_map::check_arity(&path, map, old.len(), "axes")?;
     let widest = block.axes.iter().map(|axis| axis.var.dtype()).max_by_key(|dtype| dtype.bits);
@@ -66,22 +81,29 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         new.kind = kind.ok_or_else(|| path.refuse("would get an axis that mixes spatial and reduction axes"))?;
     }
     let mut analyzer = domains(&axes).analyzer(&context);
-    let inverse: Vec<PrimExpr> = mapped
-        .inverse(&build::vars_of(&axes))
-        .ok_or_else(not_bijective)?
-        .iter()
-        .map(|index| analyzer.shorten(index))
-        .collect();
+    let inverse = mapped.inverse(&build::vars_of(&axes)).ok_or_else(not_bijective)?;
+    let inverse: Vec<PrimExpr> =
+        inverse.iter().zip(&block.axes).map(|(index, axis)| unwidened(analyzer.shorten(index), axis)).collect();
 
     let turn = |indices: &[PrimExpr], axes: &[Axis]| {
         indices.iter().zip(axes).fold(PrimExpr::literal(0), |turn, (index, axis)| turn * &axis.domain.extent + index)
     };
     let (before, after) = (turn(&build::vars_of(&block.axes), &block.axes), turn(&results, &axes));
     if domains(&block.axes).analyzer(&context).equal(&before, &after) != Some(true) {
-        let top = path.up_to(depth);
-        hazards::check_statements(&path.stmt)?;
-        let nest = hazards::nest(&top, old.clone());
-        hazards::refuse(&top, &nest, nest.order_hazard(), "the new order may reverse that")?;
+        schedule.require(&[RunsToEnd(&nest[nest.len() - 1]), IsSelfContained(&path), AreIndependent(&path)])?;
+        let steps = |indices: &[PrimExpr], axes: &[Axis]| {
+            let (indices, axes): (Vec<_>, Vec<_>) = indices
+                .iter()
+                .cloned()
+                .zip(axes.iter().cloned())
+                .filter(|(_, axis)| axis.kind != AxisKind::Spatial)
+                .unzip();
+            turn(&indices, &axes)
+        };
+        let (before, after) = (steps(&build::vars_of(&block.axes), &block.axes), steps(&results, &axes));
+        if domains(&block.axes).analyzer(&context).equal(&before, &after) != Some(true) {
+            schedule.require(&[StepsCommute(&path)])?;
+        }
         let starts_first = |(axis, index): (&Axis, &PrimExpr)| {
             axis.kind == AxisKind::Spatial || arith::simplify(&domains(&axes).at_start(index)).is_zero()
         };
@@ -100,15 +122,23 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         .into_iter()
         .rev()
         .fold(new.at(path.stmt.origin), |stmt, outer| Loop { body: vec![stmt], ..outer }.at(path.at(depth).origin));
-    schedule.commit(&path, Patch::default().replace(path.at(depth), [nest]).apply(&path.function))?;
+    schedule.commit(&path, Patch::default().replace(path.at(depth), [nest]).apply(&path.model.function))?;
     Ok(Datum::NONE)
+}
+
+/// The inverse is worked out in the widest type of all the axes, which this axis may not have.
+fn unwidened(index: PrimExpr, axis: &Axis) -> PrimExpr {
+    match index.kind() {
+        Some(PrimKind::Cast(inner)) if inner.dtype() == axis.var.dtype() => inner.clone(),
+        _ => index,
+    }
 }
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let is_plain = |block: &Path| {
         !block.axes().is_empty()
             && block.axes().iter().all(|axis| axis.value.as_var().is_some())
-            && block.check_perfect_nest(block.scope_depth()).is_ok()
+            && block.perfect_nest(block.scope_depth()).is_ok()
     };
     let offer = |(block, _): (&Path, _)| {
         let map = index_map::template(block.axes().iter().map(|axis| axis.var.name.as_str()));

@@ -5,7 +5,7 @@
 //! sch.transform_layout(B, "B", lambda i: (i // 4, i % 4))
 //! ```
 
-use super::inlining::check_transparent;
+use super::inlining::transparent;
 use super::padding::Padding;
 use crate::arith::{self, Analyzer, IterMap, IterReader};
 use crate::graph::uses::callees;
@@ -17,7 +17,6 @@ use crate::kernel::footprint::{Sweep, points};
 use crate::kernel::regions;
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
-use crate::schedule::scope::Scope;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
 use crate::schedule::{build, index_map};
 
@@ -31,10 +30,10 @@ pub const PRIMITIVE: Primitive = Primitive {
 
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let ((path, old, _), map) = (schedule.buffer_at(args)?, args.lambda("index_map")?);
-    let is_param = path.function.buffers().any(|param| *param == old);
+    let is_param = path.model.function.buffers().any(|param| *param == old);
     let site = path.allocation_of(&old).or(is_param.then(|| path.up_to(0)));
     let site = site.ok_or_else(|| path.refuse(format!("uses `{}`, which is only a view of other memory", old.name)))?;
-    check_transparent(&Scope::of(site.clone()), &path, &old)?;
+    transparent(&path, &old)?;
     let name = schedule.module.functions[path.position].name();
     if is_param && schedule.module.functions.iter().any(|other| callees(other).contains(name)) {
         return Err(path.refuse(format!(

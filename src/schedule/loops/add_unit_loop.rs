@@ -7,10 +7,12 @@
 //! ```
 
 use crate::ir::tir::Range;
+use crate::kernel::effects::Jumps;
 use crate::schedule::args::Args;
 use crate::schedule::build;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::{Outcome, Primitive, Schedule};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "add_unit_loop",
@@ -24,6 +26,9 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_or_loop_at(args)?;
     if path.around.is_empty() {
         return Err(path.refuse("is the outermost statement, so no loop can go around it"));
+    }
+    if let Some(jump) = Jumps::out_of(std::slice::from_ref(&path.stmt)).steering_loop() {
+        return Err(path.child(&jump).refuse_as(Code::ChangesResults, "would act on the new loop, and not on its own"));
     }
     let unit = build::nested(vec![build::serial("u", Range::up_to(1.into()))], path.stmt.clone());
     schedule.commit(&path, path.replaced(unit.clone()))?;

@@ -11,6 +11,7 @@ use crate::ir::tir::{Block, Clause, Loop};
 use crate::schedule::args::Args;
 use crate::schedule::menu::{Cursor, Offer, asked, place};
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::validate::Dissolves;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "annotate",
@@ -45,7 +46,7 @@ pub fn set_annotations(schedule: &mut Schedule, path: &Path, annotations: Attrs)
         }
         None => Loop { annotations, ..path.the_loop()?.clone() }.at(path.stmt.origin),
     };
-    schedule.commit(path, path.replaced(new))?;
+    schedule.commit_dissolving(path, path.replaced(new), Dissolves::Anything)?;
     Ok(Datum::NONE)
 }
 

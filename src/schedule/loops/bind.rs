@@ -6,9 +6,10 @@
 //! ```
 
 use super::make_concurrent;
+use crate::arith::present_value;
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::tir::LoopKind;
 use crate::schedule::args::Args;
-use crate::schedule::build::today;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::{Outcome, Primitive, Schedule};
 
@@ -25,9 +26,7 @@ const MOST_THREADS: i64 = 1024;
 
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, tag) = (schedule.loop_at(args, "loop")?, args.text("thread_axis")?);
-    let (family, dimension) = tag.split_once('.').unwrap_or((tag, ""));
-    let is_known = matches!(family, "blockIdx" | "threadIdx" | "clusterCtaIdx") && matches!(dimension, "x" | "y" | "z");
-    if !is_known && !family.starts_with("vthread") && tag != "cthread" {
+    if ThreadAxis::named(tag).is_none() {
         return Err(path.refuse(format!("cannot be bound to `{tag}`, which is no thread axis such as `threadIdx.x`")));
     }
     if path.the_loop()?.step.is_some() {
@@ -48,11 +47,9 @@ fn offers(cursor: &Cursor) -> Vec<Offer> {
         |family: &str| ["x", "y", "z"].into_iter().map(|axis| format!("{family}.{axis}")).find(|tag| !taken(tag));
     let offer =
         |tag: String| Offer::new(format!("bind {} to {tag}", old.var.name), [place(&cursor.path), value(tag.as_str())]);
-    let is_in_thread = cursor
-        .path
-        .loops_from(0)
-        .any(|outer| matches!(&outer.kind, LoopKind::Thread(tag) if tag.starts_with("threadIdx")));
-    let fits = today(&old.range.extent).as_int().is_some_and(|extent| extent <= MOST_THREADS);
+    let is_in_thread =
+        cursor.path.loops_from(0).any(|outer| outer.kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx));
+    let fits = present_value(&old.range.extent).is_some_and(|extent| extent <= MOST_THREADS);
     let other = Offer::new(format!("bind {} to…", old.var.name), [place(&cursor.path), asked("\"<thread axis>\"")]);
     let mut offers: Vec<Offer> = free("blockIdx").filter(|_| !is_in_thread).map(offer).into_iter().collect();
     offers.extend(Offer::alike(free("threadIdx").filter(|_| fits).map(offer).into_iter().chain([other])));

@@ -6,16 +6,21 @@
 //! sch.fuse(i, j)
 //! ```
 
-use super::{bindings, replaceable};
+use super::bindings;
+use crate::arith::{Analyzer, present_value};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::Loop;
 use crate::ir::walk::uses_var;
-use crate::ir::{PrimExpr, Var};
+use crate::ir::{BinOp, PrimExpr, Var};
+use crate::kernel::effects;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
+use crate::schedule::legality::Obligation::{HasFixedRange, HasNoBreak};
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::describe;
+use crate::schedule::tvm_rules::replaceable;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "fuse",
@@ -41,6 +46,11 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
             return Err(pair[1].refuse(format!("has a range that depends on loop `{}`", outer.var.name)));
         }
     }
+    let whole = std::slice::from_ref(&top.stmt);
+    for path in &paths {
+        schedule.require(&[HasNoBreak(path), HasFixedRange(path, whole)])?;
+    }
+    let extents = extents(&paths, &mut top.analyzer())?;
     let dtype = loops.iter().map(|old| old.var.dtype()).max_by_key(|dtype| dtype.bits).unwrap_or(innermost.var.dtype());
     let mut sizes = loops.iter().filter_map(|old| old.range.extent.as_int());
     let product = sizes.try_fold(1i64, |product, size| product.checked_mul(size).filter(|_| size > 0));
@@ -52,8 +62,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let var = Var::generated(format!("{}_fused", names.join("_")), dtype);
     let (mut values, mut analyzer) = (Substitution::default(), top.analyzer());
     let mut stride = PrimExpr::constant(1, dtype);
-    for (depth, old) in loops.iter().enumerate().rev() {
-        let span = analyzer.shorten(&(old.range.extent.clone() * &stride));
+    for (depth, (old, extent)) in loops.iter().zip(extents).enumerate().rev() {
+        let span = analyzer.shorten(&(extent * &stride));
         values.set(
             &old.var,
             match depth {
@@ -68,6 +78,28 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let fused = bindings::tidied(top, &fused, std::slice::from_ref(&var), args.flag("preserve_unit_iters", true)?);
     schedule.commit(top, top.replaced(fused))?;
     Ok(schedule.loop_handle(top, &var))
+}
+
+/// The number of iterations of each loop, as far as the product needs it to be exact.
+fn extents(paths: &[Path], known: &mut Analyzer) -> Outcome<Vec<PrimExpr>> {
+    let mut reaches = |extent: &PrimExpr, least: i64| match present_value(extent) {
+        Some(present) => present >= least,
+        None => known.entails(&PrimExpr::binary(BinOp::Le, least, extent)),
+    };
+    let mut extents: Vec<PrimExpr> = Vec::new();
+    let mut may_be_negative = false;
+    for path in paths {
+        let extent = path.the_loop()?.range.extent.clone();
+        if !effects::is_speculatable(&extent) && !extents.iter().all(|outer| reaches(outer, 1)) {
+            return Err(path
+                .refuse_as(Code::Unproved, "has an extent that is only safe to evaluate inside the loops around it"));
+        }
+        // One negative extent leaves the product empty, but two would not.
+        let is_doubtful = !reaches(&extent, 0);
+        extents.push(if is_doubtful && may_be_negative { extent.max(0) } else { extent });
+        may_be_negative |= is_doubtful;
+    }
+    Ok(extents)
 }
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {

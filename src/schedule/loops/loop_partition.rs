@@ -8,18 +8,20 @@
 //!                                                  for i1 in range(4, 10): ...
 //! ```
 
-use super::{drives, replaceable};
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Axis, AxisKind, Block, BlockId, Loop, Range, Stmt};
+use crate::ir::tir::{AxisKind, Block, BlockId, Loop, Range, Stmt};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Buffer, Origin, PrimExpr, Var};
 use crate::kernel::regions;
 use crate::schedule::args::Args;
 use crate::schedule::build;
+use crate::schedule::legality::Obligation::HasNoBreak;
 use crate::schedule::menu::{Cursor, Offer, asked, place};
 use crate::schedule::path::describe;
+use crate::schedule::tvm_rules::replaceable;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
+use crate::validate::Code;
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "loop_partition",
@@ -44,16 +46,16 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         1 => {}
         _ => return Err(path.refuse("can have only one length of `None`")),
     }
-    let restarts = |(block, axis): &(Path, Axis)| {
-        axis.kind == AxisKind::Reduce
-            && axis.value.as_var().is_some()
-            && block.stmt.as_block().is_some_and(|block| block.init.is_some())
+    schedule.require(&[HasNoBreak(&path)])?;
+    // An axis that is bound to the loop gets the part for its domain, and a `T.init` runs at the start of that.
+    let restarts = |stmt: &Stmt| {
+        let mut axes = stmt.as_block().filter(|block| block.init.is_some()).into_iter().flat_map(|block| &block.axes);
+        axes.any(|axis| axis.kind == AxisKind::Reduce && axis.value.as_var() == Some(&old.var))
     };
-    if let Some((block, _)) = drives(&path).into_iter().find(restarts) {
-        return Err(path.refuse(format!(
-            "runs the reduction of {}, whose `T.init` would run again in each part",
-            describe(&block.stmt)
-        )));
+    if let Some(block) = Path::find(&path.model, path.position, restarts) {
+        let problem =
+            format!("runs the reduction of {}, whose `T.init` would run again in each part", describe(&block.stmt));
+        return Err(path.refuse_as(Code::ChangesResults, problem));
     }
     let blocks = path.child_blocks();
     let name = format!("{}_{}", blocks.first().ok_or_else(|| path.refuse("holds no block"))?.name(), old.var.name);
@@ -89,7 +91,7 @@ impl Walker for Copier<'_> {
     }
 
     fn define(&mut self, var: &Var) -> Option<Var> {
-        Some(build::twin(var, &mut self.values))
+        Some(self.values.twin(var))
     }
 
     fn buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {

@@ -15,40 +15,17 @@ pub mod unannotate;
 pub mod unroll;
 pub mod vectorize;
 
+use super::legality::Obligation::{MayRunAtOnce, RunsToEnd};
 use super::path::{Role, describe};
 use super::scope::Scope;
-use super::stage::check_elementwise_or_reducing;
-use super::{Outcome, Path, Schedule, hazards};
+use super::{Outcome, Path, Schedule, tvm_rules};
+use crate::ir::Var;
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::invocation::Datum;
-use crate::ir::tir::{Axis, AxisKind, Loop, LoopKind, Stmt, StmtKind};
+use crate::ir::tir::{Axis, AxisKind, Loop, LoopKind, Stmt};
 use crate::ir::walk::uses_var;
-use crate::ir::{PrimExpr, Var};
-use crate::kernel::accesses::loads;
-
-/// The loop, if it only counts from zero to a fixed extent, so that other loops can take its place.
-fn replaceable(path: &Path) -> Outcome<&Loop> {
-    fn leaves(stmt: &Stmt) -> bool {
-        match stmt.kind {
-            StmtKind::For(_) | StmtKind::While { .. } => false,
-            _ => matches!(stmt.kind, StmtKind::Break) || stmt.children().any(leaves),
-        }
-    }
-
-    let old = path.the_loop()?;
-    let mut changes_extent =
-        |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { buffer, .. } if loads(&old.range.extent, buffer));
-    Err(path.refuse(match old.kind {
-        LoopKind::Thread(_) => "is bound to threads",
-        _ if !old.annotations.is_empty() => "has annotations",
-        _ if !old.range.min.is_zero() && path.analyzer().equal(&old.range.min, &PrimExpr::literal(0)) != Some(true) => {
-            "does not start at zero"
-        }
-        _ if old.step.is_some() => "has a step",
-        _ if old.body.iter().any(leaves) => "holds a `break`, which would not leave all of the new loops",
-        _ if path.stmt.any(&mut changes_extent) => "reads its extent from a buffer that it writes",
-        _ => return Ok(old),
-    }))
-}
+use crate::kernel::dependence::Concurrency;
+use crate::validate::Code;
 
 /// The axes that a loop's variable is bound to, each with its block.
 pub fn drives(path: &Path) -> Vec<(Path, Axis)> {
@@ -60,6 +37,11 @@ pub fn drives(path: &Path) -> Vec<(Path, Axis)> {
 
 fn set_kind(schedule: &mut Schedule, path: &Path, kind: LoopKind) -> Outcome {
     let old = path.the_loop()?;
+    let mut shares_threads =
+        |stmt: &Stmt| !stmt.is(&path.stmt) && stmt.as_loop().is_some_and(|own| own.kind == old.kind);
+    if old.kind != kind && old.kind.thread_axis().is_some() && path.stmt.any(&mut shares_threads) {
+        return Err(path.refuse_as(Code::ChangesResults, "shares out the work of a loop inside it among its threads"));
+    }
     if old.kind != kind {
         schedule.commit(path, path.replaced(Loop { kind, ..old.clone() }.at(path.stmt.origin)))?;
     }
@@ -68,7 +50,7 @@ fn set_kind(schedule: &mut Schedule, path: &Path, kind: LoopKind) -> Outcome {
 
 /// Gives a loop a kind that runs its iterations at once.
 fn make_concurrent(schedule: &mut Schedule, path: &Path, kind: LoopKind) -> Outcome {
-    let may_reduce = matches!(&kind, LoopKind::Thread(tag) if tag.starts_with("threadIdx"));
+    let may_reduce = kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx);
     for (block, axis) in drives(path) {
         if axis.kind != AxisKind::Spatial && !(may_reduce && axis.kind == AxisKind::Reduce) {
             let (kind, name, block) = (axis.kind.name(), &axis.var.name, describe(&block.stmt));
@@ -79,14 +61,15 @@ fn make_concurrent(schedule: &mut Schedule, path: &Path, kind: LoopKind) -> Outc
     }
     let scopes: Vec<Scope> = path.child_blocks().into_iter().map(Scope::of).collect();
     for Scope { root: block, .. } in &scopes {
-        check_elementwise_or_reducing(block)?;
+        tvm_rules::elementwise_or_reducing(block)?;
         // TVM also wants one writer of each output among the blocks inside these.
         for region in block.regions(Role::Write) {
             let inner = scopes.iter().find(|inner| inner.users(Role::Write, &region.buffer).next().is_some());
             inner.map(|inner| inner.only_writer(&region.buffer)).transpose()?;
         }
     }
-    hazards::check_statements(&path.stmt)?;
-    hazards::concurrency(&kind).map_or(Ok(()), |how| hazards::check_race(path, how))?;
+    if let Some(how) = Concurrency::of(&kind) {
+        schedule.require(&[RunsToEnd(path), MayRunAtOnce(path, how)])?;
+    }
     set_kind(schedule, path, kind)
 }

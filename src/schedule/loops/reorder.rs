@@ -5,19 +5,20 @@
 //! sch.reorder(k, i)
 //! ```
 
-use crate::arith::{Analyzer, IterMap, NotAffine};
+use crate::arith::{Analyzer, NotAffine, present_value};
+use crate::ir::Var;
 use crate::ir::invocation::Datum;
-use crate::ir::tir::{AxisKind, Block, Loop, Range, Stmt, StmtKind};
-use crate::ir::walk::{any_prim, used_vars};
-use crate::ir::{PrimExpr, PrimKind, Var};
+use crate::ir::tir::{AxisKind, Block, Loop, Range, Stmt};
+use crate::ir::walk::used_vars;
+use crate::kernel::effects;
 use crate::print;
 use crate::schedule::args::Args;
-use crate::schedule::hazards;
+use crate::schedule::legality::Obligation::{HasFixedRange, HasNoNewRace, MayReorder, RunsToEnd};
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::path::name;
-use crate::schedule::stage::is_taken_as_affine;
+use crate::schedule::tvm_rules::affine_binding;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "reorder",
@@ -41,27 +42,25 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     slots.zip(&named).for_each(|(slot, path)| order[slot] = position(path));
     let loops: Vec<&Loop> = chain.iter().filter_map(Stmt::as_loop).collect();
 
-    check_blocks(top, &loops)?;
-    check_bounds(&chain, &loops, &order)?;
+    affine_blocks(top, &loops)?;
+    movable_ranges(&chain, &loops, &order)?;
     if order.is_sorted() {
         return Ok(Datum::NONE);
     }
-    hazards::check_statements(&bottom.stmt)?;
-    let nest = hazards::nest(top, loops);
-    hazards::refuse(top, &nest, nest.hazard(&order), "the new order would reverse that")?;
+    let paths: Vec<Path> = (top.depth()..=bottom.depth()).map(|depth| bottom.up_to(depth)).collect();
+    for path in &paths {
+        schedule.require(&[HasFixedRange(path, std::slice::from_ref(&top.stmt))])?;
+    }
+    schedule.require(&[RunsToEnd(bottom), MayReorder(&paths, &order)])?;
 
-    let mut body = nest.loops[chain.len() - 1].body.clone();
+    let mut body = loops[chain.len() - 1].body.clone();
     for &position in order.iter().rev() {
-        body = vec![Loop { body, ..nest.loops[position].clone() }.at(chain[position].origin)];
+        body = vec![Loop { body, ..loops[position].clone() }.at(chain[position].origin)];
     }
     schedule.commit(top, top.replaced(body.remove(0)))?;
-    // A loop that moves outwards takes over the dependences that the loops it passes kept in order.
-    for (rank, &position) in order.iter().enumerate() {
-        if order[rank..].iter().any(|inside| *inside < position) {
-            let old = bottom.up_to(top.depth() + position);
-            hazards::check_still_concurrent(&old, &schedule.refind(&old)?)?;
-        }
-    }
+    // A concurrent loop that moves outwards takes over the dependences that the loops it passes kept in order.
+    let innermost = schedule.refind(&paths[order[order.len() - 1]])?;
+    schedule.require(&[HasNoNewRace(&innermost, &top.model)])?;
     Ok(Datum::NONE)
 }
 
@@ -100,14 +99,11 @@ fn chain(named: &[Path], top: &Path, bottom: &Path) -> Result<Vec<Stmt>, Refusal
 }
 
 /// Each outermost block under the loops must have plain axes, bound to splits and fusions of the loops.
-fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
+fn affine_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
     fn search(stmt: &Stmt, loops: &mut Vec<(Var, Range)>, outer: usize) -> Result<(), Refusal> {
-        if let Some(block) = stmt.as_block() {
-            let unguarded =
-                || Block { predicate: block.predicate.clone().filter(|_| !is_taken_as_affine(stmt)), ..block.clone() };
-            return check_block(block, &loops[outer..]).or_else(|refusal| {
-                check_block(block, loops).or_else(|_| check_block(&unguarded(), loops)).map_err(|_| refusal)
-            });
+        if stmt.as_block().is_some() {
+            return affine_block(stmt, &loops[outer..])
+                .or_else(|refusal| affine_block(stmt, loops).map_err(|_| refusal));
         }
         let depth = loops.len();
         loops.extend(stmt.as_loop().map(|inner| (inner.var.clone(), inner.range.clone())));
@@ -122,7 +118,8 @@ fn check_blocks(top: &Path, chain: &[&Loop]) -> Result<(), Refusal> {
     chain.last().iter().flat_map(|bottom| &bottom.body).try_for_each(|stmt| search(stmt, &mut loops, outer))
 }
 
-fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
+fn affine_block(stmt: &Stmt, loops: &[(Var, Range)]) -> Result<(), Refusal> {
+    let Some(block) = stmt.as_block() else { return Ok(()) };
     let Some(first) = block.axes.first() else { return Ok(()) };
     if let Some(axis) = block.axes.iter().find(|axis| !matches!(axis.kind, AxisKind::Spatial | AxisKind::Reduce)) {
         let message = format!(
@@ -133,17 +130,12 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
         );
         return Err(Refusal::not_applicable(axis.origin, message));
     }
-    let values: Vec<_> = block.axes.iter().map(|axis| axis.value.clone()).collect();
     let predicate = block.predicate.as_ref();
-    let check = |predicate: &[PrimExpr]| IterMap::new(&Analyzer::default(), &values, loops, predicate).map(drop);
+    let check = |stmt: &Stmt| affine_binding(stmt, loops, &Analyzer::default());
     let dependent = loops.iter().find_map(|(var, range)| {
         Some((var, used_vars(range).into_iter().find(|used| loops.iter().any(|(other, _)| other == used))?))
     });
-    let (origin, problem) = match (
-        check(predicate.map_or(&[], |predicate| std::slice::from_ref(&predicate.value))),
-        predicate,
-        dependent,
-    ) {
+    let (origin, problem) = match (check(stmt), predicate, dependent) {
         (Ok(()), ..) => return Ok(()),
         (Err(_), _, Some((var, outer))) => {
             (first.origin, format!("the range of loop `{}` depends on loop `{}`", var.name, outer.name))
@@ -159,7 +151,7 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
                 ),
             )
         }
-        (Err(_), Some(predicate), _) if check(&[]).is_ok() => {
+        (Err(_), Some(predicate), _) if check(&Block { predicate: None, ..block.clone() }.at(stmt.origin)).is_ok() => {
             (predicate.origin, "its `T.where` ties loops together in another way than its axes do".into())
         }
         (Err(NotAffine::Predicate), Some(predicate), _) => {
@@ -170,8 +162,8 @@ fn check_block(block: &Block, loops: &[(Var, Range)]) -> Result<(), Refusal> {
     Err(Refusal::not_applicable(origin, format!("block `{}` has no affine binding: {problem}", block.name)))
 }
 
-/// No loop may end up outside one that its range depends on, nor have its range read from memory at another time.
-fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), Refusal> {
+/// No loop may end up outside one that its range depends on, or that keeps its range from being evaluated.
+fn movable_ranges(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), Refusal> {
     for (rank, &position) in order.iter().enumerate() {
         let (inner, origin) = (loops[position], chain[position].origin);
         let bounds = (inner.range.clone(), inner.step.clone());
@@ -185,19 +177,14 @@ fn check_bounds(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<(), 
                 ),
             ));
         }
-        let is_written = |buffer| {
-            chain[0].any(&mut |stmt| matches!(&stmt.kind, StmtKind::Store { buffer: target, .. } if *target == buffer))
-        };
-        if rank != position
-            && any_prim(
-                &bounds.0,
-                |part| matches!(part.kind(), Some(PrimKind::Load(buffer, _)) if is_written(buffer.clone())),
-            )
+        let is_never_empty =
+            |passed: &usize| present_value(&loops[*passed].range.extent).is_some_and(|extent| extent > 0);
+        let mut passed = order[rank..].iter().filter(|later| **later < position);
+        if !(effects::is_speculatable(&bounds.0) && effects::is_speculatable(&bounds.1)) && !passed.all(is_never_empty)
         {
-            return Err(Refusal::not_applicable(
-                origin,
-                format!("the range of loop `{}` is read from a buffer that the nest writes", inner.var.name),
-            ));
+            let message =
+                format!("the range of loop `{}` is only safe to evaluate inside the loops around it", inner.var.name);
+            return Err(Refusal::new(Code::Unproved, origin, message));
         }
     }
     Ok(())

@@ -7,16 +7,20 @@
 //! sch.split(i, [None, 4])                             T.where(i_0 * 4 + i_1 < 10)
 //! ```
 
-use super::{bindings, replaceable};
-use crate::arith::Analyzer;
+use super::bindings;
+use crate::kernel::{context, effects};
+use crate::schedule::legality::Obligation::{HasFixedRange, HasNoBreak};
+use crate::schedule::tvm_rules::replaceable;
+
+use crate::arith::{self, Analyzer, present_value};
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Branch, Clause, Loop, Range, Stmt, StmtKind};
-use crate::ir::walk::{Node, any_prim};
-use crate::ir::{Attr, BinOp, Origin, PrimExpr, PrimKind, Var};
+use crate::ir::walk::{any_prim, uses_var};
+use crate::ir::{Attr, BinOp, Origin, PrimExpr, Var};
 use crate::print;
 use crate::schedule::args::Args;
-use crate::schedule::build::{substituted, today};
+use crate::schedule::build::substituted;
 use crate::schedule::menu::{Argument, Cursor, Offer, asked, place, value};
 use crate::schedule::{Outcome, Primitive, Schedule};
 
@@ -33,6 +37,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let is_divisible = args.flag("assume_divisible", false)?;
     let is_unguarded = is_divisible || args.flag("disable_predication", false)?;
     let (old, mut analyzer) = (replaceable(&path)?, path.analyzer());
+    schedule.require(&[HasNoBreak(&path), HasFixedRange(&path, &old.body)])?;
     let extents =
         extents(old, &args.factors()?, is_divisible, &mut analyzer).map_err(|problem| path.refuse(problem))?;
 
@@ -43,8 +48,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         vars.iter().zip(&extents).fold(PrimExpr::constant(0, dtype), |index, (var, extent)| index * extent + var);
     let covered = extents.iter().fold(PrimExpr::constant(1, dtype), |product, extent| product * extent);
     let is_exact = analyzer.at_most(&covered, &old.range.extent);
-    if is_unguarded && today(&(covered - &old.range.extent)).as_int().is_some_and(|excess| excess != 0) {
-        let count = print::prim(&today(&old.range.extent));
+    if is_unguarded && present_value(&(covered - &old.range.extent)).is_some_and(|excess| excess != 0) {
+        let count = print::prim(&arith::simplify(&old.range.extent.at_present_values()));
         return Err(
             path.refuse(format!("has {count} iterations, which the factors do not divide, so it needs its guard"))
         );
@@ -85,7 +90,7 @@ fn extents(
             return Ok(factors.iter().flatten().map(|factor| number(*factor)).collect());
         }
         // The factors fit a Python constant's present value. The first is made to follow the constant.
-        0 if let (Some(now), [Some(first), rest @ ..]) = (today(extent).as_int(), factors)
+        0 if let (Some(now), [Some(first), rest @ ..]) = (present_value(extent), factors)
             && now > 0
             && now <= product =>
         {
@@ -111,13 +116,17 @@ fn extents(
     Ok(factors.iter().map(|factor| factor.map_or(missing.clone(), number)).collect())
 }
 
-/// Whether it may be evaluated in an iteration that the old loop did not have.
-fn is_harmless(node: &impl Node) -> bool {
-    !any_prim(node, |part| match part.kind() {
-        Some(PrimKind::Binary(op, _, divisor)) => op.divides() && divisor.as_int().is_none(),
-        Some(PrimKind::Not(_) | PrimKind::Cast(_) | PrimKind::Host(..)) | None => false,
-        Some(_) => true,
-    })
+/// Whether a block's predicate may be evaluated in an iteration that the old loop did not have. Some targets evaluate
+/// both sides of an `and`, so the guard does not protect it.
+fn has_harmless_predicate(block: &Block, guard: &PrimExpr) -> bool {
+    let index = guard.as_binary().map(|(_, index, _)| index);
+    let is_new_loop = |var: &Var| index.is_some_and(|index| uses_var(index, |own| own == var));
+    let may_newly_fault = |part: &PrimExpr| match part.as_binary() {
+        // A division by a size is made in the old iterations too.
+        Some((_, _, divisor)) if !uses_var(divisor, is_new_loop) => false,
+        _ => effects::may_fault(part),
+    };
+    !any_prim(&context::predicate(block), may_newly_fault)
 }
 
 /// Makes a body do nothing unless `guard` holds: through its blocks' predicates if all that it does is in blocks,
@@ -125,17 +134,17 @@ fn is_harmless(node: &impl Node) -> bool {
 fn guarded(body: &[Stmt], guard: &PrimExpr) -> Body {
     let inside = |stmt: &Stmt| {
         let kind = match &stmt.kind {
-            StmtKind::Block(block) => {
+            StmtKind::Block(block) if has_harmless_predicate(block, guard) => {
                 let predicate = match &block.predicate {
                     Some(old) => Clause { value: old.value.clone().and(guard), origin: old.origin },
                     None => Clause::unwritten(guard.clone()),
                 };
                 StmtKind::Block(Box::new(Block { predicate: Some(predicate), ..(**block).clone() }))
             }
-            StmtKind::For(inner) if is_harmless(&inner.range) => {
+            StmtKind::For(inner) if effects::is_speculatable(&inner.range) => {
                 StmtKind::For(Box::new(Loop { body: guarded(&inner.body, guard), ..(**inner).clone() }))
             }
-            StmtKind::If(branch) if is_harmless(&branch.condition) => {
+            StmtKind::If(branch) if effects::is_speculatable(&branch.condition) => {
                 let otherwise = branch
                     .otherwise
                     .as_ref()
@@ -146,7 +155,7 @@ fn guarded(body: &[Stmt], guard: &PrimExpr) -> Body {
                     otherwise,
                 }))
             }
-            StmtKind::Bind { value, .. } if is_harmless(value) => return Some(stmt.clone()),
+            StmtKind::Bind { value, .. } if effects::is_speculatable(value) => return Some(stmt.clone()),
             _ => return None,
         };
         stmt.any(&mut |inner| inner.as_block().is_some()).then(|| Stmt::new(kind, stmt.origin))
@@ -161,7 +170,7 @@ fn guarded(body: &[Stmt], guard: &PrimExpr) -> Body {
 
 /// Up to `count` inner extents that divide a loop's, or else the usual ones.
 pub fn presets(range: &Range, count: usize) -> Vec<i64> {
-    let now = today(&range.extent).as_int();
+    let now = present_value(&range.extent);
     let fits = |factor: &i64| now.is_none_or(|now| *factor < now);
     let divides = |factor: &i64| now.is_some_and(|now| now % factor == 0);
     let divisors: Vec<i64> = [8, 32, 4, 16, 2, 3, 5, 7].into_iter().filter(fits).filter(divides).take(count).collect();
@@ -178,7 +187,7 @@ fn offers(cursor: &Cursor) -> Vec<Offer> {
     for factor in presets(&old.range, 4) {
         let arguments = vec![place(&cursor.path), value(Datum::List(vec![Datum::NONE, factor.into()]))];
         offers.push(Offer::new(format!("split {name} by {factor}"), arguments.clone()));
-        if extent.as_int().is_none() && today(extent).as_int().is_some_and(|now| now % factor == 0) {
+        if extent.as_int().is_none() && present_value(extent).is_some_and(|now| now % factor == 0) {
             let summary =
                 format!("split {name} by {factor}, assuming {} stays a multiple of {factor}", print::prim(extent));
             let assumption = Argument::Keyword("assume_divisible", Datum::Attr(Attr::Bool(true)));

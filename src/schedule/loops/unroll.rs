@@ -6,9 +6,9 @@
 //! ```
 
 use super::set_kind;
+use crate::arith::present_value;
 use crate::ir::tir::LoopKind;
 use crate::schedule::args::Args;
-use crate::schedule::build::today;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::{Outcome, Primitive, Schedule};
 
@@ -23,6 +23,6 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 /// A short loop.
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let Some(old) = cursor.as_loop().filter(|old| old.kind == LoopKind::Serial) else { return Vec::new() };
-    let is_wanted = today(&old.range.extent).as_int().is_some_and(|extent| (2..=64).contains(&extent));
+    let is_wanted = present_value(&old.range.extent).is_some_and(|extent| (2..=64).contains(&extent));
     is_wanted.then(|| Offer::new(format!("unroll {}", cursor.path.name()), [place(&cursor.path)])).into_iter().collect()
 }

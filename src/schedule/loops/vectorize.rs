@@ -6,9 +6,9 @@
 //! ```
 
 use super::make_concurrent;
+use crate::arith::present_value;
 use crate::ir::tir::LoopKind;
 use crate::schedule::args::Args;
-use crate::schedule::build::today;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::{Outcome, Primitive, Schedule};
 
@@ -29,7 +29,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let Some(old) = cursor.as_loop().filter(|old| old.kind == LoopKind::Serial) else { return Vec::new() };
     let is_innermost = !old.body.iter().any(|stmt| stmt.any(&mut |inner| inner.as_loop().is_some()));
-    let is_wanted = is_innermost && today(&old.range.extent).as_int().is_some_and(|extent| extent > 1);
+    let is_wanted = is_innermost && present_value(&old.range.extent).is_some_and(|extent| extent > 1);
     is_wanted
         .then(|| Offer::new(format!("run {} as vector lanes", cursor.path.name()), [place(&cursor.path)]).explained())
         .into_iter()

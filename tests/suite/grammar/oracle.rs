@@ -4,13 +4,15 @@ use fastrand::Rng;
 use tvmscript_analyzer::internals::interp::{self, Budget, Fault, Order};
 use tvmscript_analyzer::internals::ir::tir::{Loop, LoopKind, PrimFunc, Stmt};
 use tvmscript_analyzer::internals::ir::walk::{Node, Walker};
-use tvmscript_analyzer::internals::ir::{DType, Module};
+use tvmscript_analyzer::internals::ir::{DType, Definition, Module};
 use tvmscript_analyzer::internals::kernel::well_formed::{Checks, violations};
+use tvmscript_analyzer::internals::passes;
 use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
 
 use super::expand::pick;
 use super::kernels::{Kernel, holds_floats, holds_indices, rank};
 use super::report::{Kind, Problem};
+use super::trial::{kernel_of, run_pass};
 
 /// Stops a generated `while` that never ends.
 const ORIGINAL_STEPS: u64 = 10_000;
@@ -54,7 +56,11 @@ impl Oracle {
     }
 
     pub fn check(&self, edited: &PrimFunc) -> Result<(), Problem> {
-        self.check_results(edited)?;
+        // Running a vectorized loop backwards asks too much: a lane may read what a later lane of its statement writes.
+        self.check_results(edited).or_else(|problem| match in_vectors(edited) {
+            Some(vectorized) => self.check_results(&vectorized),
+            None => Err(problem),
+        })?;
         // The interpreter may run a program that uses a name out of its scope, and a later edit would get the blame.
         if let Some(violation) = violations(edited, Checks { loop_vars: true, vars: true, buffers: true }).pop() {
             return Err(Problem { kind: Kind::IllFormed, detail: violation.message });
@@ -108,6 +114,19 @@ fn input(name: &str, size: usize, random: &mut Rng) -> Tensor {
     };
     let elements: Vec<Scalar> = (0..shape.iter().product::<usize>()).map(element).collect();
     Tensor::new(if holds_floats(name) { DType::FLOAT32 } else { DType::INT32 }, shape, elements)
+}
+
+/// The kernel with vector operations in place of its vectorized loops, if it has any.
+fn in_vectors(kernel: &PrimFunc) -> Option<PrimFunc> {
+    let mut is_vectorized = |stmt: &Stmt| stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Vectorized);
+    if !kernel.body.iter().any(|stmt| stmt.any(&mut is_vectorized)) {
+        return None;
+    }
+    let mut module = Module { functions: vec![Definition::Prim(kernel.clone().into())], ..Module::default() };
+    for name in ["LowerInitBlock", "ConvertBlocksToOpaque", "LowerOpaqueBlock", "FlattenBuffer", "VectorizeLoop"] {
+        module = run_pass(passes::lookup(name).unwrap(), &module).unwrap_or(module);
+    }
+    Some(kernel_of(&module).clone())
 }
 
 fn is_concurrent(stmt: &Stmt) -> bool {

@@ -43,6 +43,11 @@ pub fn kernel_passes() -> impl Iterator<Item = &'static Pass> {
     passes::ALL.iter().filter(|pass| pass.is_for_kernels())
 }
 
+/// There is no result if the pass is refused.
+pub fn run_pass(pass: &Pass, module: &Module) -> Option<Module> {
+    pass.run(module, &Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() }).ok()
+}
+
 pub fn kernel_of(module: &Module) -> &PrimFunc {
     let Definition::Prim(kernel) = &module.functions[0] else { panic!("the function is no kernel") };
     kernel
@@ -115,17 +120,18 @@ impl Trial {
 
     /// The schedule after a random step, if that is accepted, changes the program and keeps the results.
     fn step(&mut self, primitive: &'static str, schedule: &mut Schedule, report: &Mutex<Report>) -> Option<Schedule> {
-        let old = schedule.kernel(0)?;
+        let old = schedule.kernel(0)?.function.clone();
         let places = steps::places(&old);
         let step = Chooser { random: &mut self.random, kernel: &old, places: &places }.step(primitive)?;
         self.attempt(primitive, schedule.module(), &step, report, || {
             let Some(mut next) = steps::take(schedule, &places, &step) else { return Ok(None) };
-            let new = next.kernel(0).unwrap();
+            let new = next.kernel(0).unwrap().function.clone();
             if equal::same(&*old, &*new) {
                 return Ok(None);
             }
             self.oracle.check(kernel_of(next.module()))?;
-            if primitive != "unannotate" {
+            // What is said of an inlined block goes with it, into a comment.
+            if primitive != "unannotate" && !primitive.ends_with("inline") {
                 check_annotations(&old, &new)?;
             }
             Ok(Some(next))
@@ -133,9 +139,8 @@ impl Trial {
     }
 
     fn pass(&self, pass: &'static Pass, module: &Module, report: &Mutex<Report>) -> Option<Module> {
-        let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
-        self.attempt(pass.name, module, pass.name, report, || match pass.run(module, &call) {
-            Ok(new) if !new.is(module) => self.oracle.check(kernel_of(&new)).map(|()| Some(new)),
+        self.attempt(pass.name, module, pass.name, report, || match run_pass(pass, module) {
+            Some(new) if !new.is(module) => self.oracle.check(kernel_of(&new)).map(|()| Some(new)),
             _ => Ok(None),
         })
     }

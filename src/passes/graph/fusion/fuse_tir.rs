@@ -19,7 +19,7 @@ use crate::ir::nested::NestedMsg;
 use crate::ir::relax::{Binding, Call, Expr, Form, Function};
 use crate::ir::tir::{Block, Clause, Param, PrimFunc};
 use crate::ir::{Attr, Attrs, Buffer, BufferData, Definition, Module, Origin, Type, Var};
-use crate::kernel::purity;
+use crate::kernel::effects;
 use crate::passes::graph::blocks::{emit, expand};
 use crate::passes::graph::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
 use crate::validate::Refusal;
@@ -179,7 +179,7 @@ impl<'a> Builder<'a> {
             origin: Origin::none(),
             decorator: Origin::none(),
         });
-        let global = Expr::global(group.name.clone(), kernel.ty(purity::is_pure(&kernel)));
+        let global = Expr::global(group.name.clone(), kernel.ty(effects::is_pure_kernel(&kernel)));
         Ok(Fused { kernel: Definition::Prim(kernel.into()), global, overwritten, result })
     }
 

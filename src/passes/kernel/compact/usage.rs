@@ -1,29 +1,40 @@
 //! The part of each allocated buffer that is used while it lives.
 
-use std::cell::LazyCell;
-use std::rc::Rc;
-
 use indexmap::IndexMap;
 
 use crate::arith::Analyzer;
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Body, LoopKind, PrimFunc, Range, Region, ScopeKind, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, uses_var};
+use crate::ir::tir::{Range, Region, Stmt, StmtKind};
+use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, Var, equal};
+use crate::kernel::Model;
+use crate::kernel::context::{self, Frame};
+use crate::kernel::effects::{is_pure, may_fault};
 use crate::kernel::footprint::{Sweep, encloses, union};
-use crate::kernel::scratch::is_shared_along;
-use crate::passes::kernel::edit::{is_steady, is_steady_in};
+use crate::kernel::memory::{Memory, is_shared_along};
+use crate::kernel::visit::{Touch, Visitor, visit};
 use crate::passes::kernel::expression::{is_index, negated};
 
 /// A buffer whose address is taken is left out, since it may be used anywhere. Unless `is_strict`, a part may reach
 /// beyond its buffer.
-pub fn used_parts(kernel: &PrimFunc, is_strict: bool) -> Vec<Region> {
+pub fn used_parts(model: &Model, is_strict: bool) -> Vec<Region> {
     let mut finder = Finder::default();
-    for size in kernel.buffers().flat_map(|buffer| buffer.dims()) {
-        finder.sizes.assume(&PrimExpr::binary(BinOp::Le, 0, size));
+    for frame in context::of_function(&model.function) {
+        if let Frame::Fact(holds) = frame {
+            finder.sizes.assume(&holds);
+        }
     }
-    finder.body(&kernel.body);
-    finder.live.into_iter().filter_map(|(buffer, life)| life.part(buffer, is_strict)).collect()
+    finder.open.push(model.function.body.clone());
+    visit(&model.function.body, &mut finder);
+    let memory = model.memory();
+    let is_plain = |buffer: &Buffer| {
+        !buffer.is_scalar
+            && !memory.is_aliased(buffer)
+            && buffer.extras.iter().all(|(_, value)| matches!(value, Attr::None))
+    };
+    let live = finder.live.into_iter().filter(|(buffer, _)| is_plain(buffer));
+    live.filter_map(|(buffer, life)| life.part(memory, buffer, is_strict)).collect()
 }
 
 struct Life {
@@ -31,34 +42,45 @@ struct Life {
     around: Vec<Level>,
     /// What is known there.
     analyzer: Analyzer,
-    /// The statements that can use it.
-    /// The statements that it lives through: those of a suite, from a position on.
-    body: (Rc<[Stmt]>, usize),
+    /// Statements that hold all its uses.
+    body: Vec<Stmt>,
     /// How many of the variables with unknown values are the same for all its uses.
     known: usize,
     /// Absent until the first access. A dimension is absent if all of it may be used.
     used: Option<Vec<Option<Range>>>,
-    is_exposed: bool,
 }
 
 #[derive(Clone)]
 struct Level {
     var: Var,
     range: Range,
-    thread: Option<smol_str::SmolStr>,
+    thread: Option<ThreadAxis>,
+}
+
+impl Level {
+    fn shares(&self, buffer: &Buffer) -> bool {
+        self.thread.is_some_and(|axis| is_shared_along(buffer, axis))
+    }
 }
 
 impl Life {
-    fn part(mut self, buffer: Buffer, is_strict: bool) -> Option<Region> {
-        let used = self.used.take().filter(|used| !self.is_exposed && used.len() == buffer.dims().len())?;
+    fn part(mut self, memory: &Memory, buffer: Buffer, is_strict: bool) -> Option<Region> {
+        let used = self.used.take().filter(|used| used.len() == buffer.dims().len())?;
         let range = |(used, size): (Option<Range>, &PrimExpr)| {
-            used.and_then(|used| self.fitted(used, size, is_strict)).unwrap_or_else(|| Range::up_to(size.clone()))
+            used.and_then(|used| self.fitted(memory, used, size, is_strict))
+                .unwrap_or_else(|| Range::up_to(size.clone()))
         };
         Some(Region { ranges: used.into_iter().zip(buffer.dims()).map(range).collect(), buffer })
     }
 
     /// The range with an extent that is the same for every allocation.
-    fn fitted(&mut self, Range { mut min, mut extent }: Range, size: &PrimExpr, is_strict: bool) -> Option<Range> {
+    fn fitted(
+        &mut self,
+        memory: &Memory,
+        Range { mut min, mut extent }: Range,
+        size: &PrimExpr,
+        is_strict: bool,
+    ) -> Option<Range> {
         if is_strict {
             let zero = PrimExpr::constant(0, min.dtype().settled());
             min = if self.analyzer.entails(&PrimExpr::binary(BinOp::Le, &zero, &min)) { min } else { zero.max(min) };
@@ -71,8 +93,16 @@ impl Life {
             extent = (most < i64::MAX).then(|| PrimExpr::Int(most, extent.dtype().settled()))?;
         }
         let is_empty = extent.as_int().is_some_and(|extent| extent < 1);
-        (!is_empty && is_steady(&extent) && is_steady_in(&min, &self.body.0[self.body.1..]))
-            .then_some(Range { min, extent })
+        // The extent is evaluated at the allocation, even if no access runs.
+        let mut may_divide_by_zero = |part: &PrimExpr| {
+            may_fault(part)
+                && part
+                    .as_binary()
+                    .is_none_or(|(.., divisor)| !self.analyzer.entails(&PrimExpr::literal(0).less(divisor)))
+        };
+        let is_size = !any_prim(&extent, &mut may_divide_by_zero)
+            && (extent.has_unknown_part() || self.analyzer.entails(&PrimExpr::binary(BinOp::Le, 0, &extent)));
+        (!is_empty && is_size && memory.is_invariant(&min, &self.body)).then_some(Range { min, extent })
     }
 }
 
@@ -85,36 +115,14 @@ struct Finder {
     /// The variables whose values are not known.
     loaded: Vec<Var>,
     live: IndexMap<Buffer, Life>,
+    /// The kernel's body, and then each statement that has started and not ended.
+    open: Vec<Vec<Stmt>>,
 }
 
 impl Finder {
-    fn allocate(&mut self, buffer: &Buffer, body: (Rc<[Stmt]>, usize)) {
-        let mut analyzer = self.sizes.clone();
-        self.levels
-            .iter()
-            .filter(|level| is_steady(&level.range))
-            .for_each(|level| analyzer.bind(&level.var, &level.range));
-        let is_exposed = buffer.is_scalar
-            || buffer.data.is_some()
-            || !buffer.extras.iter().all(|(_, value)| matches!(value, Attr::None));
-        let is_shared =
-            self.levels.iter().any(|level| level.thread.as_ref().is_some_and(|tag| is_shared_along(buffer, tag)));
-        let life = Life {
-            around: self.levels.clone(),
-            analyzer,
-            body,
-            known: if is_shared { 0 } else { self.loaded.len() },
-            used: None,
-            is_exposed,
-        };
-        self.live.insert(buffer.clone(), life);
-    }
-
     fn access(&mut self, region: &Region) {
         let Some(life) = self.live.get_mut(&region.buffer) else { return };
-        let varies = |(depth, level): &(usize, &Level)| {
-            *depth >= life.around.len() || level.thread.as_ref().is_some_and(|tag| is_shared_along(&region.buffer, tag))
-        };
+        let varies = |(depth, level): &(usize, &Level)| *depth >= life.around.len() || level.shares(&region.buffer);
         let loops =
             self.levels.iter().enumerate().filter(varies).map(|(_, level)| (level.var.clone(), level.range.clone()));
         let sweep = narrowed(Sweep { loops: loops.collect(), conditions: self.conditions.clone() }, &life.analyzer);
@@ -131,30 +139,11 @@ impl Finder {
             }
         });
     }
-
-    fn given(&mut self, condition: &PrimExpr, inside: impl FnOnce(&mut Self)) {
-        let (outer, condition) = (self.conditions.len(), self.values.apply(condition));
-        let is_true =
-            |part: &PrimExpr| if part.dtype().is_bool() { part.clone() } else { PrimExpr::binary(BinOp::Ne, part, 0) };
-        self.conditions.extend(condition.conjuncts().into_iter().filter(|part| is_steady(*part)).map(is_true));
-        inside(self);
-        self.conditions.truncate(outer);
-    }
-
-    fn repeated(&mut self, var: &Var, range: &Range, thread: Option<smol_str::SmolStr>, body: &[Stmt]) {
-        let range = self.values.apply(range);
-        if range.extent.is_one() && is_steady(&range.min) {
-            self.values.set(var, range.min.clone());
-        }
-        self.levels.push(Level { var: var.clone(), range, thread });
-        self.body(body);
-        self.levels.pop();
-    }
 }
 
 fn covering(analyzer: &mut Analyzer, one: &Range, other: &Range) -> Option<Range> {
     // A load that is safe at one access need not be at another.
-    if !is_steady(one) || !is_steady(other) || equal::same(one, other) {
+    if !is_pure(one) || !is_pure(other) || equal::same(one, other) {
         return equal::same(one, other).then(|| one.clone());
     }
     let wider = [(one, other), (other, one)].into_iter().find(|(outer, inner)| encloses(analyzer, outer, inner));
@@ -188,96 +177,80 @@ fn narrowed(mut sweep: Sweep, context: &Analyzer) -> Sweep {
     sweep
 }
 
-impl Walker for Finder {
-    fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-        match expr.kind()? {
-            PrimKind::Load(buffer, indices) => {
-                self.access(&Region::of_element(buffer, indices));
-                indices.walk(self);
+impl Visitor for Finder {
+    /// The numbers of loops and of conditions.
+    type Mark = (usize, usize);
+
+    const ENTERS_CALLS: bool = true;
+
+    fn mark(&self) -> Self::Mark {
+        (self.levels.len(), self.conditions.len())
+    }
+
+    fn enter(&mut self, frame: Frame) {
+        match frame {
+            Frame::Loop(var, range, kind) => {
+                let range = self.values.apply(&range);
+                if range.extent.is_one() && is_pure(&range.min) {
+                    self.values.set(&var, range.min.clone());
+                }
+                self.levels.push(Level { var, range, thread: kind.thread_axis() });
             }
-            PrimKind::Intrinsic(name, args)
-                if let ("if_then_else", [condition, then, otherwise]) = (name.as_str(), &args[..]) =>
-            {
-                self.prim(condition);
-                self.given(condition, |finder| drop(finder.prim(then)));
-                self.given(&negated(condition), |finder| drop(finder.prim(otherwise)));
+            Frame::Value(var, value) if is_pure(&value) => {
+                let value = self.values.apply(&value);
+                self.values.set(&var, value);
             }
-            PrimKind::Intrinsic(name, args) if name == "address_of" => {
-                args.iter().for_each(|element| drop(element.descend(self)));
+            Frame::Value(var, _) | Frame::Unknown(var) => self.loaded.push(var),
+            // Both sides of a `Select` are loaded, so only a guard narrows what is used.
+            Frame::Guard(holds) => {
+                let holds = match holds.kind() {
+                    Some(PrimKind::Not(inner)) => negated(inner),
+                    _ => holds,
+                };
+                let is_true = |part: &PrimExpr| match part.dtype().is_bool() {
+                    true => part.clone(),
+                    false => PrimExpr::binary(BinOp::Ne, part, 0),
+                };
+                let holds = self.values.apply(&holds);
+                self.conditions.extend(holds.conjuncts().into_iter().filter(|part| is_pure(*part)).map(is_true));
             }
-            _ => drop(expr.descend(self)),
+            _ => {}
         }
-        None
     }
 
-    fn body(&mut self, body: &[Stmt]) -> Option<Body> {
-        let shared = LazyCell::new(|| Rc::<[Stmt]>::from(body));
-        for (position, stmt) in body.iter().enumerate() {
-            if let StmtKind::Alloc { buffer, .. } = &stmt.kind {
-                self.allocate(buffer, (Rc::clone(&shared), position + 1));
-            }
-            self.stmt(stmt);
+    fn leave(&mut self, (levels, conditions): Self::Mark) {
+        self.levels.truncate(levels);
+        self.conditions.truncate(conditions);
+    }
+
+    fn start(&mut self, stmt: &Stmt) {
+        self.open.push(vec![stmt.clone()]);
+    }
+
+    fn open(&mut self, stmt: &Stmt) {
+        for matched in stmt.as_block().iter().flat_map(|block| &block.matches) {
+            self.access(&matched.source);
         }
-        None
     }
 
-    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
-        match &stmt.kind {
-            StmtKind::Store { buffer, indices, value } => {
-                self.access(&Region::of_element(buffer, indices));
-                indices.walk(self);
-                self.prim(value);
-            }
-            StmtKind::Bind { var, value } if is_steady(value) => {
-                self.prim(value);
-                let value = self.values.apply(value);
-                self.values.set(var, value);
-            }
-            StmtKind::For(inner) => {
-                inner.range.walk(self);
-                inner.step.walk(self);
-                let thread = if let LoopKind::Thread(tag) = &inner.kind { Some(tag.clone()) } else { None };
-                self.repeated(&inner.var, &inner.range, thread, &inner.body);
-            }
-            StmtKind::Scope(scope) if let ScopeKind::Launch { var, tag, extent } = &scope.kind => {
-                self.prim(extent);
-                self.repeated(var, &Range::up_to(extent.clone()), Some(tag.clone()), &scope.body);
-            }
-            StmtKind::If(branch) => {
-                self.prim(&branch.condition);
-                self.given(&branch.condition, |finder| drop(finder.body(&branch.then)));
-                let otherwise = branch.otherwise.as_ref().map_or(&[][..], |other| &other.value);
-                self.given(&negated(&branch.condition), |finder| drop(finder.body(otherwise)));
-            }
-            StmtKind::Block(block) => {
-                block.predicate.walk(self);
-                block.allocs.iter().for_each(|buffer| drop(self.define_buffer(buffer)));
-                let predicate =
-                    block.predicate.as_ref().map_or(PrimExpr::bool(true), |predicate| predicate.value.clone());
-                self.given(&predicate, |finder| {
-                    let body = Rc::<[Stmt]>::from(&block.body[..]);
-                    block.allocs.iter().for_each(|buffer| finder.allocate(buffer, (body.clone(), 0)));
-                    for matched in &block.matches {
-                        finder.access(&matched.source);
-                        matched.source.ranges.walk(finder);
-                        finder.define_buffer(&matched.buffer);
-                    }
-                    finder.body(&block.body);
-                });
-            }
-            _ => drop(stmt.descend(self)),
+    fn end(&mut self, _: &Stmt) {
+        self.open.pop();
+    }
+
+    fn allocate(&mut self, buffer: &Buffer) {
+        let mut analyzer = self.sizes.clone();
+        for level in self.levels.iter().filter(|level| is_pure(&level.range)) {
+            analyzer.bind(&level.var, &level.range);
         }
-        None
+        // A block's buffers live through the block, and one that a statement allocates through the rest of its parent.
+        let is_allocation =
+            |open: &&Vec<Stmt>| matches!(&open[..], [only] if matches!(only.kind, StmtKind::Alloc { .. }));
+        let body = self.open.iter().rfind(|open| !is_allocation(open)).cloned().unwrap_or_default();
+        let known = if self.levels.iter().any(|level| level.shares(buffer)) { 0 } else { self.loaded.len() };
+        self.live.insert(buffer.clone(), Life { around: self.levels.clone(), analyzer, body, known, used: None });
     }
 
-    fn define(&mut self, var: &Var) -> Option<Var> {
-        self.loaded.push(var.clone());
-        None
-    }
-
-    /// Any use but a load, a store or a match.
-    fn buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
-        self.live.get_mut(buffer)?.is_exposed = true;
-        None
+    fn touch(&mut self, touch: Touch) {
+        self.access(&Region::of_element(touch.buffer, touch.indices));
     }
 }

@@ -1,30 +1,29 @@
 //! Gives definitions new identities: all those of a copy, or those whose names have come to clash.
+//!
+//! Both fail with the unknown code, if there is any, that mentions a definition which would change.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
-use super::edit::unfollowed;
-use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Block, BlockId, Body, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker, each};
-use crate::ir::{Buffer, BufferData, Naming, Opaque, Origin, PrimExpr, Symbol, Var};
-use crate::validate::Refusal;
+use super::substitute::Substitution;
+use super::tir::{Block, BlockId, Body, PrimFunc, Stmt, StmtKind};
+use super::walk::{Node, Walker, each};
+use super::{Buffer, BufferData, Naming, Opaque, PrimExpr, Symbol, Var};
 
 /// A copy with its own variables, buffers and blocks, and with other variables replaced.
-pub fn copied(body: &[Stmt], values: Substitution, origin: Origin) -> Result<Body, Refusal> {
-    Redefiner { values, only: None }.run(body, origin)
+pub fn copied(body: &[Stmt], values: Substitution) -> Result<Body, Opaque> {
+    Redefiner { values, only: None }.run(body)
 }
 
 /// Lets the printer rename each definition that repeats a name of its suite, or hides one that is still used.
 /// Dissolving a scope and substituting a value can both bring that about.
-pub fn disambiguated(kernel: PrimFunc) -> Result<PrimFunc, Refusal> {
+pub fn disambiguated(kernel: PrimFunc) -> Result<PrimFunc, Opaque> {
     let mut scopes = Scopes::default();
     kernel.walk(&mut scopes);
     if scopes.clashing.is_empty() {
         return Ok(kernel);
     }
-    let body =
-        Redefiner { values: Substitution::default(), only: Some(scopes.clashing) }.run(&kernel.body, kernel.origin)?;
+    let body = Redefiner { values: Substitution::default(), only: Some(scopes.clashing) }.run(&kernel.body)?;
     Ok(PrimFunc { body, ..kernel })
 }
 
@@ -114,9 +113,9 @@ struct Redefiner {
 }
 
 impl Redefiner {
-    fn run(mut self, body: &[Stmt], origin: Origin) -> Result<Body, Refusal> {
+    fn run(mut self, body: &[Stmt]) -> Result<Body, Opaque> {
         let new = body.to_vec().rewritten(&mut self);
-        self.values.blocked_by.map_or(Ok(new), |code| Err(unfollowed(&code, origin)))
+        self.values.blocked_by.map_or(Ok(new), Err)
     }
 
     fn naming(&self, symbol: Symbol, old: Naming) -> Option<Naming> {

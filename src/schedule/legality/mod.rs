@@ -1,0 +1,173 @@
+//! What must hold for a step to keep a kernel's results.
+//!
+//! A primitive rewrites, and lists its obligations. Each is put to the [model](crate::kernel) of the program as it is,
+//! whatever steps led to it. What is not proved is refused.
+
+mod explain;
+mod loops;
+mod pipeline;
+mod stages;
+
+pub use pipeline::Uses;
+
+use super::path::describe;
+use super::scope::Scope;
+use super::{Outcome, Path, Schedule};
+use crate::ir::tir::{Region, Stmt};
+use crate::ir::{Buffer, Origin};
+use crate::kernel::Model;
+use crate::kernel::accesses::Evidence;
+use crate::kernel::dependence::Concurrency;
+use crate::validate::Code;
+
+#[derive(Clone, Copy)]
+pub enum Obligation<'a> {
+    /// No `break` or `return` keeps a later iteration of the loop from running.
+    RunsToEnd(&'a Path),
+    /// No `break` acts on the loop, so several loops can take its place.
+    HasNoBreak(&'a Path),
+    /// Control leaves these statements only at their end.
+    HasNoJumpOut(&'a Path, &'a [Stmt]),
+    /// The loop's range has one value for as long as these statements run.
+    HasFixedRange(&'a Path, &'a [Stmt]),
+    /// The loops, outermost first, may run in the order of these positions.
+    MayReorder(&'a [Path], &'a [usize]),
+    MayRunAtOnce(&'a Path, Concurrency),
+    /// The concurrent loops from the outermost down to this statement have no race that they lacked in the old kernel.
+    HasNoNewRace(&'a Path, &'a Model),
+    /// Two parts of the body of these loops may share them, if each had its own and the first ran first.
+    MayShareLoops(&'a [Path], [&'a [Stmt]; 2]),
+    /// Two statements of one suite may change places.
+    MaySwap(&'a Path, &'a Stmt),
+
+    /// The regions of the scope's blocks hold these uses of buffers, and no jump steers them. What the regions say
+    /// of producers and consumers is then true.
+    RegionsHold(&'a Scope, &'a Path, Uses<'a>),
+    /// Nothing in the scope is Python that the analyzer cannot follow.
+    PassesNoUnknownCode(&'a Scope, &'a Path),
+    /// The block sees only the last values of what it reads.
+    ReadsFinalValues(&'a Scope, &'a Path),
+    /// It alone writes its outputs, and their readers see only its last values.
+    WritesFinalValues(&'a Scope, &'a Path),
+    /// What the block reads of the buffers that the kernel allocates has been written.
+    ReadsNothingUnset(&'a Path),
+    /// Whatever the block reads that others in the scope write, they have written by then.
+    FollowsProducers(&'a Scope, &'a Path),
+    /// Every element that is read of a new buffer has been written. It stands in for the second buffer.
+    IsWrittenBeforeRead(&'a Path, [&'a Buffer; 2]),
+    /// The block reads a buffer only in this region.
+    ReadsWithin(&'a Path, &'a Region),
+
+    /// The block depends on its loops through its axes alone.
+    IsSelfContained(&'a Path),
+    RunsWholeDomain(&'a Path),
+    StaysInDomain(&'a Path),
+    /// The loops from this depth down run no instance twice.
+    RunsOnce(&'a Path, usize),
+    /// A reduction takes each of its steps once, beginning with the one that runs its `T.init`.
+    ReducesInOrder(&'a Path),
+    /// A reduction that runs at all takes every step in its axes' domains.
+    RunsWholeReduction(&'a Path),
+    /// Instances that differ in a spatial axis may run in any order.
+    AreIndependent(&'a Path),
+    /// They may also run again.
+    IsRecomputable(&'a Path),
+    /// The steps of a reduction may run in any order.
+    StepsCommute(&'a Path),
+    /// The instances in its domain that do not run now would do no harm.
+    MayRunWholeDomain(&'a Path),
+    /// The block's `T.init` may run ahead of everything in the loop at this depth.
+    InitMayRunAhead(&'a Path, usize),
+}
+
+impl Obligation<'_> {
+    pub fn discharge(self) -> Outcome<()> {
+        use Obligation::*;
+        match self {
+            RunsToEnd(path) => loops::runs_to_end(path),
+            HasNoBreak(path) => loops::has_no_break(path),
+            HasNoJumpOut(path, body) => loops::has_no_jump_out(path, body),
+            HasFixedRange(path, body) => loops::has_fixed_range(path, body),
+            MayReorder(nest, order) => loops::may_reorder(nest, order),
+            MayRunAtOnce(path, how) => loops::may_run_at_once(path, how),
+            HasNoNewRace(path, old) => loops::has_no_new_race(path, old),
+            MayShareLoops(nest, parts) => loops::may_share_loops(nest, parts),
+            MaySwap(path, other) => loops::may_swap(path, other),
+            RegionsHold(scope, block, uses) => pipeline::regions_hold(scope, block, uses),
+            PassesNoUnknownCode(scope, block) => pipeline::passes_no_unknown_code(scope, block),
+            ReadsFinalValues(scope, block) => pipeline::reads_final_values(scope, block),
+            WritesFinalValues(scope, block) => pipeline::writes_final_values(scope, block),
+            ReadsNothingUnset(block) => pipeline::reads_nothing_unset(block),
+            FollowsProducers(scope, block) => pipeline::follows_producers(scope, block),
+            IsWrittenBeforeRead(block, buffers) => pipeline::is_written_before_read(block, buffers),
+            ReadsWithin(block, region) => pipeline::reads_within(block, region),
+            IsSelfContained(block) => stages::is_self_contained(block),
+            RunsWholeDomain(block) => stages::runs_whole_domain(block),
+            StaysInDomain(block) => stages::stays_in_domain(block),
+            RunsOnce(block, depth) => stages::runs_once(block, depth),
+            ReducesInOrder(block) => stages::reduces_in_order(block),
+            RunsWholeReduction(block) => stages::runs_whole_reduction(block),
+            AreIndependent(block) => stages::are_independent(block),
+            IsRecomputable(block) => stages::is_recomputable(block),
+            StepsCommute(block) => stages::steps_commute(block),
+            MayRunWholeDomain(block) => stages::may_run_whole_domain(block),
+            InitMayRunAhead(block, depth) => stages::init_may_run_ahead(block, depth),
+        }
+    }
+
+    pub fn holds(self) -> bool {
+        self.discharge().is_ok()
+    }
+
+    /// A block whose declarations the proof may rest on, since it holds code whose effects cannot be seen.
+    fn trusted_block(self) -> Option<Stmt> {
+        use Obligation::*;
+        let (path, stmt) = match self {
+            MayReorder([top, ..], _) | MayShareLoops([top, ..], _) => (top, &top.stmt),
+            MayRunAtOnce(path, _) | AreIndependent(path) | StepsCommute(path) => (path, &path.stmt),
+            MaySwap(path, other) => {
+                return Self::trusted_in(path, &path.stmt).or_else(|| Self::trusted_in(path, other));
+            }
+            RegionsHold(scope, block, _) => (block, &scope.root.stmt),
+            InitMayRunAhead(block, depth) => (block, block.at(depth)),
+            _ => return None,
+        };
+        Self::trusted_in(path, stmt)
+    }
+
+    fn trusted_in(path: &Path, stmt: &Stmt) -> Option<Stmt> {
+        let accesses = path.model.accesses().of_stmt(stmt);
+        accesses.iter().find(|access| access.evidence == Evidence::Declared)?.block().cloned()
+    }
+}
+
+/// Something that a step has taken on trust.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Note {
+    pub origin: Origin,
+    pub message: String,
+}
+
+impl Schedule {
+    /// Refuses unless all these hold, or depend only on what the user has chosen to assume.
+    pub(super) fn require(&mut self, obligations: &[Obligation]) -> Outcome<()> {
+        for obligation in obligations {
+            if let Err(refusal) = obligation.discharge() {
+                let is_assumed = self.assumes_independence && refusal.code != Code::ChangesResults;
+                let Some(assumption) = refusal.assumption.as_ref().filter(|_| is_assumed) else { return Err(refusal) };
+                self.note(refusal.origin, format!("this assumes that {assumption}"));
+            }
+            if let Some(block) = obligation.trusted_block() {
+                let trusted = "holds code whose effects cannot be seen, so its regions and axis kinds are trusted";
+                self.note(block.origin, format!("{} {trusted}", describe(&block)));
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, origin: Origin, message: String) {
+        if self.notes.iter().all(|known| known.message != message) {
+            self.notes.push(Note { origin, message });
+        }
+    }
+}
