@@ -1,8 +1,14 @@
 //! Whether evaluating a Relax expression does anything but give a value.
 
-use crate::ir::Type;
+use std::cell::OnceCell;
+
+use rustc_hash::FxHashSet;
+use smol_str::SmolStr;
+
+use super::{bindings, uses};
 use crate::ir::relax::{Call, Callee, Expr, Seq};
-use crate::ops;
+use crate::ir::{Definition, Module, Type};
+use crate::{kernel, ops};
 
 /// `None` if the analyzer cannot tell.
 pub fn is_pure_call(call: &Call) -> Option<bool> {
@@ -40,7 +46,32 @@ pub fn is_opaque(expr: &Expr) -> bool {
     }
 }
 
-/// Whether the call may write into one of its operands, as even some pure calls do.
-pub fn may_overwrite_operand(call: &Call) -> bool {
-    is_pure_call(call) != Some(true) || call.attrs.get("inplace_indices").is_some()
+/// Finds the effects that a pure call hides: Relax takes `R.call_tir` and `relax.force_pure` at their word.
+pub struct HiddenEffects<'a> {
+    module: &'a Module,
+    /// The functions that check an assertion or call out of the module, themselves or through others.
+    holders: OnceCell<FxHashSet<SmolStr>>,
+}
+
+impl<'a> HiddenEffects<'a> {
+    pub fn new(module: &'a Module) -> HiddenEffects<'a> {
+        HiddenEffects { module, holders: OnceCell::new() }
+    }
+
+    pub fn are_in(&self, value: &Expr) -> bool {
+        let has_own = |definition: &Definition| match definition {
+            Definition::Prim(kernel) => kernel::effects::asserts_or_calls_out(kernel),
+            Definition::Relax(function) => bindings::any(&function.body, |binding| !is_pure(&binding.value)),
+            _ => false,
+        };
+        let holders = || self.holders.get_or_init(|| uses::with_callers(self.module, has_own));
+        match value {
+            Expr::Call(call) if call.op_name() == Some("make_closure") => false,
+            Expr::Call(call) => uses::may_call(call, holders),
+            Expr::If(_) => {
+                bindings::inner_seqs(value).flat_map(Seq::bindings).any(|binding| self.are_in(&binding.value))
+            }
+            _ => false,
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! What is known about a graph.
 
+pub mod aliases;
 pub mod bindings;
 pub mod effects;
 pub mod overwrites;

@@ -5,98 +5,133 @@ use std::cell::OnceCell;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
+use super::aliases::{self, Aliases, Vars};
 use super::{bindings, effects, uses};
 use crate::ir::relax::{Call, Callee, Expr, Function};
+use crate::ir::tir::{Param, PrimFunc, Stmt, StmtKind};
 use crate::ir::{Definition, Module, Type, Var};
-use crate::ops::{self, Compute};
+use crate::kernel::memory::Memory;
 
 pub struct Overwrites<'a> {
     module: &'a Module,
-    /// The functions that the module calls, if any function of it overwrites anything.
-    called: OnceCell<Option<FxHashSet<SmolStr>>>,
+    /// Whether a call with an effect is taken to write into whatever it is given.
+    suspects_impure_calls: bool,
+    /// For each kernel, the position of the first parameter that it stores into.
+    first_outputs: OnceCell<FxHashMap<SmolStr, usize>>,
+    /// The Relax functions that may overwrite a tensor, themselves or through others.
+    writers: OnceCell<FxHashSet<SmolStr>>,
+    /// The functions whose results may reach a writer.
+    called: OnceCell<FxHashSet<SmolStr>>,
 }
 
-/// Whether the result may share memory with an operand. Compiled code makes a view of any mere reshaping.
-fn may_share(value: &Expr) -> bool {
-    let Expr::Call(call) = value else { return true };
-    match (call.op_name(), &call.args[..]) {
-        (Some("call_tir"), [_, Expr::Tuple(inputs), ..]) => inputs.len() == 1,
-        (Some("reshape" | "flatten" | "expand_dims" | "squeeze" | "nn.batch_flatten" | "permute_dims"), _) => true,
-        (Some("astype" | "broadcast_to" | "strided_slice" | "tile" | "repeat" | "nn.pad"), [data, ..]) => {
-            crate::ir::equal::same(&data.ty(), &call.ty)
+fn first_output(kernel: &PrimFunc) -> Option<usize> {
+    let memory = Memory::of(kernel);
+    let mut stored = Vec::new();
+    let mut note = |stmt: &Stmt| {
+        if let StmtKind::Store { buffer, .. } = &stmt.kind {
+            stored.push(memory.storage(buffer));
         }
-        (name, _) => {
-            !matches!(name.and_then(ops::lookup).map(|op| op.compute), Some(Compute::Loops(_) | Compute::Native(_)))
-        }
-    }
+        false
+    };
+    kernel.body.iter().for_each(|stmt| _ = stmt.any(&mut note));
+    let is_stored =
+        |param: &Param| matches!(param, Param::Buffer { buffer, .. } if stored.contains(&memory.storage(buffer)));
+    kernel.params.iter().position(is_stored)
 }
 
 impl<'a> Overwrites<'a> {
+    /// All the writes that cannot be ruled out.
     pub fn new(module: &'a Module) -> Overwrites<'a> {
-        Overwrites { module, called: OnceCell::new() }
+        Overwrites { suspects_impure_calls: true, ..Overwrites::in_place(module) }
+    }
+
+    /// Only the writes that a call declares, or that are seen in its kernel.
+    pub fn in_place(module: &'a Module) -> Overwrites<'a> {
+        Overwrites {
+            module,
+            suspects_impure_calls: false,
+            first_outputs: OnceCell::new(),
+            writers: OnceCell::new(),
+            called: OnceCell::new(),
+        }
+    }
+
+    /// Relax forbids that, but nothing checks it.
+    fn has_kernel_that_stores_into_input(&self, call: &Call) -> bool {
+        let (Some("call_tir"), [Expr::Global(kernel), ..]) = (call.op_name(), &call.args[..]) else { return false };
+        let first_outputs = self.first_outputs.get_or_init(|| {
+            let of_kernel = |definition: &Definition| match definition {
+                Definition::Prim(kernel) => Some((kernel.name.clone(), first_output(kernel)?)),
+                _ => None,
+            };
+            self.module.functions.iter().filter_map(of_kernel).collect()
+        });
+        first_outputs.get(&kernel.name).is_some_and(|first| *first < aliases::inputs(call).len())
     }
 
     /// Whether the call itself may overwrite an operand. A Relax function only does so through the calls in it.
-    fn overwrites(&self, call: &Call) -> bool {
-        effects::may_overwrite_operand(call)
-            && match &call.callee {
-                Callee::Op(name) => name != "print" && name != "assert_op",
-                Callee::Value(Expr::Global(global)) => {
-                    !matches!(self.module.get(&global.name), Some(Definition::Relax(_)))
-                }
-                Callee::Value(callee) => {
-                    !matches!(callee.ty(), Type::Func(function) if function.params.is_some() && !function.ret.is_void())
-                }
+    fn is_write(&self, call: &Call) -> bool {
+        if aliases::declared_targets(call).is_some() || self.has_kernel_that_stores_into_input(call) {
+            return true;
+        }
+        let is_suspect = match &call.callee {
+            Callee::Op(name) => name != "print" && name != "assert_op",
+            Callee::Value(Expr::Global(global)) => !matches!(self.module.get(&global.name), Some(Definition::Relax(_))),
+            Callee::Value(callee) => {
+                !matches!(callee.ty(), Type::Func(function) if function.params.is_some() && !function.ret.is_void())
             }
+        };
+        self.suspects_impure_calls && is_suspect && effects::is_pure_call(call) != Some(true)
     }
 
-    fn called(&self) -> Option<&FxHashSet<SmolStr>> {
+    fn writers(&self) -> &FxHashSet<SmolStr> {
         let writes = |definition: &Definition| {
-            matches!(definition, Definition::Relax(function)
-                if bindings::any(&function.body, |binding| binding.value.as_call().is_some_and(|call| self.overwrites(call))))
+            let Definition::Relax(function) = definition else { return false };
+            bindings::any(&function.body, |binding| binding.value.as_call().is_some_and(|call| self.is_write(call)))
         };
-        let functions = &self.module.functions;
-        self.called
-            .get_or_init(|| functions.iter().any(writes).then(|| functions.iter().flat_map(uses::callees).collect()))
-            .as_ref()
+        self.writers.get_or_init(|| uses::with_callers(self.module, writes))
     }
 
-    /// Whether computing the value may write into its operands.
-    pub fn writes(&self, value: &Expr) -> bool {
-        let is_writer = |call: &Call| {
-            self.overwrites(call) || {
-                let calls_function = matches!(call.op_name(), None | Some("invoke_pure_closure" | "make_closure"));
-                calls_function && self.called().is_some()
+    /// Whether any function of the module may overwrite a tensor.
+    pub fn are_any(&self) -> bool {
+        !self.writers().is_empty()
+    }
+
+    /// The variables into whose memory computing the value may write, if it may write at all.
+    pub fn targets(&self, value: &Expr) -> Option<Vars> {
+        let writes_any_operand = match value {
+            _ if effects::is_opaque(value) => self.suspects_impure_calls,
+            Expr::Call(call) if let Some(targets) = aliases::declared_targets(call) => return Some(targets),
+            Expr::Call(call) => self.is_write(call) || uses::may_call(call, || self.writers()),
+            Expr::If(_) => {
+                let inner = bindings::inner_seqs(value).flat_map(|arm| arm.bindings());
+                return inner.filter_map(|binding| self.targets(&binding.value)).reduce(|mut all, next| {
+                    all.extend(next);
+                    all
+                });
             }
+            _ => false,
         };
-        value.as_call().is_some_and(is_writer) || effects::is_opaque(value)
+        writes_any_operand.then(|| aliases::operands(value))
+    }
+
+    pub fn writes(&self, value: &Expr) -> bool {
+        self.targets(value).is_some()
     }
 
     /// The variables that may share memory with a tensor which is overwritten, here or by a caller.
     pub fn of(&self, function: &Function) -> FxHashSet<Var> {
-        let mut pending = Vec::new();
+        let mut targets = Vec::new();
         bindings::for_each(&function.body, |binding| {
-            if self.writes(&binding.value) {
-                bindings::each_operand(&binding.value, |var| pending.push(var.clone()));
+            // The bindings of a branch are visited by themselves.
+            if !matches!(binding.value, Expr::If(_)) {
+                targets.extend(self.targets(&binding.value).into_iter().flatten());
             }
         });
-        if self.called().is_some_and(|called| called.contains(&function.name)) {
-            bindings::each_operand(&function.body.result.value, |var| pending.push(var.clone()));
+        let called = || self.called.get_or_init(|| self.module.functions.iter().flat_map(uses::callees).collect());
+        if self.are_any() && called().contains(&function.name) {
+            targets.extend(aliases::operands(&function.body.result.value));
         }
-        let mut sharing: FxHashMap<Var, Vec<Var>> = FxHashMap::default();
-        bindings::for_each(&function.body, |binding| {
-            if !pending.is_empty() && may_share(&binding.value) {
-                bindings::each_operand(&binding.value, |operand| {
-                    sharing.entry(binding.var.clone()).or_default().push(operand.clone());
-                    sharing.entry(operand.clone()).or_default().push(binding.var.clone());
-                });
-            }
-        });
-        let mut found = FxHashSet::default();
-        while let Some(var) = pending.pop() {
-            pending.extend(sharing.remove(&var).into_iter().flatten());
-            found.insert(var);
-        }
-        found
+        if targets.is_empty() { FxHashSet::default() } else { Aliases::of(function, self.module).closure(targets) }
     }
 }

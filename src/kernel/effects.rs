@@ -117,6 +117,17 @@ impl Jumps {
     }
 }
 
+fn calls_out(expr: &PrimExpr) -> bool {
+    let Some(PrimKind::Intrinsic(name, _)) = expr.kind() else { return false };
+    matches!(name.as_str(), "call_extern" | "call_packed" | "call_cpacked")
+}
+
+/// Whether running the kernel may do more than fill its buffers, or fill them differently the next time.
+pub fn asserts_or_calls_out(function: &PrimFunc) -> bool {
+    let mut asserts = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Assert { .. });
+    any_prim(&function.body, calls_out) || function.body.iter().any(|stmt| stmt.any(&mut asserts))
+}
+
 /// Whether Relax takes a call to the kernel as pure: it stores only into what its own statements allocate, and calls
 /// nothing with an effect. `None` if the analyzer cannot tell.
 pub fn is_pure_kernel(function: &PrimFunc) -> Option<bool> {
@@ -139,11 +150,8 @@ pub fn is_pure_kernel(function: &PrimFunc) -> Option<bool> {
         return None;
     }
     // TVM's opinion of the other intrinsics varies from one to the next.
-    let calls_out = |part: &PrimExpr| match part.kind() {
-        Some(PrimKind::Intrinsic(name, _)) => matches!(name.as_str(), "call_extern" | "call_packed" | "call_cpacked"),
-        kind => matches!(kind, Some(PrimKind::Call(..))),
-    };
-    if any_prim(&function.body, calls_out) {
+    let calls = |part: &PrimExpr| calls_out(part) || matches!(part.kind(), Some(PrimKind::Call(..)));
+    if any_prim(&function.body, calls) {
         return Some(false);
     }
     let is_doubtful = |part: &PrimExpr| part.as_object().is_none() && !matches!(of(part), Effect::None | Effect::Load);

@@ -6,13 +6,14 @@ mod liberties;
 
 pub use graph::dead_code::eliminate as without_dead_code;
 pub use graph::fold_constant::{constant_value, left_unfolded};
+pub use graph::prune::unused_bindings;
 pub use graph::selection::{LOCAL, Local, Selection};
 pub use kernel::simplify_one::{Nearness, simplify_at};
 
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Definition, Module};
 use crate::text::nearest;
-use crate::validate::{self, Refusal};
+use crate::validate::Refusal;
 
 pub struct Pass {
     /// The TVM namespace that it is in.
@@ -112,9 +113,7 @@ impl Pass {
     /// Functions that it leaves alone are returned as the same nodes.
     pub fn run(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         let changed = (self.transform)(module, call)?;
-        if !module.is(&changed) {
-            validate::keeps_unknown_code(&module.functions, &changed.functions)?;
-        }
+
         // TVM's versions of these two do not look at what a function returns.
         let keeps_returns = [graph::bind_sizes::PASS.name, graph::remove_purity::PASS.name].contains(&self.name);
         graph::finish(module, &if keeps_returns { changed } else { changed.map_relax(graph::settle::corrected_return) })

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::source::{Source, comment_lines};
 use crate::print::Row;
-use crate::syntax::ast::{ExprKind, Statement, StatementKind};
+use crate::syntax::Placed;
+use crate::syntax::ast::{Argument, Expr, ExprKind, Statement, StatementKind};
 use crate::syntax::literal::Str;
 use crate::text::lines;
 
@@ -98,12 +99,37 @@ impl Orphans {
     }
 }
 
-/// The lines of a `T.sblock_attr`, whose block is gone, so that what the author noted there is not lost.
+/// The attributes that only steer fusion, and say nothing once it is done.
+const ROUTINE: &[&str] =
+    &["op_pattern", "Primitive", "global_symbol", "tir.noalias", "tirx.noalias", "relax.force_pure"];
+
+/// Whether a line gives a block or a function an attribute that is worth keeping.
+fn annotates(line: Placed) -> bool {
+    let tokens = line.source();
+    if !tokens.words().take(3).any(|word| matches!(word, "sblock_attr" | "block_attr" | "func_attr")) {
+        return false;
+    }
+    let is_routine = |(key, _): &(Option<Expr>, Expr)| {
+        key.as_ref().is_some_and(|key| {
+            matches!(key.kind, ExprKind::Str) && ROUTINE.contains(&Str::new(tokens.text(key.span)).body)
+        })
+    };
+    if let Ok(syntax) = line.line().syntax()
+        && let [Statement { kind: StatementKind::Expr(call), .. }] = &syntax.statements[..]
+        && let ExprKind::Call(_, arguments) = &call.kind
+        && let [Argument { value: Expr { kind: ExprKind::Dict(entries), .. }, .. }] = &arguments[..]
+    {
+        return !entries.iter().all(is_routine);
+    }
+    true
+}
+
+/// The lines that annotate a block or a function which is gone, so that what the author noted there is not lost.
 fn annotations_as_comments(source: &Source, index: usize) -> Vec<String> {
-    let tokens = source.lines[index].placed.source();
-    if !tokens.words().take(3).any(|word| matches!(word, "sblock_attr" | "block_attr")) {
+    if !annotates(source.lines[index].placed) {
         return Vec::new();
     }
+    let tokens = source.lines[index].placed.source();
     let text = source.lines[index].placed.line().text();
     let code = |line: &str| {
         let start = line.as_ptr().addr() - text.as_ptr().addr();

@@ -81,6 +81,13 @@ impl Path {
         found
     }
 
+    /// The statements of the suite that holds the one at this depth.
+    pub fn suite(&self, depth: usize) -> &[Stmt] {
+        let suites = depth.checked_sub(1).into_iter().flat_map(|parent| context::suites(self.at(parent)));
+        let holds = |suite: &&[Stmt]| suite.iter().any(|stmt| stmt.is(self.at(depth)));
+        suites.map(|(_, suite)| suite).find(holds).unwrap_or_default()
+    }
+
     fn search(&mut self, test: &impl Fn(&Stmt) -> bool, enters_found: bool, found: &mut Vec<Path>) {
         let parent = self.stmt.clone();
         self.around.push(parent.clone());

@@ -15,7 +15,11 @@ pub fn stays_well_formed(old: &PrimFunc, new: &PrimFunc) -> Result<(), Refusal> 
         return Ok(());
     }
     let known = violations(old, checks);
-    let is_new = |own: &&Violation| known.iter().all(|other| other.rule != own.rule);
+    let is_new = |own: &&Violation| {
+        let is_same =
+            |other: &Violation| other.rule == own.rule && (other.origin == own.origin || !own.origin.is_written());
+        !known.iter().any(is_same)
+    };
     match found.iter().find(is_new) {
         Some(violation) => Err(Refusal::not_applicable(violation.origin, format!("afterwards, {}", violation.message))),
         None => Ok(()),

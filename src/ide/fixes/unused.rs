@@ -1,14 +1,14 @@
 //! Removes one pure binding that nothing uses.
 
 use super::{Fix, place};
-use crate::graph::effects;
-use crate::ir::relax::{Binding, Expr, Form, Seq};
+use crate::ir::relax::{Binding, Expr, Seq};
 use crate::ir::walk::uses_var;
 use crate::ir::{Definition, LineId};
+use crate::passes;
 use crate::syntax::Placed;
 use crate::syntax::ast::{ExprKind, StatementKind};
 use crate::text::{TextEdit, TextRange, TextSize, find_word};
-use crate::workspace::{Analysis, Member};
+use crate::workspace::{Analysis, Lowered, Member};
 
 pub fn removal(analysis: &Analysis, offset: TextSize) -> Option<Fix> {
     let lowered = &analysis.definitions[analysis.site_at(offset)?];
@@ -17,7 +17,7 @@ pub fn removal(analysis: &Analysis, offset: TextSize) -> Option<Fix> {
     let name = bound_name(placed)?;
     // This rules out nearly every line cheaply, and sees uses in code that Python skips in this configuration.
     let rest = analysis.document.slice(TextRange::new(placed.end().min(member.range.end()), member.range.end()));
-    if find_word(&rest, name).next().is_some() || !is_dead(member, placed, name)? {
+    if find_word(&rest, name).next().is_some() || !is_dead(lowered, member, placed, name)? {
         return None;
     }
     place::parent(analysis, placed)?.body().nth(1)?;
@@ -41,22 +41,17 @@ fn bound_name(placed: Placed<'_>) -> Option<&str> {
 }
 
 /// Whether all that the line binds, nested calls included, is unused and has no effect.
-fn is_dead(member: &Member, placed: Placed, name: &str) -> Option<bool> {
+fn is_dead(lowered: &Lowered, member: &Member, placed: Placed, name: &str) -> Option<bool> {
     let Definition::Relax(function) = member.unit.definition()? else { return None };
     let start = placed.start().checked_sub(member.range.start())?;
     let (line, _) = member.unit.lines.iter().find(|(_, at)| *at == start)?;
     let mut bindings = Vec::new();
     bindings_on(&function.body, *line, &mut bindings);
-    let has_no_effect = |binding: &&Binding| {
-        // A `match_cast` checks a shape, and may define sizes.
-        binding.form != Form::MatchCast
-            && effects::is_pure(&binding.value)
-            && !binding.value.as_call().is_some_and(effects::may_overwrite_operand)
-    };
+    let (_, unused) = passes::unused_bindings(&lowered.module(), function)?;
     let bound = &bindings.last()?.var;
     Some(
         bound.name == name
-            && bindings.iter().all(has_no_effect)
+            && bindings.iter().all(|binding| unused.contains(&binding.var))
             && !member.diagnostics().any(|found| found.is_error())
             && !uses_var(&function.body, |var| var == bound),
     )

@@ -6,7 +6,7 @@
 //! c = R.multiply(a, b)       c = R.multiply(a, a)
 //! ```
 //!
-//! A value stays apart if it has an effect or is fresh memory, or if it or an operand may be overwritten in place.
+//! A value stays apart if it has an effect, is random or is fresh memory, or if it or an operand may be overwritten in place.
 
 use std::cell::LazyCell;
 use std::hash::{Hash, Hasher};
@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 use super::blocks::with_bindings;
 use super::{Pass, each_function, flag};
+use crate::graph::effects::HiddenEffects;
 use crate::graph::overwrites::Overwrites;
 use crate::graph::{bindings, effects};
 use crate::ir::invocation::Invocation;
@@ -34,10 +35,12 @@ pub const PASS: Pass = Pass {
 
 fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     let [calls_only] = call.bind(["call_only"]).map_err(Refusal::misuse)?;
-    let (calls_only, overwrites) = (flag(calls_only, "call_only")?, Overwrites::new(module));
+    let calls_only = flag(calls_only, "call_only")?;
+    let overwrites = Overwrites::new(module);
+    let hidden_effects = HiddenEffects::new(module);
     each_function(module, |function| {
         let overwritten = LazyCell::new(|| overwrites.of(function));
-        Ok(function.walk(&mut Merger::new(calls_only, &|| &overwritten)))
+        Ok(function.walk(&mut Merger::new(calls_only, &hidden_effects, &|| &overwritten)))
     })
 }
 
@@ -45,7 +48,8 @@ fn offer(module: &Module, function: &Definition) -> Option<String> {
     let Definition::Relax(function) = function else { return None };
     let overwritten = LazyCell::new(|| Overwrites::new(module).of(function));
     let overwritten = || &*overwritten;
-    let mut merger = Merger { stops_early: true, ..Merger::new(false, &overwritten) };
+    let hidden_effects = HiddenEffects::new(module);
+    let mut merger = Merger { stops_early: true, ..Merger::new(false, &hidden_effects, &overwritten) };
     function.walk(&mut merger);
     merger.first.map(|var| match var.name.as_str() {
         "" => "compute the repeated calls once".into(),
@@ -77,6 +81,7 @@ fn digest(value: &Expr, hasher: &mut FxHasher) {
 
 struct Merger<'a> {
     calls_only: bool,
+    hidden_effects: &'a HiddenEffects<'a>,
     overwritten: &'a dyn Fn() -> &'a FxHashSet<Var>,
     /// The bindings in scope, by the digests of their values.
     seen: FxHashMap<u64, SmallVec<[Binding; 1]>>,
@@ -87,9 +92,14 @@ struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    fn new(calls_only: bool, overwritten: &'a dyn Fn() -> &'a FxHashSet<Var>) -> Merger<'a> {
+    fn new(
+        calls_only: bool,
+        hidden_effects: &'a HiddenEffects<'a>,
+        overwritten: &'a dyn Fn() -> &'a FxHashSet<Var>,
+    ) -> Merger<'a> {
         Merger {
             calls_only,
+            hidden_effects,
             overwritten,
             seen: FxHashMap::default(),
             replaced: FxHashMap::default(),
@@ -100,7 +110,7 @@ impl<'a> Merger<'a> {
 
     fn may_merge(&self, earlier: &Binding, later: &Binding) -> bool {
         let is_cast = |binding: &Binding| binding.form == Form::MatchCast;
-        let allocates = |name: &str| name.contains(".alloc_");
+        let differs_each_time = |name: &str| name.contains(".alloc_") || name == "nn.dropout";
         let is_stable = || {
             let mut is_stable = [earlier, later].iter().all(|binding| !(self.overwritten)().contains(&binding.var));
             bindings::each_operand(&later.value, |var| is_stable &= !(self.overwritten)().contains(var));
@@ -110,7 +120,8 @@ impl<'a> Merger<'a> {
             && is_cast(earlier) == is_cast(later)
             && (!is_cast(later) || equal::same(&earlier.var.ty, &later.var.ty))
             && effects::is_pure(&later.value)
-            && !later.value.as_call().and_then(|call| call.op_name()).is_some_and(allocates)
+            && !later.value.as_call().and_then(|call| call.op_name()).is_some_and(differs_each_time)
+            && !self.hidden_effects.are_in(&later.value)
             && is_stable()
     }
 
@@ -128,7 +139,10 @@ impl Walker for Merger<'_> {
     fn expr(&mut self, expr: &Expr) -> Option<Expr> {
         let Expr::Func(function) = expr else { return expr.descend(self) };
         // A nested function captures nothing new.
-        let mut inner = Merger { stops_early: self.stops_early, ..Merger::new(self.calls_only, self.overwritten) };
+        let mut inner = Merger {
+            stops_early: self.stops_early,
+            ..Merger::new(self.calls_only, self.hidden_effects, self.overwritten)
+        };
         let changed = Function::walk(function, &mut inner);
         self.first = self.first.take().or(inner.first);
         changed.map(|function| Expr::Func(function.into()))

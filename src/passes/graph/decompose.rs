@@ -5,7 +5,7 @@
 //!     =>     y = ((x - mean) / R.sqrt(var + epsilon) * gamma + beta, mean, var)
 //! ```
 //!
-//! As in TVM, it does so whatever `training` says, and so changes what a call with `training=True` computes.
+//! A `batch_norm` that trains uses the statistics of its batch, so it is refused. TVM's pass changes its results.
 
 use super::blocks::{emit, expand, plain};
 use super::calls::relax_functions;
@@ -17,7 +17,7 @@ use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, PrimExpr, Shape, Type, Var};
 use crate::ops::{self, Site};
 use crate::tensor::{self, Scalar, Tensor};
-use crate::validate::Refusal;
+use crate::validate::{Code, Refusal};
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -34,6 +34,13 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         if only.is_some_and(|only| only != function.name) {
             return Ok(None);
         }
+        if let Some(origin) =
+            bindings::find(&function.body, &mut |binding, _| trains(binding).then_some(binding.origin))
+        {
+            let message = "this `batch_norm` trains, which is the default, so its moving statistics would give other \
+                           results; write `training=False` if it is for inference";
+            return Err(Refusal::new(Code::ChangesResults, origin, message));
+        }
         // A shape's sizes get names, which the types after it then have.
         let mut rebinder = Rebinder::default();
         let changed = expand(function, |binding| {
@@ -49,18 +56,20 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
 
 fn offer(module: &Module, function: &Definition) -> Option<String> {
     let Definition::Relax(function) = function else { return None };
-    let trains = |binding: &Binding| {
-        let call = binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"));
-        call.is_some_and(|call| Site(call).flag("training").unwrap_or(true))
-    };
+
     let effect = bindings::find(&function.body, &mut |binding, _| {
         Some(match decomposed(binding).and(binding.value.as_call()?.op_name())? {
             "nn.batch_norm" => "spell out batch_norm with its moving statistics".into(),
             other => format!("spell out {other}"),
         })
     });
-    // An action must not change results.
+
     effect.filter(|_| !relax_functions(module).any(|function| bindings::any(&function.body, trains)))
+}
+
+fn trains(binding: &Binding) -> bool {
+    let call = binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"));
+    call.is_some_and(|call| Site(call).flag("training").unwrap_or(true))
 }
 
 fn decomposed(binding: &Binding) -> Option<Vec<Binding>> {

@@ -16,7 +16,7 @@ use super::calls::{self, as_private, direct};
 use super::rebind::Rebinder;
 use super::{Local, Pass, Selection, canonicalize, each_function, prune};
 use crate::graph::overwrites::Overwrites;
-use crate::graph::{bindings, uses};
+use crate::graph::{bindings, effects, uses};
 use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::{Definition, Module, Naming, Type, Var};
@@ -211,7 +211,7 @@ impl Inliner {
         if self.budget == 0 {
             return Err(Refusal::not_applicable(binding.origin, "inlining would make more than a million bindings"));
         }
-        let flows = in_dataflow || !self.is_final;
+        let flows = in_dataflow || !self.is_final && !call.args.iter().any(effects::is_opaque);
         let blocks = [block(casts, flows)].into_iter().chain(callee.body.blocks.iter().cloned()).collect();
         let body = Seq { blocks, result: callee.body.result.clone() };
         let Seq { mut blocks, result } = rebinder.run(&body)?.unwrap_or(body);

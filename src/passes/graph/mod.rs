@@ -16,7 +16,7 @@ pub mod inline;
 pub mod lambda_lift;
 pub mod legalize;
 pub mod normalize;
-mod prune;
+pub mod prune;
 mod rebind;
 pub mod remove_purity;
 pub mod selection;
@@ -34,10 +34,14 @@ use super::{Pass, flag};
 use crate::ir::invocation::Datum;
 use crate::ir::relax::Function;
 use crate::ir::{Attr, Module, Origin};
-use crate::validate::Refusal;
+use crate::validate::{self, Refusal};
 
-/// Settles the Relax functions that a transformation has changed.
+/// Validates what a transformation has made, and settles the Relax functions that it has changed.
 pub fn finish(old: &Module, new: &Module) -> Result<Module, Refusal> {
+    if !old.is(new) {
+        validate::keeps_unknown_code(&old.functions, &new.functions)?;
+        validate::keeps_views(old, new)?;
+    }
     let before: FxHashMap<_, &Function> =
         calls::relax_functions(old).map(|function| (&function.name, function)).collect();
     each_function(new, |function| match before.get(&function.name) {

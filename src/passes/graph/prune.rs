@@ -5,18 +5,27 @@ use std::cell::OnceCell;
 
 use rustc_hash::FxHashSet;
 
-use super::calls::relax_functions;
+use crate::graph::aliases::Aliases;
+use crate::graph::effects::HiddenEffects;
 use crate::graph::overwrites::Overwrites;
 use crate::graph::{bindings, effects};
-use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, If, Seq};
+use crate::ir::relax::{Binding, Block, Expr, Form, Function, If, Seq};
 use crate::ir::tir::Clause;
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Module, Naming, Shape, Type, Var};
 
 /// The function without its unused bindings, if it has any, and their variables in order.
 pub fn unused_bindings(module: &Module, function: &Function) -> Option<(Function, Vec<Var>)> {
-    let (live, removed, has_in_place, overwritten) = Default::default();
-    let mut pruner = Pruner { module, function, live, removed, has_in_place, overwritten };
+    let mut pruner = Pruner {
+        module,
+        function,
+        overwrites: Overwrites::in_place(module),
+        hidden_effects: HiddenEffects::new(module),
+        aliases: OnceCell::new(),
+        // The caller sees what is written into a parameter.
+        live: function.params.iter().cloned().collect(),
+        removed: Vec::new(),
+    };
     let body = pruner.seq_backwards(&function.body)?;
     pruner.removed.reverse();
     Some((Function { body, ..function.clone() }, pruner.removed))
@@ -25,9 +34,9 @@ pub fn unused_bindings(module: &Module, function: &Function) -> Option<(Function
 struct Pruner<'a> {
     module: &'a Module,
     function: &'a Function,
-    /// Whether any function of the module works in place.
-    has_in_place: OnceCell<bool>,
-    overwritten: OnceCell<FxHashSet<Var>>,
+    overwrites: Overwrites<'a>,
+    hidden_effects: HiddenEffects<'a>,
+    aliases: OnceCell<Aliases>,
     live: FxHashSet<Var>,
     removed: Vec<Var>,
 }
@@ -73,14 +82,11 @@ impl Pruner<'_> {
         })
     }
 
-    /// Whether a call, or one in the function that it calls, may overwrite a tensor that is used later.
-    fn overwrites_live(&self, call: &Call) -> bool {
-        let is_in_place = |call: &Call| call.attrs.get("inplace_indices").is_some();
-        let has_one =
-            |function: &Function| bindings::any(&function.body, |own| own.value.as_call().is_some_and(is_in_place));
-        let may_hold_one = || *self.has_in_place.get_or_init(|| relax_functions(self.module).any(has_one));
-        let overwritten = || self.overwritten.get_or_init(|| Overwrites::new(self.module).of(self.function));
-        (is_in_place(call) || call.op_name().is_none() && may_hold_one()) && !overwritten().is_disjoint(&self.live)
+    /// Whether computing the value may overwrite a tensor that is used later.
+    fn overwrites_live(&self, value: &Expr) -> bool {
+        let Some(targets) = self.overwrites.targets(value) else { return false };
+        let aliases = self.aliases.get_or_init(|| Aliases::of(self.function, self.module));
+        !aliases.closure(targets).is_disjoint(&self.live)
     }
 
     fn is_needed(&self, binding: &Binding, in_dataflow: bool) -> bool {
@@ -89,7 +95,8 @@ impl Pruner<'_> {
             // It checks a shape, and may define sizes.
             || binding.form == Form::MatchCast
             || if in_dataflow { effects::is_opaque(&binding.value) } else { !effects::is_pure(&binding.value) }
-            || binding.value.as_call().is_some_and(|call| self.overwrites_live(call))
+            || self.hidden_effects.are_in(&binding.value)
+            || self.overwrites_live(&binding.value)
             // As in TVM, a function that holds an effect stays even if nothing calls it.
             || matches!(&binding.value, Expr::Func(inner) if bindings::any(&inner.body, has_effect))
     }

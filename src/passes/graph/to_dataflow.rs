@@ -10,12 +10,16 @@
 //!
 //! As in TVM, `CanonicalizeBindings` follows.
 
+use rustc_hash::FxHashSet;
+
 use super::blocks::{block, joined, map_seqs, with_bindings};
 use super::{Pass, canonicalize, each_function};
+use crate::graph::aliases::may_be_reshaping;
+use crate::graph::overwrites::Overwrites;
 use crate::graph::{bindings, effects};
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Binding, Block, Expr, Seq};
-use crate::ir::{Definition, Module};
+use crate::ir::{Definition, Module, Var};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
@@ -34,14 +38,17 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         [Some(Datum::Attr(size))] if let Some(size @ 0..) = size.as_int() => size as usize,
         _ => return Err(Refusal::misuse("`min_size` is a number of bindings")),
     };
+    let overwrites = Overwrites::in_place(module);
     canonicalize::all(&each_function(module, |function| {
-        Ok(map_seqs(function, &mut |seq, _| converted(seq, shortest)))
+        let overwritten = overwrites.of(function);
+        let may_flow = |binding: &Binding| is_flowing(binding) && !must_stay_a_copy(binding, &overwritten, module);
+        Ok(map_seqs(function, &mut |seq, _| converted(seq, shortest, &may_flow)))
     })?)
 }
 
 fn offer(_: &Module, function: &Definition) -> Option<String> {
     fn changes(seq: &Seq) -> bool {
-        seq.blocks.iter().any(|block| !block.is_dataflow()) && converted(seq, SHORTEST).is_some()
+        seq.blocks.iter().any(|block| !block.is_dataflow()) && converted(seq, SHORTEST, &is_flowing).is_some()
             || seq.bindings().flat_map(|binding| bindings::inner_seqs(&binding.value)).any(changes)
     }
 
@@ -49,11 +56,16 @@ fn offer(_: &Module, function: &Definition) -> Option<String> {
         .then(|| "put the pure bindings in dataflow blocks".into())
 }
 
-fn may_flow(binding: &Binding) -> bool {
+fn is_flowing(binding: &Binding) -> bool {
     !matches!(binding.value, Expr::If(_)) && effects::is_pure(&binding.value)
 }
 
-fn converted(seq: &Seq, shortest: usize) -> Option<Seq> {
+/// In a dataflow block it would become a view, and share what is written into either tensor.
+fn must_stay_a_copy(binding: &Binding, overwritten: &FxHashSet<Var>, module: &Module) -> bool {
+    overwritten.contains(&binding.var) && binding.value.as_call().is_some_and(|call| may_be_reshaping(call, module))
+}
+
+fn converted(seq: &Seq, shortest: usize, may_flow: &dyn Fn(&Binding) -> bool) -> Option<Seq> {
     // Each dataflow block, and each run of other bindings that all may flow or all may not.
     let mut runs: Vec<(&Block, &[Binding], bool)> = Vec::new();
     for block in &seq.blocks {

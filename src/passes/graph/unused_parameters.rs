@@ -15,7 +15,7 @@ use super::{Pass, listed, prune};
 use crate::graph::bindings;
 use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
-use crate::ir::{Definition, Module, Naming, PrimExpr, Shape, Type, Var};
+use crate::ir::{Attr, Definition, Module, Naming, PrimExpr, Shape, Type, Var};
 use crate::ops::relation::{defined_sizes, matched_sizes};
 use crate::validate::Refusal;
 
@@ -56,9 +56,15 @@ fn narrowed(function: &Function) -> Option<(Function, Change)> {
     if gone.len() <= sizes.len() && gone.iter().all(gives_size) || gone.iter().any(|param| used.contains(param)) {
         return None;
     }
-    let is_kept = function.params.iter().map(|param| !gone.contains(param)).collect();
+    let is_kept: Vec<bool> = function.params.iter().map(|param| !gone.contains(param)).collect();
     params.extend(sizes.iter().map(size_parameter));
-    Some((Function { params, ..function.clone() }, Change { old: function.params.clone(), is_kept, sizes }))
+    let mut attrs = function.attrs.clone();
+    // The parameters from this position on are weights.
+    if let Some(inputs @ 0..) = attrs.value.get("num_input").and_then(Attr::as_int) {
+        let left = is_kept.iter().take(inputs as usize).filter(|is_kept| **is_kept).count();
+        attrs.value.set("num_input", Attr::Int(left as i64));
+    }
+    Some((Function { params, attrs, ..function.clone() }, Change { old: function.params.clone(), is_kept, sizes }))
 }
 
 fn offer(module: &Module, function: &Definition) -> Option<String> {

@@ -41,6 +41,7 @@ fn each_kernel(
         let new = PrimFunc { body: body.rewritten(&mut literals::Folder), ..old.clone() };
         let new = names::disambiguated(new).map_err(|code| edit::unfollowed(&code, old.origin))?;
         validate::keeps_annotations(old, &new, dissolves)?;
+        validate::stays_well_formed(old, &new)?;
         Ok(Definition::Prim(implicit::hide_regions(&new, implicit::states_regions(written)).into()))
     };
     Ok(module.with_functions(module.functions.iter().map(changed).collect::<Result<_, _>>()?))

@@ -49,7 +49,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         };
         let depth = blocks.iter().map(|block| block.shared_depth(first)).min().unwrap_or(0);
         let first = first.clone();
-        let mut siblings = first.at(depth.saturating_sub(1)).children().skip_while(|stmt| !stmt.is(first.at(depth)));
+        let mut siblings = first.suite(depth).iter().skip_while(|stmt| !stmt.is(first.at(depth)));
         if let Some(stray) = blocks.iter().find(|block| !siblings.next().is_some_and(|next| next.is(block.at(depth)))) {
             return Err(stray.refuse("does not directly follow the block named before it"));
         }

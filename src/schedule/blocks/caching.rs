@@ -109,6 +109,17 @@ pub fn swept(block: &Path, region: &Region, depth: usize) -> Region {
     hull
 }
 
+/// A copy's loops start even where the block's have no iteration, so their extents must not divide by a size.
+fn without_faults(mut region: Region) -> Region {
+    let whole = Region::whole(&region.buffer);
+    for (range, whole) in region.ranges.iter_mut().zip(whole.ranges) {
+        if !effects::is_speculatable(&range.extent) {
+            *range = whole;
+        }
+    }
+    region
+}
+
 pub struct Cache<'a> {
     pub scope: &'a Scope,
     pub place: Place,
@@ -126,7 +137,8 @@ pub struct Cache<'a> {
 impl Cache<'_> {
     /// Adds the cache and its copy, and turns these blocks to it. Returns the copying block.
     pub fn insert<'p>(self, schedule: &mut Schedule, users: impl IntoIterator<Item = &'p Path>) -> Outcome {
-        let Cache { scope, place, region: Region { buffer, ranges }, guards, storage, role, block } = self;
+        let Cache { scope, place, region, guards, storage, role, block } = self;
+        let Region { buffer, ranges } = without_faults(region);
         // A cache that is copied all at once needs no more room than the region.
         let is_compact = place.depth == scope.depth();
         let extents = || ranges.iter().map(|range| range.extent.clone());

@@ -8,7 +8,7 @@
 use super::caching::{in_scope, storage_scope};
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::Stmt;
+use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::{Buffer, BufferData};
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
@@ -31,6 +31,12 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         return Ok(Datum::NONE);
     }
     let (storage, site) = (storage_scope(&path, args)?, allocation(&path, buffer)?);
+    let memory = path.model.memory();
+    let mut is_view =
+        |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Decl(view) if memory.storage(view) == memory.storage(buffer));
+    if site.stmt.any(&mut is_view) {
+        return Err(path.refuse(format!("writes `{}`, which has a view that names its old scope", buffer.name)));
+    }
     // The buffers that stand for parts of it move along.
     let mut moved = vec![buffer.clone()];
     site.stmt.any(&mut |stmt: &Stmt| {

@@ -263,7 +263,7 @@ pub fn is_written_before_read(block: &Path, [new, old]: [&Buffer; 2]) -> Outcome
     let accesses = block.model.accesses();
     let own = accesses.of_stmt(&block.stmt);
     for read in accesses.to(&block.model.memory().storage(new)).filter(|access| !access.is_write) {
-        covered(block, flow::coverage(accesses, read, 0), || match is_among(read, own) {
+        covered(block, flow::coverage(accesses, read, read.lifetime), || match is_among(read, own) {
             true => format!("may read what `{}` held before, which a new buffer would not hold", old.name),
             false => format!("may leave elements of `{}` as they are, which a new buffer would not hold", old.name),
         })?;

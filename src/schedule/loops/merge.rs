@@ -10,7 +10,7 @@
 use crate::ir::Var;
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Body, Loop, Stmt, StmtKind};
+use crate::ir::tir::{Body, Loop, Stmt};
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
@@ -28,8 +28,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let paths = schedule.loops_at(args, "*loops")?;
     let [first, .., last] = &paths[..] else { return Err(args.needs("loops", "at least two loops")) };
     let depth = paths.iter().map(|path| path.shared_depth(first)).min().unwrap_or(0);
-    let siblings: Vec<Stmt> =
-        depth.checked_sub(1).map_or(Vec::new(), |parent| first.at(parent).children().cloned().collect());
+    let siblings = first.suite(depth);
     let fresh = |old: &Loop| {
         Loop::serial(
             Var::generated(format!("{}_m", old.var.name), old.var.dtype()),
@@ -47,7 +46,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         let position = siblings.iter().position(|sibling| sibling.is(path.at(depth)));
         let is_apart =
             |position: &usize| links.len() == merged.len() && bodies.iter().all(|(other, _)| other != position);
-        let position = position.filter(is_apart).filter(|_| !matches!(first.at(depth - 1).kind, StmtKind::If(_)));
+        let position = position.filter(is_apart);
         let position = position.ok_or_else(|| {
             path.refuse(format!(
                 "is not in a separate nest beside that of {}, at the same depth",
@@ -61,13 +60,13 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
                 let (own, other) = (print::prim(&old.range.extent), print::prim(&new.range.extent));
                 return Err(link.refuse(format!("has {own} iterations, but the loop to merge it with has {other}")));
             }
-            schedule.require(&[HasFixedRange(link, &siblings)])?;
+            schedule.require(&[HasFixedRange(link, siblings)])?;
             values.set(&old.var, (&new.var).into());
         }
         schedule.require(&[HasNoJumpOut(path, &path.the_loop()?.body)])?;
         bodies.push((position, substituted(path, &path.the_loop()?.body, &mut values)?));
     }
-    require_free_way(schedule, &last.up_to(depth), &siblings, &bodies)?;
+    require_free_way(schedule, &last.up_to(depth), siblings, &bodies)?;
 
     let mut body: Body = bodies.iter().flat_map(|(_, body)| body.clone()).collect();
     for (offset, new) in merged.iter().enumerate().rev() {
@@ -118,7 +117,7 @@ fn require_free_way(
 /// With the loop that comes next.
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let (path, parent) = (&cursor.path, cursor.path.up_to(cursor.path.depth().saturating_sub(1)));
-    let next = parent.stmt.children().skip_while(|stmt| !stmt.is(&path.stmt)).nth(1);
+    let next = path.suite(path.depth()).iter().skip_while(|stmt| !stmt.is(&path.stmt)).nth(1);
     let next = next.filter(|next| cursor.as_loop().is_some() && next.as_loop().is_some());
     let offer = |next: &Stmt| {
         Offer::new(

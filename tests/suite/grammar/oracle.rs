@@ -2,9 +2,10 @@
 
 use fastrand::Rng;
 use tvmscript_analyzer::internals::interp::{self, Budget, Fault, Order};
+use tvmscript_analyzer::internals::ir::substitute::Substitution;
 use tvmscript_analyzer::internals::ir::tir::{Loop, LoopKind, PrimFunc, Stmt};
 use tvmscript_analyzer::internals::ir::walk::{Node, Walker};
-use tvmscript_analyzer::internals::ir::{DType, Definition, Module};
+use tvmscript_analyzer::internals::ir::{DType, Definition, Module, PrimExpr};
 use tvmscript_analyzer::internals::kernel::well_formed::{Checks, violations};
 use tvmscript_analyzer::internals::passes;
 use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
@@ -56,11 +57,13 @@ impl Oracle {
     }
 
     pub fn check(&self, edited: &PrimFunc) -> Result<(), Problem> {
-        // Running a vectorized loop backwards asks too much: a lane may read what a later lane of its statement writes.
-        self.check_results(edited).or_else(|problem| match in_vectors(edited) {
-            Some(vectorized) => self.check_results(&vectorized),
-            None => Err(problem),
-        })?;
+        for case in &self.cases {
+            // Running a vectorized loop backwards asks too much: a lane may read what a later lane writes.
+            self.check_results(edited, case).or_else(|problem| match in_vectors(edited, case.size) {
+                Some(vectorized) => self.check_results(&vectorized, case),
+                None => Err(problem),
+            })?;
+        }
         // The interpreter may run a program that uses a name out of its scope, and a later edit would get the blame.
         if let Some(violation) = violations(edited, Checks { loop_vars: true, vars: true, buffers: true }).pop() {
             return Err(Problem { kind: Kind::IllFormed, detail: violation.message });
@@ -68,18 +71,16 @@ impl Oracle {
         Ok(())
     }
 
-    fn check_results(&self, edited: &PrimFunc) -> Result<(), Problem> {
+    fn check_results(&self, edited: &PrimFunc, case: &Case) -> Result<(), Problem> {
         let edited = PrimFunc { body: edited.body.rewritten(&mut ThreadsAsParallel), ..edited.clone() };
         let has_two_orders = edited.body.iter().any(|stmt| stmt.any(&mut is_concurrent));
         let orders = if has_two_orders { &[Order::Forwards, Order::Backwards][..] } else { &[Order::Forwards] };
         for &order in orders {
-            for case in &self.cases {
-                case.check(&edited, order).map_err(|problem| {
-                    let direction = if order == Order::Forwards { "forwards" } else { "backwards" };
-                    let run = format!("on ({}) of size {}, {direction}", self.parameters, case.size);
-                    Problem { detail: format!("{run}: {}", problem.detail), ..problem }
-                })?;
-            }
+            case.check(&edited, order).map_err(|problem| {
+                let direction = if order == Order::Forwards { "forwards" } else { "backwards" };
+                let run = format!("on ({}) of size {}, {direction}", self.parameters, case.size);
+                Problem { detail: format!("{run}: {}", problem.detail), ..problem }
+            })?;
         }
         Ok(())
     }
@@ -117,12 +118,16 @@ fn input(name: &str, size: usize, random: &mut Rng) -> Tensor {
 }
 
 /// The kernel with vector operations in place of its vectorized loops, if it has any.
-fn in_vectors(kernel: &PrimFunc) -> Option<PrimFunc> {
+fn in_vectors(kernel: &PrimFunc, size: usize) -> Option<PrimFunc> {
     let mut is_vectorized = |stmt: &Stmt| stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Vectorized);
     if !kernel.body.iter().any(|stmt| stmt.any(&mut is_vectorized)) {
         return None;
     }
-    let mut module = Module { functions: vec![Definition::Prim(kernel.clone().into())], ..Module::default() };
+    // A vector has a fixed number of lanes.
+    let sizes = kernel.buffers().flat_map(|buffer| buffer.dims()).filter_map(PrimExpr::as_var);
+    let mut sizes = Substitution::of(sizes.map(|var| (var.clone(), PrimExpr::Int(size as i64, var.dtype()))));
+    let kernel = PrimFunc { body: sizes.apply(&kernel.body), ..kernel.clone() };
+    let mut module = Module { functions: vec![Definition::Prim(kernel.into())], ..Module::default() };
     for name in ["LowerInitBlock", "ConvertBlocksToOpaque", "LowerOpaqueBlock", "FlattenBuffer", "VectorizeLoop"] {
         module = run_pass(passes::lookup(name).unwrap(), &module).unwrap_or(module);
     }

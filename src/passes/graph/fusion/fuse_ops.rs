@@ -13,6 +13,8 @@ use super::outline::Outline;
 use super::partition::{Node, partition};
 use super::pattern::Pattern;
 use super::{Kernels, is_group};
+use crate::graph::aliases::may_be_reshaping;
+use crate::graph::effects::HiddenEffects;
 use crate::graph::overwrites::Overwrites;
 use crate::graph::{bindings, effects};
 use crate::ir::invocation::{Datum, Invocation};
@@ -61,7 +63,9 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     }
     let mut fuser = Fuser {
         kernels: Kernels::of(module),
+        module,
         overwrites: Overwrites::new(module),
+        hidden_effects: HiddenEffects::new(module),
         names: module.functions.iter().map(|function| function.name().clone()).collect(),
         made: FxHashMap::default(),
         fresh: Vec::new(),
@@ -177,7 +181,9 @@ impl Graph {
 
 struct Fuser<'a> {
     kernels: Kernels<'a>,
+    module: &'a Module,
     overwrites: Overwrites<'a>,
+    hidden_effects: HiddenEffects<'a>,
     names: FxHashSet<SmolStr>,
     /// The functions made so far under each name before its number, each with a reference to it.
     made: FxHashMap<SmolStr, Vec<(Function, Expr)>>,
@@ -196,13 +202,24 @@ impl Fuser<'_> {
             };
             // No use of a tensor that is overwritten may move past another.
             let keeps_order = groups.iter().flatten().copied().filter(touches).is_sorted();
-            let groups = if keeps_order { groups } else { in_written_order(groups, touches) };
-            (groups.len() < block.bindings.len()).then_some(())?;
+            // A kernel would copy what is now a view.
+            let is_view = |at: &usize| {
+                touches(at)
+                    && block.bindings[*at].value.as_call().is_some_and(|call| may_be_reshaping(call, self.module))
+            };
+            let fuses_view = groups.iter().any(|group| group.len() > 1 && group.iter().any(is_view));
+            let has_effect = |at: &usize| touches(at) || self.hidden_effects.are_in(&block.bindings[*at].value);
+            let is_dead = |group: &[usize]| graph.is_unused(group[group.len() - 1]) && !group.iter().any(has_effect);
+            let groups = if keeps_order && !fuses_view { groups } else { in_written_order(groups, touches) };
+            if groups.len() == block.bindings.len() {
+                return None;
+            }
+            let groups: Vec<&Vec<usize>> = groups.iter().filter(|group| group.len() == 1 || !is_dead(group)).collect();
             let mut bindings = Vec::new();
-            for group in &groups {
+            for group in groups {
                 match group[..] {
                     [only] => bindings.push(block.bindings[only].clone()),
-                    [.., last] if graph.is_unused(last) && !group.iter().any(touches) => {}
+
                     _ => self.call_group(block, group, &mut bindings),
                 }
             }
