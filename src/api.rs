@@ -6,6 +6,7 @@ use crate::frontend::script;
 use crate::interp::{self, Budget};
 use crate::ir::{self, equal};
 use crate::rewrite::{self, Step};
+use crate::schedule::Assume;
 use crate::tensor::Tensor;
 use crate::text::apply_edits;
 use crate::workspace::{self, Analysis, Document, Encoding, Purpose, Settings};
@@ -118,7 +119,7 @@ impl Definition<'_> {
 
     /// The whole file after a script in TVM's schedule API, in which `sch` is bound.
     pub fn apply_schedule(&self, script: &str) -> Result<String, Error> {
-        self.apply(Step::Script(script))
+        self.apply(Step::Script(script, Assume::Nothing))
     }
 
     fn apply(&self, step: Step) -> Result<String, Error> {

@@ -7,8 +7,10 @@ use super::terminal::one_line;
 use super::{Failure, Outcome, files, output};
 use crate::assertions::Program;
 use crate::frontend::script;
+use crate::ir::Origin;
 use crate::passes;
 use crate::rewrite::{self, Declined, Step};
+use crate::schedule::Assume;
 use crate::text::lines;
 use crate::validate::Code;
 use crate::workspace::Settings;
@@ -26,6 +28,9 @@ pub struct Options {
     /// A file of calls in TVM's schedule API, with `sch` already bound.
     #[arg(long, value_name = "SCRIPT", group = "steps")]
     schedule: Option<PathBuf>,
+    /// Take a step that is legal only if iterations are independent, where that depends on the data or cannot be shown.
+    #[arg(long, requires = "schedule")]
+    assume_independent: bool,
     /// Replace the file instead of printing it.
     #[arg(long, conflicts_with = "diff")]
     write: bool,
@@ -49,7 +54,8 @@ pub fn run(options: &Options) -> Outcome {
     if options.print_after_all {
         print_after_each(&subject, &calls, &steps);
     }
-    steps.extend(script.as_deref().map(Step::Script));
+    let assumed = if options.assume_independent { Assume::Independence } else { Assume::Nothing };
+    steps.extend(script.as_deref().map(|script| Step::Script(script, assumed)));
     let (file, site) = match subject {
         Subject::Written(Target { file, site }) => (file, Some(site)),
         Subject::Relay(file) => (file, None),
@@ -68,9 +74,14 @@ pub fn run(options: &Options) -> Outcome {
         failure(&declined, &place, &step)
     };
     let old = file.text();
-    let new = match site {
-        Some(site) => file.edited(&rewrite::run_steps(&file.analysis, site, &steps).map_err(explain)?),
-        None => rewrite::relay::run_steps(&old, &steps).map_err(explain)?,
+    let new = match (site, &script) {
+        (Some(site), Some(script)) => {
+            let scheduled = rewrite::run_schedule(&file.analysis, site, script, assumed).map_err(explain)?;
+            scheduled.notes.iter().for_each(|own| note(&file, site, own.origin, &own.message));
+            file.edited(&scheduled.edits)
+        }
+        (Some(site), None) => file.edited(&rewrite::run_steps(&file.analysis, site, &steps).map_err(explain)?),
+        (None, _) => rewrite::relay::run_steps(&old, &steps).map_err(explain)?,
     };
     if new == old {
         eprintln!("nothing to change");
@@ -89,8 +100,20 @@ fn failure(declined: &Declined, place: &str, step: &str) -> Failure {
     let message = one_line(&declined.message);
     match declined.code {
         Code::Misuse => Failure::Unable(format!("{place}{message}{step}")),
-        code => Failure::No(format!("{place}{message} [{}]{step}", code.name())),
+        code => {
+            let hint = |assumption: &String| {
+                format!("\n  `--assume-independent` takes the step, assuming that {}", one_line(assumption))
+            };
+            let hint = declined.assumption.as_ref().map(hint).unwrap_or_default();
+            Failure::No(format!("{place}{message} [{}]{step}{hint}", code.name()))
+        }
     }
+}
+
+fn note(file: &files::File, site: usize, origin: Origin, message: &str) {
+    let range = file.analysis.definitions[site].locate(origin);
+    let place = range.map_or(String::new(), |range| file.place(range.start()) + ": ");
+    eprintln!("note: {}", one_line(&(place + message)));
 }
 
 fn pipeline(name: &str, settings: &Settings) -> Result<Vec<String>, Failure> {
@@ -125,15 +148,22 @@ fn note_long_constants(file: &files::File, site: usize, steps: &[Step]) {
     if !steps.iter().any(folds) || passes::left_unfolded(&lowered.module()).is_empty() {
         return;
     }
-    for note in rewrite::run_on_module(lowered.module(), steps, None).iter().flat_map(passes::left_unfolded) {
-        let place = lowered.locate(note.origin).map_or(String::new(), |range| file.place(range.start()) + ": ");
-        eprintln!("note: {}", one_line(&(place + &note.message)));
+    for left in rewrite::run_on_module(lowered.module(), steps, None).iter().flat_map(passes::left_unfolded) {
+        note(file, site, left.origin, &left.message);
     }
 }
 
 /// Saved IR has no text to edit, so the result is saved IR too, and a diff is of the printed programs.
 fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[Step]) -> Outcome {
-    let module = rewrite::run_on_module(program.module.clone(), steps, None);
+    let module = match steps {
+        [Step::Script(script, assumed)] => {
+            rewrite::run_script(script, *assumed, program.module.clone(), None).map(|schedule| {
+                schedule.notes().iter().for_each(|own| eprintln!("note: {}", one_line(&own.message)));
+                schedule.into_module()
+            })
+        }
+        _ => rewrite::run_on_module(program.module.clone(), steps, None),
+    };
     let module = module.map_err(|declined| failure(&declined, "", ""))?;
     let new = program.with_module(module);
     match (options.write, options.diff) {

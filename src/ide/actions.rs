@@ -5,17 +5,20 @@ use crate::ir::invocation::Invocation;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, Definition};
 use crate::passes::{self, Local, Pass};
-use crate::rewrite::{self, Declined, Step};
-use crate::schedule::Path;
+use crate::rewrite::{self, Declined, Scheduled, Step};
 use crate::schedule::menu::{self, Entry, Menu};
+use crate::schedule::{Assume, Path};
 use crate::text::{TextEdit, TextRange, TextSize, find_word, size};
+use crate::validate::Refusal;
 use crate::workspace::{Analysis, Member};
 
 pub struct Action {
+    /// Finds it again at its cursor, and stays as it is when titles are reworded. It starts with the title's name.
+    pub id: String,
     /// TVM's name for the transformation, and what it will do here. Unique at its cursor.
     pub title: String,
     /// Why it cannot be done here, if that is known already.
-    pub refusal: Option<String>,
+    pub refusal: Option<Refusal>,
     site: usize,
     work: Work,
 }
@@ -29,7 +32,7 @@ enum Work {
     /// Of the index or the statement at an offset.
     Simplify(TextSize),
     /// Its loops and blocks are given by where they are written.
-    Primitive(menu::Step<TextRange>),
+    Primitive(menu::Step<TextRange>, Assume),
     /// A schedule script with a `<placeholder>`.
     Prompt(String),
 }
@@ -45,13 +48,19 @@ pub fn actions_in(analysis: &Analysis, range: TextRange) -> Vec<Action> {
 }
 
 /// Finds an action again, without trying the other transformations.
-pub fn titled(analysis: &Analysis, range: TextRange, title: &str) -> Option<Action> {
-    let listed = listed(analysis, range.start(), |name| title.starts_with(name));
-    selected(analysis, range).chain(listed).find(|action| action.title == title)
+pub fn with_id(analysis: &Analysis, range: TextRange, id: &str) -> Option<Action> {
+    let listed = listed(analysis, range.start(), |name| id.starts_with(name));
+    selected(analysis, range).chain(listed).find(|action| action.id == id)
 }
 
 fn selected(analysis: &Analysis, range: TextRange) -> impl Iterator<Item = Action> {
-    let action = move |(site, title, local)| Action { title, refusal: None, site, work: Work::Local(local, range) };
+    let action = move |(site, title, local): (usize, String, &'static Local)| Action {
+        id: format!("{} here", local.name),
+        title,
+        refusal: None,
+        site,
+        work: Work::Local(local, range),
+    };
     super::selection::offers(analysis, range).into_iter().map(action)
 }
 
@@ -70,12 +79,12 @@ fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> boo
     };
     let (held, module) = (analysis.held_member(site, index), actual.module());
     let function = (module.functions.len() > 1).then(|| definition.name().as_str());
-    let action = |Entry { title, step, refusal }: Entry| {
+    let action = |Entry { id, title, step, assumed, refusal }: Entry| {
         let work = match step.is_asked() {
             true => Work::Prompt(step.script(function)?),
-            false => Work::Primitive(step.try_map(|path| held.locate(path.stmt.origin))?),
+            false => Work::Primitive(step.try_map(|path| held.locate(path.stmt.origin))?, assumed),
         };
-        Some(Action { title, refusal, site, work })
+        Some(Action { id, title, refusal, site, work })
     };
     let mut actions: Vec<Action> = Vec::new();
     if let Some(Definition::Prim(kernel)) = held.unit.definition() {
@@ -83,7 +92,13 @@ fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> boo
             && let Some((_, what)) = rewrite::simplified_at(analysis, &held, offset)
         {
             let title = format!("StmtSimplify: simplify {what}");
-            actions.push(Action { title, refusal: None, site, work: Work::Simplify(offset) });
+            actions.push(Action {
+                id: "StmtSimplify here".into(),
+                title,
+                refusal: None,
+                site,
+                work: Work::Simplify(offset),
+            });
         }
         let menu = Menu::new(kernel);
         let entries =
@@ -96,6 +111,7 @@ fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> boo
             false => (definition, Work::Pass(pass)),
         };
         Some(Action {
+            id: pass.name.into(),
             title: format!("{}: {}", pass.name, (pass.offer)(&module, definition)?),
             refusal: None,
             site,
@@ -145,7 +161,7 @@ impl Action {
         analysis: &Analysis,
         history: Option<&mut History>,
     ) -> Result<Vec<TextEdit>, Declined> {
-        let (edits, trace) = match &self.work {
+        let Scheduled { edits, trace, .. } = match &self.work {
             Work::Pass(pass) => {
                 let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
                 return rewrite::run_steps(analysis, self.site, &[Step::Pass(call)]);
@@ -153,8 +169,8 @@ impl Action {
             Work::Local(local, range) => return rewrite::run_on_selection(analysis, self.site, local, *range),
             Work::KernelPass(pass, offset) => return rewrite::run_on_kernel(analysis, self.site, pass, *offset),
             Work::Simplify(offset) => return rewrite::run_simplify_at(analysis, self.site, *offset),
-            Work::Primitive(step) => rewrite::run_in_place(analysis, self.site, step)?,
-            Work::Prompt(script) => rewrite::run_schedule(analysis, self.site, script)?,
+            Work::Primitive(step, assumed) => rewrite::run_in_place(analysis, self.site, step, *assumed)?,
+            Work::Prompt(script) => rewrite::run_schedule(analysis, self.site, script, Assume::Nothing)?,
         };
         if let Some(history) = history {
             history.remember(analysis, self.site, &edits, trace);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::ir::tir::PrimFunc;
 use crate::ir::{Definition, Module, equal};
+use crate::schedule::Assume;
 use crate::schedule::{Schedule, Trace};
 use crate::text::{TextEdit, TextSize};
 use crate::workspace::Analysis;
@@ -73,6 +74,8 @@ impl History {
                 functions: vec![Definition::Prim(function.clone())],
                 ..Module::default()
             })
+            // The user has vouched for whatever these steps assumed.
+            .assuming(Assume::Independence)
         };
         let mut schedule = alone(reached);
         for record in chain.into_iter().rev() {

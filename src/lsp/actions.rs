@@ -3,12 +3,13 @@
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
 use tower_lsp::lsp_types::*;
 
 use super::convert::{Abilities, Positions};
 use super::documents::lock;
-use crate::ide::actions::{Action, actions_in, titled};
+use crate::ide::actions::{Action, actions_in, with_id};
 use crate::ide::history::History;
 use crate::rewrite::Declined;
 use crate::text::{TextEdit as Edit, TextRange};
@@ -25,8 +26,20 @@ pub const KIND: CodeActionKind = CodeActionKind::REFACTOR_REWRITE;
 /// The protocol's code for a valid request that could not be carried out.
 const REQUEST_FAILED: ErrorCode = ErrorCode::ServerError(-32803);
 
-/// A place in one version of a document. With its title, this finds an action again.
+/// The `data` of a code action.
 #[derive(Serialize, Deserialize)]
+pub struct Listing {
+    #[serde(flatten)]
+    pub cursor: Cursor,
+    /// An action on a whole file has none.
+    pub id: Option<String>,
+    /// The code of its refusal, if it is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<String>,
+}
+
+/// A place in one version of a document.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cursor {
     pub uri: Url,
     pub version: i32,
@@ -39,7 +52,12 @@ pub fn failed(message: String) -> Error {
     Error { code: REQUEST_FAILED, message: message.into(), data: None }
 }
 
-pub fn explain(declined: &Declined, positions: Positions) -> String {
+/// The error of a refused request, with the refusal's code as its data.
+pub fn refused(declined: &Declined, positions: Positions) -> Error {
+    Error { data: Some(json!({"refusal": declined.code.name()})), ..failed(explain(declined, positions)) }
+}
+
+fn explain(declined: &Declined, positions: Positions) -> String {
     match declined.range {
         Some(range) => format!("{} (line {})", declined.message, positions.range(range).start.line + 1),
         None => declined.message.clone(),
@@ -72,12 +90,15 @@ impl Cursor {
             }
             let edit = (!abilities.resolves_edits && action.refusal.is_none())
                 .then(|| self.edit(&action, analysis, abilities, history));
-            let refusal = action.refusal.or_else(|| Some(edit.as_ref()?.as_ref().err()?.message.to_string()));
+            let code = action.refusal.as_ref().map(|refusal| refusal.code.name().into());
+            let data = Listing { cursor: self.clone(), id: Some(action.id), refusal: code };
+            let reason = action.refusal.map(|refusal| refusal.message);
+            let refusal = reason.or_else(|| Some(edit.as_ref()?.as_ref().err()?.message.to_string()));
             let mut listed = CodeAction {
                 title: action.title,
                 kind: Some(KIND),
                 edit: edit.and_then(Result::ok),
-                data: serde_json::to_value(self).ok(),
+                data: serde_json::to_value(data).ok(),
                 ..CodeAction::default()
             };
             match refusal {
@@ -103,13 +124,13 @@ impl Cursor {
 
     pub fn resolve(
         &self,
-        title: &str,
+        id: &str,
         analysis: &Analysis,
         abilities: Abilities,
         history: &Mutex<History>,
     ) -> Result<WorkspaceEdit> {
-        let action = titled(analysis, self.range(analysis, abilities), title);
-        self.edit(&action.ok_or_else(|| failed(format!("{title} is not on offer here")))?, analysis, abilities, history)
+        let action = with_id(analysis, self.range(analysis, abilities), id);
+        self.edit(&action.ok_or_else(|| failed(format!("{id} is not on offer here")))?, analysis, abilities, history)
     }
 
     fn edit(
@@ -122,7 +143,7 @@ impl Cursor {
         let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
         let edits = action
             .remembered_edits(analysis, Some(&mut lock(history)))
-            .map_err(|declined| failed(explain(&declined, positions)))?;
+            .map_err(|declined| refused(&declined, positions))?;
         if edits.is_empty() {
             return Err(failed("nothing changes while the Python constants that it depends on stay symbolic".into()));
         }

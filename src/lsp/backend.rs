@@ -9,6 +9,7 @@ use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::*;
 use tower_lsp::{Client, LanguageServer};
 
+use super::actions::Listing;
 use super::actions::{self, Cursor};
 use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
@@ -447,7 +448,8 @@ impl LanguageServer for Backend {
 
     async fn code_action_resolve(&self, mut action: CodeAction) -> Result<CodeAction> {
         let Some(data) = action.data.clone() else { return Ok(action) };
-        let cursor: Cursor = serde_json::from_value(data).map_err(|error| Error::invalid_params(error.to_string()))?;
+        let Listing { cursor, id, .. } =
+            serde_json::from_value(data).map_err(|error| Error::invalid_params(error.to_string()))?;
         let stale = || actions::failed("the file has changed since this action was offered".into());
         let snapshot =
             self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
@@ -455,7 +457,7 @@ impl LanguageServer for Backend {
         let _progress = abilities.shows_progress.then(|| Progress::start(self.client.clone(), title.clone()));
         let resolve = move |analysis: &Analysis| match FileAction::all().find(|known| known.title() == title) {
             Some(whole) => cursor.file_edit(whole, analysis, abilities),
-            None => Ok((cursor.resolve(&title, analysis, abilities, &history)?, None)),
+            None => Ok((cursor.resolve(&id.unwrap_or_default(), analysis, abilities, &history)?, None)),
         };
         let resolved = snapshot.clone().query(resolve).await;
         if snapshot.is_stale() {

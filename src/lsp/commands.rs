@@ -1,5 +1,6 @@
 //! The commands that a client can ask the server to execute. None changes a document: an edit is only returned.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::{ExecuteCommandParams, MessageType};
 
-use super::actions::{Cursor, SHOW_REASON, explain, failed};
+use super::actions::{Cursor, SHOW_REASON, failed, refused};
 use super::backend::Backend;
 use super::convert::{Abilities, Positions};
 use super::documents::lock;
@@ -17,7 +18,8 @@ use crate::ide::history::{History, python_file};
 use crate::ide::runs::{self, Other};
 use crate::interp::Budget;
 use crate::passes::{self, Pass};
-use crate::rewrite::{self, Step};
+use crate::rewrite::{self, Scheduled, Step};
+use crate::schedule::Assume;
 use crate::text::{TextEdit, TextRange, apply_edits, lines};
 use crate::workspace::{Analysis, Lowered};
 
@@ -53,13 +55,20 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
             at_cursor(backend, cursor, move |target| {
                 let step = Step::Pass(script::read_call(&call).map_err(failed)?);
                 let edits = rewrite::run_steps(target.analysis, target.site, &[step]);
-                Ok(target.preview(edits.map_err(|declined| failed(explain(&declined, target.positions())))?))
+                Ok(target.preview(edits.map_err(|declined| refused(&declined, target.positions()))?))
             })
             .await
         }
         (PREVIEW_SCHEDULE, [cursor, Value::String(script)]) => {
             let (script, history) = (script.clone(), backend.history.clone());
-            at_cursor(backend, cursor, move |target| target.preview_schedule(&script, &mut lock(&history))).await
+            let preview =
+                at_cursor(backend, cursor, move |target| target.preview_schedule(&script, &mut lock(&history))).await?;
+            if let Some(notes) = preview.as_ref().and_then(|preview| preview["notes"].as_array()) {
+                for note in notes {
+                    backend.client.show_message(MessageType::WARNING, note.as_str().unwrap_or_default()).await;
+                }
+            }
+            Ok(preview)
         }
         (EXPORT_SCHEDULE, [cursor, format @ ..])
             if format.iter().all(|format| format == "python" || format == "json") =>
@@ -161,16 +170,21 @@ impl<'a> Target<'a> {
     }
 
     fn preview_schedule(&self, script: &str, history: &mut History) -> Result<Value> {
-        let (edits, trace) = rewrite::run_schedule(self.analysis, self.site, script).map_err(|declined| {
-            let mut message = explain(&declined, self.positions());
+        let scheduled = rewrite::run_schedule(self.analysis, self.site, script, Assume::Nothing);
+        let Scheduled { edits, trace, notes } = scheduled.map_err(|declined| {
+            let mut error = refused(&declined, self.positions());
             if let Some(at) = declined.script_range {
                 let line = lines(&script[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
-                message += &format!(", at line {line} of the schedule");
+                error.message += Cow::from(format!(", at line {line} of the schedule"));
             }
-            failed(message)
+            error
         })?;
         history.remember(self.analysis, self.site, &edits, trace);
-        Ok(self.preview(edits))
+        let mut preview = self.preview(edits);
+        if preview.is_object() {
+            preview["notes"] = notes.into_iter().map(|note| note.message).collect();
+        }
+        Ok(preview)
     }
 
     /// The steps taken on the function at the cursor.

@@ -22,7 +22,7 @@ pub use adopt::{adoption, definition};
 pub use habits::{line_end, style};
 pub use locate::locate;
 pub use selection::{run_on_kernel, run_on_selection, run_simplify_at, select, simplified_at};
-pub use steps::{Step, run_in_place, run_on_module, run_schedule, run_steps};
+pub use steps::{Scheduled, Step, run_in_place, run_on_module, run_schedule, run_script, run_steps};
 
 use crate::arith::Analyzer;
 use crate::ir::walk::Node;
@@ -49,7 +49,7 @@ impl Declined {
         Declined { code, message: message.into(), range, script_range: None, assumption: None }
     }
 
-    fn of<'a>(refusal: Refusal, lowered: impl Into<Option<&'a Lowered>>) -> Declined {
+    pub fn of<'a>(refusal: Refusal, lowered: impl Into<Option<&'a Lowered>>) -> Declined {
         let range = lowered.into().and_then(|lowered| lowered.locate(refusal.origin));
         Declined { assumption: refusal.assumption, ..Declined::new(refusal.code, refusal.message, range) }
     }

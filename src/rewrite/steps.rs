@@ -9,7 +9,7 @@ use crate::ir::Module;
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::Stmt;
 use crate::passes;
-use crate::schedule::{Path, Schedule, Trace, menu, script_of_json};
+use crate::schedule::{Assume, Note, Path, Schedule, Trace, menu, script_of_json};
 use crate::text::{TextEdit, TextRange, lines};
 use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered};
@@ -17,7 +17,7 @@ use crate::workspace::{Analysis, Lowered};
 pub enum Step<'a> {
     Pass(Invocation),
     /// The text of a schedule script, or of a trace in JSON.
-    Script(&'a str),
+    Script(&'a str, Assume),
 }
 
 pub fn run_steps(analysis: &Analysis, site: usize, steps: &[Step]) -> Result<Vec<TextEdit>, Declined> {
@@ -30,13 +30,21 @@ pub fn run_on_module(module: Module, steps: &[Step], lowered: Option<&Lowered>) 
         Step::Pass(call) => passes::lookup(&call.name)
             .and_then(|pass| pass.run(&module, call))
             .map_err(|refusal| Declined::of(refusal, lowered)),
-        Step::Script(text) => run_script(text, module, lowered).map(Schedule::into_module),
+        Step::Script(text, assumed) => run_script(text, *assumed, module, lowered).map(Schedule::into_module),
     })
 }
 
-/// Runs a schedule script. The trace is of the run with the constants' present values.
-pub fn run_schedule(analysis: &Analysis, site: usize, text: &str) -> Result<(Vec<TextEdit>, Trace), Declined> {
-    traced(analysis, site, |lowered| run_script(text, lowered.module(), Some(lowered)))
+/// What schedule steps have made of a definition.
+pub struct Scheduled {
+    pub edits: Vec<TextEdit>,
+    /// Of the run with the constants' present values.
+    pub trace: Trace,
+    /// What the steps have assumed or trusted.
+    pub notes: Vec<Note>,
+}
+
+pub fn run_schedule(analysis: &Analysis, site: usize, text: &str, assumed: Assume) -> Result<Scheduled, Declined> {
+    traced(analysis, site, |lowered| run_script(text, assumed, lowered.module(), Some(lowered)))
 }
 
 /// Runs a step of the menu. Lowerings differ in their nodes, but agree on where a loop or block is written.
@@ -44,9 +52,10 @@ pub fn run_in_place(
     analysis: &Analysis,
     site: usize,
     step: &menu::Step<TextRange>,
-) -> Result<(Vec<TextEdit>, Trace), Declined> {
+    assumed: Assume,
+) -> Result<Scheduled, Declined> {
     traced(analysis, site, |lowered| {
-        let mut schedule = Schedule::new(lowered.module());
+        let mut schedule = Schedule::new(lowered.module()).assuming(assumed);
         let step = step.try_map(|range| find(lowered, &mut schedule, *range));
         let step = step.ok_or_else(|| {
             Declined::new(Code::NotApplicable, "this loop or block is not written out in the function itself", None)
@@ -70,14 +79,15 @@ fn traced(
     analysis: &Analysis,
     site: usize,
     run: impl Fn(&Lowered) -> Result<Schedule, Declined>,
-) -> Result<(Vec<TextEdit>, Trace), Declined> {
+) -> Result<Scheduled, Declined> {
     let first = std::cell::OnceCell::new();
     let edits = transform(analysis, site, |lowered| {
         let schedule = run(lowered)?;
-        first.get_or_init(|| schedule.trace().clone());
+        first.get_or_init(|| (schedule.trace().clone(), schedule.notes().to_vec()));
         Ok(schedule.into_module())
     })?;
-    Ok((edits, first.into_inner().unwrap_or_default()))
+    let (trace, notes) = first.into_inner().unwrap_or_default();
+    Ok(Scheduled { edits, trace, notes })
 }
 
 pub(super) fn transform(
@@ -112,11 +122,16 @@ impl Driver for Runner {
     }
 }
 
-fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<Schedule, Declined> {
+pub fn run_script(
+    text: &str,
+    assumed: Assume,
+    module: Module,
+    lowered: Option<&Lowered>,
+) -> Result<Schedule, Declined> {
     let unmarked = text.trim_start_matches('\u{feff}');
     if unmarked.trim_start().starts_with('[') && !text.contains("sch.") {
         let script = script_of_json(unmarked).map_err(|problem| Declined::of(Refusal::misuse(problem), None))?;
-        return run_script(&script, module, lowered).map_err(|declined| {
+        return run_script(&script, assumed, module, lowered).map_err(|declined| {
             let number = declined.script_range.map_or(0, |at| lines(&script[..at.end().into()]).count());
             Declined {
                 message: format!("{}, at instruction {number} of the trace", declined.message),
@@ -125,7 +140,7 @@ fn run_script(text: &str, module: Module, lowered: Option<&Lowered>) -> Result<S
             }
         });
     }
-    let mut runner = Runner { schedule: Schedule::new(module), refused: None };
+    let mut runner = Runner { schedule: Schedule::new(module).assuming(assumed), refused: None };
     let finished = script::run(text, &mut runner);
     match (runner.refused, finished) {
         (Some((refusal, at)), _) => Err(Declined { script_range: Some(at), ..Declined::of(refusal, lowered) }),

@@ -8,11 +8,12 @@ use super::path::Role;
 use super::queries::Address;
 use super::scope::Scope;
 use super::trace::{Names, listed, python};
-use super::{Outcome, PRIMITIVES, Path, Primitive, Schedule};
+use super::{Assume, Outcome, PRIMITIVES, Path, Primitive, Schedule};
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::{Loop, PrimFunc, Stmt};
 use crate::ir::{Buffer, Definition, Module};
 use crate::kernel::Model;
+use crate::validate::Refusal;
 
 /// What the user points at.
 pub struct Cursor {
@@ -157,23 +158,53 @@ impl Step {
 
     /// The step as one line of a script, if queries can find its loops and blocks in the named function.
     pub fn script(&self, function: Option<&str>) -> Option<String> {
+        Some(format!("sch.{}", self.written(|path| Some(Address::of(path)?.python(function)))?))
+    }
+
+    /// The call, with its loops and blocks as `place` writes them.
+    fn written(&self, place: impl Fn(&Path) -> Option<String>) -> Option<String> {
         let argument = |argument: &Argument| match argument {
-            Argument::Place(path) => Some(Address::of(path)?.python(function)),
+            Argument::Place(path) => place(path),
             Argument::Value(value) => Some(python(value, &Names::default())),
             Argument::Keyword(name, value) => Some(format!("{name}={}", python(value, &Names::default()))),
             Argument::Asked(python) => Some(python.clone()),
         };
         let arguments: Vec<String> = self.arguments.iter().map(argument).collect::<Option<_>>()?;
-        Some(format!("sch.{}({})", self.name, listed(arguments.into_iter())))
+        Some(format!("{}({})", self.name, listed(arguments.into_iter())))
     }
 }
 
 pub struct Entry {
+    /// The call with its loops and blocks by name, such as `reorder(j, i)`. Unlike the title, it is not reworded.
+    pub id: String,
     /// The primitive's name, and what it will do here.
     pub title: String,
     pub step: Step,
+    pub assumed: Assume,
     /// Why it cannot be done here.
-    pub refusal: Option<String>,
+    pub refusal: Option<Refusal>,
+}
+
+impl Entry {
+    fn of((primitive, offer): &(&Primitive, Offer)) -> Entry {
+        let step = Step { name: primitive.name, arguments: offer.arguments.clone() };
+        Entry {
+            id: step.written(|path| Some(path.name().to_string())).unwrap_or_default(),
+            title: format!("{}: {}", primitive.name, offer.summary),
+            step,
+            assumed: Assume::Nothing,
+            refusal: None,
+        }
+    }
+
+    fn anyway(self, assumption: &str) -> Entry {
+        let title = format!("{} anyway, assuming that {}", self.title, assumption.replace('`', ""));
+        Entry { id: self.id + " anyway", title, assumed: Assume::Independence, ..self }
+    }
+
+    fn trusting(self) -> Entry {
+        Entry { title: self.title + ", trusting what the blocks declare", ..self }
+    }
 }
 
 /// A function, ready to be asked what can be done in it.
@@ -212,7 +243,7 @@ impl Menu {
         let tried: Vec<Vec<Entry>> = groups.into_par_iter().with_max_len(1).map(|group| self.tried(group)).collect();
         let mut entries: Vec<Entry> = Vec::new();
         for entry in tried.into_iter().flatten() {
-            if entries.iter().all(|known| known.title != entry.title) {
+            if entries.iter().all(|known| known.title != entry.title && known.id != entry.id) {
                 entries.push(entry);
             }
         }
@@ -221,19 +252,32 @@ impl Menu {
 
     /// The entries for offers that are legal alike.
     fn tried(&self, group: &[(&Primitive, Offer)]) -> Vec<Entry> {
-        let entry = |(primitive, offer): &(&Primitive, Offer)| Entry {
-            title: format!("{}: {}", primitive.name, offer.summary),
-            step: Step { name: primitive.name, arguments: offer.arguments.clone() },
-            refusal: None,
-        };
-        let (first, mut schedule) = (entry(&group[0]), self.schedule());
-        let call = first.step.invocation(|path| schedule.handle_on(path, &path.stmt));
-        match (!first.step.is_asked()).then(|| schedule.perform(&call).err()).flatten() {
-            None => group.iter().map(entry).collect(),
-            Some(refusal) if group[0].1.trial == Trial::Explained => {
-                vec![Entry { refusal: Some(refusal.message), ..first }]
-            }
-            Some(_) => Vec::new(),
+        let first = Entry::of(&group[0]);
+        let all = group.iter().map(Entry::of);
+        if first.step.is_asked() {
+            return all.collect();
         }
+        let refusal = match self.trial(&first.step, Assume::Nothing) {
+            Ok(schedule) if schedule.notes().is_empty() => return all.collect(),
+            Ok(_) => return all.map(Entry::trusting).collect(),
+            Err(refusal) => refusal,
+        };
+        let mut entries = Vec::new();
+        if let Some(assumption) = &refusal.assumption
+            && self.trial(&first.step, Assume::Independence).is_ok()
+        {
+            entries.extend(all.map(|entry| entry.anyway(assumption)));
+        }
+        if group[0].1.trial == Trial::Explained {
+            entries.push(Entry { refusal: Some(refusal), ..first });
+        }
+        entries
+    }
+
+    fn trial(&self, step: &Step, assumed: Assume) -> Outcome<Schedule> {
+        let mut schedule = self.schedule().assuming(assumed);
+        let call = step.invocation(|path| schedule.handle_on(path, &path.stmt));
+        schedule.perform(&call)?;
+        Ok(schedule)
     }
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use args::Args;
 use handles::Handle;
-pub use legality::Note;
+pub use legality::{Assume, Note};
 use menu::{Cursor, Offer};
 pub use path::Path;
 use rustc_hash::FxHashMap;
@@ -113,7 +113,7 @@ pub struct Schedule {
     handles: Vec<Handle>,
     trace: Trace,
     random: sampling::Random,
-    assumes_independence: bool,
+    assumed: Assume,
     notes: Vec<Note>,
 }
 
@@ -126,14 +126,14 @@ impl Schedule {
             handles: Vec::new(),
             trace: Trace::default(),
             random: sampling::Random::default(),
-            assumes_independence: false,
+            assumed: Assume::Nothing,
             notes: Vec::new(),
         }
     }
 
     /// A schedule that also takes the steps whose legality depends on what the model cannot tell.
-    pub fn assuming_independence(self, assumes_independence: bool) -> Schedule {
-        Schedule { assumes_independence, ..self }
+    pub fn assuming(self, assumed: Assume) -> Schedule {
+        Schedule { assumed, ..self }
     }
 
     /// What the steps so far have assumed or trusted.

@@ -89,12 +89,7 @@ fn every_offered_step_keeps_results_and_comments() {
             match action.edits(&analysis) {
                 Ok(edits) => text = apply_edits(&text, &edits),
                 Err(declined) => {
-                    prop_assert!(
-                        action.refusal.is_some() || action.title.contains("assuming"),
-                        "{}: {} in\n{text}",
-                        action.title,
-                        declined.message
-                    );
+                    prop_assert!(action.refusal.is_some(), "{}: {} in\n{text}", action.title, declined.message);
                     refused.set(refused.get() + 1);
                     continue;
                 }

@@ -7,7 +7,8 @@ use tvmscript_analyzer::internals::ide::history::History;
 use tvmscript_analyzer::internals::ir::tir::PrimFunc;
 use tvmscript_analyzer::internals::ir::{Definition, equal};
 use tvmscript_analyzer::internals::kernel::regions;
-use tvmscript_analyzer::internals::rewrite::run_schedule;
+use tvmscript_analyzer::internals::rewrite::{Scheduled, run_schedule};
+use tvmscript_analyzer::internals::schedule::Assume;
 use tvmscript_analyzer::internals::text::{apply_edits, size};
 
 use crate::support::{analyse, example};
@@ -61,7 +62,7 @@ pub fn pipelines() -> impl Strategy<Value = String> {
 
 /// The text after a script, if it is accepted.
 fn scheduled(text: &str, script: &str) -> Option<String> {
-    run_schedule(&analyse(text), 0, script).ok().map(|(edits, _)| apply_edits(text, &edits))
+    run_schedule(&analyse(text), 0, script, Assume::Nothing).ok().map(|done| apply_edits(text, &done.edits))
 }
 
 fn inferred(text: &str) -> PrimFunc {
@@ -82,10 +83,11 @@ sch.tile(inner, j, [1, 8])
 sch.compute_at(a, sch.sample_compute_location(a))
 sch.annotate(outer, 'steps', [sch.sample_categorical([16, 64], [0.5, 0.5]), 'text', 0.5])
 ";
-    let (edits, trace) = run_schedule(&analyse(&text), 0, script).unwrap();
+    let Scheduled { edits, trace, .. } = run_schedule(&analyse(&text), 0, script, Assume::Nothing).unwrap();
     assert_eq!(trace.python().matches("decision=").count(), 3, "{}", trace.python());
     for form in [trace.python(), trace.json().to_string()] {
-        let (again, retraced) = run_schedule(&analyse(&text), 0, &form).unwrap();
+        let Scheduled { edits: again, trace: retraced, .. } =
+            run_schedule(&analyse(&text), 0, &form, Assume::Nothing).unwrap();
         assert_eq!(apply_edits(&text, &again), apply_edits(&text, &edits), "{form}");
         assert_eq!(retraced.json(), trace.json());
     }

@@ -215,6 +215,27 @@ fn a_stale_action_is_refused() {
 }
 
 #[test]
+fn a_step_that_depends_on_the_data_is_offered_anyway_and_found_by_its_id() {
+    let scatter = "@T.prim_func(s_tir=True)
+def f(A: T.Buffer((8, 8), 'int32'), B: T.Buffer((64,), 'int32')):
+    for i, j in T.grid(8, 8):
+        B[A[i, j]] = i
+";
+    let mut client = opened(pulling(), scatter);
+    let offered = client.actions([2, 8]);
+    let with_id = |id: &str| offered.iter().find(|action| action["data"]["id"] == id).unwrap().clone();
+
+    let refused = with_id("reorder(j, i)");
+    assert_eq!(refused["data"]["refusal"], "depends-on-data");
+    assert_eq!(client.request("codeAction/resolve", refused)["error"]["data"]["refusal"], "depends-on-data");
+
+    let mut anyway = with_id("reorder(j, i) anyway");
+    assert!(anyway["title"].as_str().unwrap().contains("anyway, assuming that no iteration writes an element of B"));
+    anyway["title"] = "reworded by the client".into();
+    assert!(client.request("codeAction/resolve", anyway)["result"]["edit"].to_string().contains("documentChanges"));
+}
+
+#[test]
 fn an_illegal_reorder_carries_its_reason_to_every_client() {
     let (text, reason) = (KERNEL.replace("A[i, j] = 1.0", SKEWED), "the new order would reverse that");
     let mut modern = opened(pulling(), &text);

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use tvmscript_analyzer::internals::assertions::Program;
 use tvmscript_analyzer::internals::dialect::Dialect;
 use tvmscript_analyzer::internals::ir::{Module, equal, json};
+use tvmscript_analyzer::internals::schedule::Assume;
 use tvmscript_analyzer::internals::rewrite::{Step, run_on_module};
 use tvmscript_analyzer::internals::workspace::{Language, Notebook};
 
@@ -22,7 +23,7 @@ fn read(text: &str) {
         json::load(&json::save(&program.module, &release).unwrap()).unwrap();
     }
     if text.starts_with('[') {
-        drop(run_on_module(MATMUL.clone(), &[Step::Script(text)], None));
+        drop(run_on_module(MATMUL.clone(), &[Step::Script(text, Assume::Nothing)], None));
     }
     if let Ok((notebook, _)) = Notebook::read(text.into()) {
         assert_eq!(notebook.edited(&[]), text);

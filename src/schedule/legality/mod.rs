@@ -141,6 +141,14 @@ impl Obligation<'_> {
     }
 }
 
+/// What the user vouches for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assume {
+    Nothing,
+    /// Iterations are independent wherever that can be neither proved nor refuted.
+    Independence,
+}
+
 /// Something that a step has taken on trust.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
@@ -153,7 +161,7 @@ impl Schedule {
     pub(super) fn require(&mut self, obligations: &[Obligation]) -> Outcome<()> {
         for obligation in obligations {
             if let Err(refusal) = obligation.discharge() {
-                let is_assumed = self.assumes_independence && refusal.code != Code::ChangesResults;
+                let is_assumed = self.assumed == Assume::Independence && refusal.code != Code::ChangesResults;
                 let Some(assumption) = refusal.assumption.as_ref().filter(|_| is_assumed) else { return Err(refusal) };
                 self.note(refusal.origin, format!("this assumes that {assumption}"));
             }

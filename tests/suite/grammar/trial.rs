@@ -10,8 +10,8 @@ use tvmscript_analyzer::internals::ir::tir::PrimFunc;
 use tvmscript_analyzer::internals::ir::{Definition, Module, equal};
 use tvmscript_analyzer::internals::passes::{self, PIPELINES, Pass};
 use tvmscript_analyzer::internals::print::{self, Style};
-use tvmscript_analyzer::internals::rewrite::run_schedule;
-use tvmscript_analyzer::internals::schedule::{PRIMITIVES, Schedule};
+use tvmscript_analyzer::internals::rewrite::{Scheduled, run_schedule};
+use tvmscript_analyzer::internals::schedule::{Assume, PRIMITIVES, Schedule};
 use tvmscript_analyzer::internals::text::apply_edits;
 use tvmscript_analyzer::internals::validate::Code;
 use tvmscript_analyzer::internals::workspace::Analysis;
@@ -148,14 +148,16 @@ impl Trial {
     /// Replays the steps so far on the text.
     fn write_out(&self, schedule: &Schedule, report: &Mutex<Report>) {
         let script = schedule.trace().python();
-        self.attempt(EDIT_ENGINE, &self.original, &script, report, || match run_schedule(&self.analysis, 0, &script) {
-            Ok((edits, _)) => {
-                let edited = analyse(&apply_edits(&self.kernel.text, &edits));
-                self.oracle.check(kernel_of(&edited.definitions[0].module())).map(Some)
+        self.attempt(EDIT_ENGINE, &self.original, &script, report, || {
+            match run_schedule(&self.analysis, 0, &script, Assume::Nothing) {
+                Ok(Scheduled { edits, .. }) => {
+                    let edited = analyse(&apply_edits(&self.kernel.text, &edits));
+                    self.oracle.check(kernel_of(&edited.definitions[0].module())).map(Some)
+                }
+                // A trace cannot name a loop that holds no block.
+                Err(declined) if declined.code == Code::Misuse => Ok(None),
+                Err(declined) => Err(Problem { kind: Kind::Unwritable, detail: declined.message }),
             }
-            // A trace cannot name a loop that holds no block.
-            Err(declined) if declined.code == Code::Misuse => Ok(None),
-            Err(declined) => Err(Problem { kind: Kind::Unwritable, detail: declined.message }),
         });
     }
 
