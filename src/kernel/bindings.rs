@@ -95,7 +95,11 @@ impl Bindings {
         }
         if uses_var(&values(&of_kind(&self.axes, AxisKind::Spatial)), |var| steps.varies(var)) {
             // In a fusion of spatial and reduction loops, each part counts up by itself.
-            return self.sweep.map(&self.known, &points(&values(&self.axes))).is_some_and(|map| map.fills_box());
+            let map = self.sweep.map(&self.known, &points(&values(&self.axes))).filter(|map| map.fills_box());
+            let mut has_first_step = |(axis, range): (&Axis, Range)| {
+                axis.kind != AxisKind::Reduce || analyzer.equal(&range.min, &axis.domain.min) == Some(true)
+            };
+            return map.is_some_and(|map| self.axes.iter().zip(map.ranges()).all(&mut has_first_step));
         }
         let mut guards = self.sweep.conditions.iter().filter(|guard| uses_var(*guard, |var| steps.varies(var)));
         guards.all(|guard| analyzer.entails(&steps.at_start(guard)))

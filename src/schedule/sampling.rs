@@ -152,37 +152,46 @@ fn partitioned_tile(schedule: &mut Schedule, args: &Args) -> Outcome {
     })
 }
 
-/// The decision is -2 to inline, -1 to stay, or the position of a loop around the first consumer.
+/// The decisions of `sample_compute_location` that name no loop. Any other is the position of a loop.
+const INLINE: i64 = -2;
+const STAY: i64 = -1;
+
+/// The loops around a block's first consumer under which it may be worth computing, with their positions.
+fn candidate_loops(block: &Path) -> Outcome<Vec<(usize, Path)>> {
+    let scope = Scope::around(block)?;
+    let mut loops = scope.consumers(block).first().map(|first| first.scope_loops()).unwrap_or_default();
+    let is_spatial = |outer: &Path| drives(outer).iter().all(|(_, axis)| axis.kind == AxisKind::Spatial);
+    let iterates = |(_, outer): &(usize, Path)| outer.stmt.as_loop().is_some_and(|own| !own.range.extent.is_one());
+    // The innermost reduction loops are left to the consumer alone.
+    loops.truncate(loops.iter().rposition(is_spatial).map_or(0, |last| last + 1));
+    let mut rest = loops.into_iter().enumerate().filter(iterates).peekable();
+    let mut candidates = Vec::new();
+    // The outer band of spatial loops, and then the band of reduction loops inside it.
+    for band_is_spatial in [true, false] {
+        candidates.extend(std::iter::from_fn(|| rest.next_if(|(_, outer)| is_spatial(outer) == band_is_spatial)));
+    }
+    Ok(candidates)
+}
+
 fn compute_location(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
     let block = schedule.handle_on(&path, &path.stmt);
-    let scope = Scope::around(&path)?;
-    let mut places = vec![(-1, Handle::Root)];
+    let mut places = Vec::new();
     if schedule.clone().step("compute_inline", [block.clone()]).is_ok() {
-        places.insert(0, (-2, Handle::Inline));
+        places.push((INLINE, Handle::Inline));
     }
-    let loops = scope.consumers(&path).first().map(|first| first.scope_loops()).unwrap_or_default();
-    let is_spatial = |outer: &Path| drives(outer).iter().all(|(_, axis)| axis.kind == AxisKind::Spatial);
-    let last_spatial = loops.iter().rposition(is_spatial);
-    let mut is_in_reduction = false;
-    for (index, outer) in loops.iter().enumerate() {
-        let inner = outer.the_loop()?;
-        if inner.range.extent.is_one() {
-            continue;
-        }
-        if is_spatial(outer) && is_in_reduction || Some(index) > last_spatial {
-            break;
-        }
-        is_in_reduction |= !is_spatial(outer);
+    places.push((STAY, Handle::Root));
+    for (position, outer) in candidate_loops(&path)? {
         let mut trial = schedule.clone();
-        let place = trial.handle_on(outer, &outer.stmt);
+        let place = trial.handle_on(&outer, &outer.stmt);
         if trial.step("compute_at", [block.clone(), place, Datum::Attr(Attr::Bool(true))]).is_ok() {
-            places.push((index as i64, Handle::Loop(path.position, inner.var.clone())));
+            places.push((position as i64, Handle::Loop(path.position, outer.the_loop()?.var.clone())));
         }
     }
     let drawn = places[schedule.random.below(places.len())].0;
     let wanted = args.int_or("decision", drawn)?;
-    let (decision, place) = places.into_iter().rfind(|(index, _)| *index <= wanted).unwrap_or((-1, Handle::Root));
+    // A decision taken for another program falls back on the nearest place further out.
+    let (decision, place) = places.into_iter().rfind(|(index, _)| *index <= wanted).unwrap_or((STAY, Handle::Root));
     let place = schedule.add_handle(place);
     decide(schedule, args, decision.into(), place)
 }

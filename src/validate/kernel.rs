@@ -15,11 +15,7 @@ pub fn stays_well_formed(old: &PrimFunc, new: &PrimFunc) -> Result<(), Refusal> 
         return Ok(());
     }
     let known = violations(old, checks);
-    let is_new = |own: &&Violation| {
-        let is_same =
-            |other: &Violation| other.rule == own.rule && (other.origin == own.origin || !own.origin.is_written());
-        !known.iter().any(is_same)
-    };
+    let is_new = |own: &&Violation| known.iter().all(|other| other.rule != own.rule || other.origin != own.origin);
     match found.iter().find(is_new) {
         Some(violation) => Err(Refusal::not_applicable(violation.origin, format!("afterwards, {}", violation.message))),
         None => Ok(()),

@@ -10,9 +10,9 @@
 
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{AxisKind, Block, BlockId, Loop, Range, Stmt};
+use crate::ir::tir::{AxisKind, Block, Loop, Range, Stmt};
 use crate::ir::walk::{Node, Walker};
-use crate::ir::{Buffer, Origin, PrimExpr, Var};
+use crate::ir::{Origin, PrimExpr, names};
 use crate::kernel::regions;
 use crate::schedule::args::Args;
 use crate::schedule::build;
@@ -68,8 +68,10 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         let [min, extent] = [start, length].map(|number| PrimExpr::constant(number, old.var.dtype()));
         let part = build::serial(format!("{}{index}", old.var.name), Range { min, extent });
         let mut values = Substitution::of([(old.var.clone(), (&part.var).into())]);
-        let body = build::substituted(&path, &old.body, &mut values)?
-            .rewritten(&mut Copier { part: &part, values: Substitution::default() });
+        let body = build::substituted(&path, &old.body, &mut values)?;
+        let body = names::copied(&body, Substitution::default())
+            .map_err(|_| path.refuse_as(Code::UnknownCode, "holds Python that the analyzer cannot follow"))?;
+        let body = body.rewritten(&mut Narrower { part: &part });
         handles.push(schedule.loop_handle(&path, &part.var));
         let origin = if index == 0 { path.stmt.origin } else { Origin::none() };
         parts.push(wrap(format!("{name}{index}_partition"), vec![Loop { body, ..part }.at(origin)]).at(Origin::none()));
@@ -79,39 +81,16 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     Ok(Datum::List(handles))
 }
 
-/// Makes one part's copy of the body, with variables, buffers and blocks of its own.
-struct Copier<'a> {
+/// Names the blocks of one part after it, and gives the axis that is bound to its loop the part's range.
+struct Narrower<'a> {
     part: &'a Loop,
-    values: Substitution,
 }
 
-impl Walker for Copier<'_> {
-    fn var(&mut self, var: &Var) -> Option<Var> {
-        self.values.get(var)?.as_var().cloned()
-    }
-
-    fn define(&mut self, var: &Var) -> Option<Var> {
-        Some(self.values.twin(var))
-    }
-
-    fn buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
-        self.values.buffer(buffer)
-    }
-
-    fn define_buffer(&mut self, buffer: &Buffer) -> Option<Buffer> {
-        let new = buffer.descend(self).unwrap_or_else(|| (**buffer).clone().into());
-        self.values.set_buffer(buffer, new.clone());
-        Some(new)
-    }
-
+impl Walker for Narrower<'_> {
     fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
         let new = stmt.descend(self).unwrap_or_else(|| stmt.clone());
         let Some(block) = new.as_block() else { return Some(new) };
-        let mut block = Block {
-            id: BlockId::default(),
-            name: format!("{}_{}", block.name, self.part.var.name).into(),
-            ..block.clone()
-        };
+        let mut block = Block { name: format!("{}_{}", block.name, self.part.var.name).into(), ..block.clone() };
         let Some(axis) = block.axes.iter_mut().find(|axis| axis.value.as_var() == Some(&self.part.var)) else {
             return Some(block.at(stmt.origin));
         };

@@ -126,7 +126,7 @@ fn in_vectors(kernel: &PrimFunc, size: usize) -> Option<PrimFunc> {
     // A vector has a fixed number of lanes.
     let sizes = kernel.buffers().flat_map(|buffer| buffer.dims()).filter_map(PrimExpr::as_var);
     let mut sizes = Substitution::of(sizes.map(|var| (var.clone(), PrimExpr::Int(size as i64, var.dtype()))));
-    let kernel = PrimFunc { body: sizes.apply(&kernel.body), ..kernel.clone() };
+    let kernel = PrimFunc { body: sizes.apply(&kernel.body).rewritten(&mut WithoutAnnotations), ..kernel.clone() };
     let mut module = Module { functions: vec![Definition::Prim(kernel.into())], ..Module::default() };
     for name in ["LowerInitBlock", "ConvertBlocksToOpaque", "LowerOpaqueBlock", "FlattenBuffer", "VectorizeLoop"] {
         module = run_pass(passes::lookup(name).unwrap(), &module).unwrap_or(module);
@@ -136,6 +136,19 @@ fn in_vectors(kernel: &PrimFunc, size: usize) -> Option<PrimFunc> {
 
 fn is_concurrent(stmt: &Stmt) -> bool {
     stmt.as_loop().is_some_and(|inner| matches!(inner.kind, LoopKind::Parallel | LoopKind::Vectorized))
+}
+
+/// A loop that has one is not turned into vectors, since that would lose it.
+struct WithoutAnnotations;
+
+impl Walker for WithoutAnnotations {
+    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
+        let descended = stmt.descend(self);
+        match descended.as_ref().unwrap_or(stmt).as_loop() {
+            Some(inner) => Some(Loop { annotations: Default::default(), ..inner.clone() }.at(stmt.origin)),
+            None => descended,
+        }
+    }
 }
 
 /// The interpreter runs bound loops forwards in either order, which would hide a wrong `bind`. Loops on `threadIdx`
