@@ -5,4 +5,5 @@ pub mod bindings;
 pub mod effects;
 pub mod overwrites;
 pub mod uses;
+pub mod views;
 pub mod well_formed;

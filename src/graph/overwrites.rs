@@ -16,15 +16,15 @@ pub struct Overwrites<'a> {
     module: &'a Module,
     /// Whether a call with an effect is taken to write into whatever it is given.
     suspects_impure_calls: bool,
-    /// For each kernel, the position of the first parameter that it stores into.
-    first_outputs: OnceCell<FxHashMap<SmolStr, usize>>,
+    /// For each kernel, the positions of the parameters that it stores into.
+    outputs: OnceCell<FxHashMap<SmolStr, Vec<usize>>>,
     /// The Relax functions that may overwrite a tensor, themselves or through others.
     writers: OnceCell<FxHashSet<SmolStr>>,
     /// The functions whose results may reach a writer.
     called: OnceCell<FxHashSet<SmolStr>>,
 }
 
-fn first_output(kernel: &PrimFunc) -> Option<usize> {
+fn outputs(kernel: &PrimFunc) -> Vec<usize> {
     let memory = Memory::of(kernel);
     let mut stored = Vec::new();
     let mut note = |stmt: &Stmt| {
@@ -36,7 +36,7 @@ fn first_output(kernel: &PrimFunc) -> Option<usize> {
     kernel.body.iter().for_each(|stmt| _ = stmt.any(&mut note));
     let is_stored =
         |param: &Param| matches!(param, Param::Buffer { buffer, .. } if stored.contains(&memory.storage(buffer)));
-    kernel.params.iter().position(is_stored)
+    (0..kernel.params.len()).filter(|position| is_stored(&kernel.params[*position])).collect()
 }
 
 impl<'a> Overwrites<'a> {
@@ -50,28 +50,28 @@ impl<'a> Overwrites<'a> {
         Overwrites {
             module,
             suspects_impure_calls: false,
-            first_outputs: OnceCell::new(),
+            outputs: OnceCell::new(),
             writers: OnceCell::new(),
             called: OnceCell::new(),
         }
     }
 
-    /// Relax forbids that, but nothing checks it.
-    fn has_kernel_that_stores_into_input(&self, call: &Call) -> bool {
-        let (Some("call_tir"), [Expr::Global(kernel), ..]) = (call.op_name(), &call.args[..]) else { return false };
-        let first_outputs = self.first_outputs.get_or_init(|| {
+    /// The inputs that a call's kernel stores into. Relax wants them declared, but nothing checks that.
+    fn stored_inputs<'c>(&self, call: &'c Call) -> Vec<&'c Expr> {
+        let [Expr::Global(kernel), Expr::Tuple(inputs), ..] = &call.args[..] else { return Vec::new() };
+        let outputs = self.outputs.get_or_init(|| {
             let of_kernel = |definition: &Definition| match definition {
-                Definition::Prim(kernel) => Some((kernel.name.clone(), first_output(kernel)?)),
+                Definition::Prim(kernel) => Some((kernel.name.clone(), outputs(kernel))),
                 _ => None,
             };
             self.module.functions.iter().filter_map(of_kernel).collect()
         });
-        first_outputs.get(&kernel.name).is_some_and(|first| *first < aliases::inputs(call).len())
+        outputs.get(&kernel.name).into_iter().flatten().filter_map(|position| inputs.get(*position)).collect()
     }
 
     /// Whether the call itself may overwrite an operand. A Relax function only does so through the calls in it.
     fn is_write(&self, call: &Call) -> bool {
-        if aliases::declared_targets(call).is_some() || self.has_kernel_that_stores_into_input(call) {
+        if aliases::declared_targets(call).is_some() || !self.stored_inputs(call).is_empty() {
             return true;
         }
         let is_suspect = match &call.callee {
@@ -101,7 +101,10 @@ impl<'a> Overwrites<'a> {
     pub fn targets(&self, value: &Expr) -> Option<Vars> {
         let writes_any_operand = match value {
             _ if effects::is_opaque(value) => self.suspects_impure_calls,
-            Expr::Call(call) if let Some(targets) = aliases::declared_targets(call) => return Some(targets),
+            Expr::Call(call) if let Some(mut targets) = aliases::declared_targets(call) => {
+                targets.extend(self.stored_inputs(call).into_iter().flat_map(aliases::operands));
+                return Some(targets);
+            }
             Expr::Call(call) => self.is_write(call) || uses::may_call(call, || self.writers()),
             Expr::If(_) => {
                 let inner = bindings::inner_seqs(value).flat_map(|arm| arm.bindings());

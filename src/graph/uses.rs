@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
+use super::bindings;
 use crate::ir::relax::{Binding, Call, Callee, Expr, Form, Function};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Definition, Module, Type, Var};
@@ -72,12 +73,15 @@ pub fn callees(definition: &Definition) -> Vec<SmolStr> {
     found.0
 }
 
-/// The functions that pass the test, and all that lead to one of them.
+/// The functions that pass the test, and all that may lead to one of them.
 pub fn with_callers(module: &Module, test: impl Fn(&Definition) -> bool) -> FxHashSet<SmolStr> {
     let mut pending: Vec<&SmolStr> = module.functions.iter().filter(|own| test(own)).map(Definition::name).collect();
     let mut callers: FxHashMap<SmolStr, Vec<&SmolStr>> = FxHashMap::default();
     for caller in module.functions.iter().filter(|_| !pending.is_empty()) {
         callees(caller).into_iter().for_each(|callee| callers.entry(callee).or_default().push(caller.name()));
+    }
+    if !pending.is_empty() {
+        pending.extend(module.functions.iter().filter(|own| calls_a_value(own)).map(Definition::name));
     }
     let mut found = FxHashSet::default();
     while let Some(name) = pending.pop() {
@@ -88,13 +92,26 @@ pub fn with_callers(module: &Module, test: impl Fn(&Definition) -> bool) -> FxHa
     found
 }
 
-/// Whether a call may run one of these functions of the module. A closure or a local function may be any.
+/// Whether the call is to a closure or a function in a variable, which may be any.
+fn is_indirect(call: &Call) -> bool {
+    match &call.callee {
+        Callee::Op(name) => name == "invoke_closure" || name == "invoke_pure_closure",
+        Callee::Value(callee) => !matches!(callee, Expr::Global(_)),
+    }
+}
+
+fn calls_a_value(definition: &Definition) -> bool {
+    let Definition::Relax(function) = definition else { return false };
+    bindings::any(&function.body, |binding| binding.value.as_call().is_some_and(is_indirect))
+}
+
+/// Whether a call may run one of these functions of the module.
 pub fn may_call<'a>(call: &Call, functions: impl FnOnce() -> &'a FxHashSet<SmolStr>) -> bool {
-    let invokes_closure = matches!(call.op_name(), Some("invoke_closure" | "invoke_pure_closure"));
     match (&call.callee, call.args.first()) {
-        (Callee::Value(Expr::Global(global)), _) => functions().contains(&global.name),
-        (Callee::Op(_), Some(Expr::Global(global))) => functions().contains(&global.name),
-        (Callee::Op(_), _) if !invokes_closure => false,
-        _ => !functions().is_empty(),
+        _ if is_indirect(call) => !functions().is_empty(),
+        (Callee::Value(Expr::Global(global)), _) | (_, Some(Expr::Global(global))) => {
+            functions().contains(&global.name)
+        }
+        _ => false,
     }
 }

@@ -327,7 +327,9 @@ impl Visitor for Lister<'_> {
         };
         let block = self.declaring_block();
         let declared = block.as_ref().map_or(Vec::new(), |block| self.add_declared(block));
-        for storage in given.into_iter().filter(|storage| !declared.contains(storage)) {
+        // Regions that are inferred do not show the loads which Python would build.
+        let is_declared = |storage: &Storage| declared.contains(storage) && !matches!(code, Unseen::Expression(_));
+        for storage in given.into_iter().filter(|storage| !is_declared(storage)) {
             self.add_possible(storage.clone(), false);
             // Python that builds an expression makes no store.
             if !matches!(code, Unseen::Expression(_)) {

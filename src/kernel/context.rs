@@ -14,7 +14,7 @@ use super::footprint::Sweep;
 use super::memory::Memory;
 use crate::arith::Analyzer;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{AxisKind, Block, Branch, Loop, LoopKind, PrimFunc, Range, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::{AxisKind, Block, Branch, Loop, LoopKind, Match, PrimFunc, Range, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim, uses_var};
 use crate::ir::{BinOp, Buffer, DType, PrimExpr, PrimKind, Var};
 
@@ -64,10 +64,23 @@ pub fn header(stmt: &Stmt) -> Frames {
         StmtKind::Opaque { .. } => smallvec![Frame::MayBeSkipped],
         StmtKind::Block(block) => {
             let values = block.axes.iter().map(|axis| Frame::Value(axis.var.clone(), axis.value.clone()));
+            let values = values.chain(block.matches.iter().flat_map(bound_by));
             predicate(block).map(Frame::Guard).into_iter().chain(values).chain([Frame::Block(stmt.clone())]).collect()
         }
         _ => Frames::new(),
     }
+}
+
+/// The variables that a `T.match_buffer` gives values to, which may differ from one iteration to the next.
+fn bound_by(matched: &Match) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    for (size, range) in matched.buffer.dims().iter().rev().zip(matched.source.ranges.iter().rev()) {
+        if let Some(size) = size.as_var().filter(|size| !uses_var(&range.extent, |var| var == *size)) {
+            frames.push(Frame::Value(size.clone(), range.extent.clone()));
+        }
+    }
+    frames.extend(matched.buffer.elem_offset.iter().filter_map(PrimExpr::as_var).cloned().map(Frame::Unknown));
+    frames
 }
 
 /// The bodies of a statement in the order of the text, each with the frames that it adds to the header's.

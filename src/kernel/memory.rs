@@ -66,6 +66,8 @@ pub struct Memory {
     parameters: FxHashSet<Storage>,
     usage: FxHashMap<Storage, Usage>,
     allocated_by_blocks: FxHashSet<Buffer>,
+    /// The pointers whose values may differ from one iteration to the next.
+    moving: FxHashSet<Var>,
     /// The storages that count as part of [`Storage::Anywhere`].
     reachable: FxHashSet<Storage>,
 }
@@ -211,7 +213,7 @@ impl Memory {
     pub fn is_constant(&self, buffer: &Buffer) -> bool {
         let storage = self.storage(buffer);
         let is_written = self.usage.get(&storage).is_some_and(|usage| usage.stores > 0 || usage.escapes);
-        storage != Storage::Anywhere && !is_written && !self.matches.contains_key(buffer) && is_fixed(buffer)
+        storage != Storage::Anywhere && !is_written && !self.matches.contains_key(buffer) && self.is_fixed(buffer)
     }
 
     /// Whether it is a mutable scalar that one statement assigns.
@@ -243,7 +245,7 @@ impl Memory {
         match buffers {
             _ if *storage == Storage::Anywhere => false,
             [] => true,
-            [only] => is_fixed(only) && has_distinct_elements(only),
+            [only] => self.is_fixed(only) && has_distinct_elements(only),
             _ => false,
         }
     }
@@ -276,6 +278,19 @@ impl Memory {
         Some(start + within)
     }
 
+    /// Whether it stands for the same memory each time that it is declared.
+    fn is_fixed(&self, buffer: &Buffer) -> bool {
+        let Some(pointer) = &buffer.data else { return true };
+        let has_fixed_pointer = match pointer.kind() {
+            Some(PrimKind::Data(source)) => source.data.is_none() || self.is_fixed(source),
+            kind => kind.is_none() && !uses_var(pointer, |var| self.moving.contains(var)),
+        };
+        // The first size does not move any element.
+        let placing =
+            [buffer.elem_offset.as_slice(), &buffer.strides, buffer.dims().get(1..).unwrap_or_default()].concat();
+        has_fixed_pointer && !uses_var(&placing, |_| true) && effects::is_pure(&placing)
+    }
+
     /// Whether the buffer's data pointer is that of its storage.
     fn starts_at_storage(&self, buffer: &Buffer) -> bool {
         match &buffer.data {
@@ -292,18 +307,6 @@ pub fn element_bits(buffer: &Buffer) -> i64 {
 
 fn has_layout(buffer: &Buffer) -> bool {
     buffer.extras.iter().any(|(keyword, value)| keyword == "layout" && !matches!(value, Attr::None))
-}
-
-/// Whether it stands for the same memory each time that it is declared.
-fn is_fixed(buffer: &Buffer) -> bool {
-    let Some(pointer) = &buffer.data else { return true };
-    let has_fixed_pointer = match pointer.kind() {
-        Some(PrimKind::Data(source)) => source.data.is_none() || is_fixed(source),
-        kind => kind.is_none(),
-    };
-    // The first size does not move any element.
-    let placing = [buffer.elem_offset.as_slice(), &buffer.strides, buffer.dims().get(1..).unwrap_or_default()].concat();
-    has_fixed_pointer && !uses_var(&placing, |_| true) && effects::is_pure(&placing)
 }
 
 /// Whether different indices name different elements. A parameter's symbolic strides are taken to keep them apart.
@@ -366,6 +369,11 @@ impl Walker for Survey<'_> {
                 }
             }
             StmtKind::Bind { var, value } if var.dtype() == DType::HANDLE => {
+                if !effects::is_pure(value)
+                    || uses_var(value, |used| used.dtype() != DType::HANDLE || self.0.moving.contains(used))
+                {
+                    self.0.moving.insert(var.clone());
+                }
                 let target = self.0.target(value);
                 self.0.aliases.insert(Symbol::Var(var.clone()), target);
             }

@@ -27,6 +27,7 @@ pub mod instances;
 pub mod memory;
 pub mod reduction;
 pub mod regions;
+pub mod threads;
 mod verdict;
 pub mod visit;
 pub mod well_formed;

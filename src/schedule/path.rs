@@ -8,6 +8,7 @@ use crate::arith::Analyzer;
 use crate::ir::invocation::Datum;
 use crate::ir::tir::{Axis, Block, Loop, Region, Stmt, StmtKind};
 use crate::ir::walk::any_prim;
+use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{Buffer, Origin, PrimExpr, PrimKind};
 use crate::kernel::bindings::Bindings;
 use crate::kernel::context::{self, Frame};
@@ -79,6 +80,14 @@ impl Path {
             path.search(&test, true, &mut found);
         }
         found
+    }
+
+    /// The parts of a block's `T.where` that are about the kernel's sizes alone.
+    pub fn fixed_guards(&self) -> Vec<PrimExpr> {
+        let Some(predicate) = self.stmt.as_block().and_then(context::predicate) else { return Vec::new() };
+        let sizes = used_vars(&self.model.function.params);
+        let is_fixed = |guard: &&PrimExpr| effects::is_pure(*guard) && !uses_var(*guard, |var| !sizes.contains(var));
+        predicate.conjuncts().into_iter().filter(is_fixed).cloned().collect()
     }
 
     /// The statements of the suite that holds the one at this depth.

@@ -133,7 +133,9 @@ pub fn region_cover(scope: &Scope, reader: &Path) -> Outcome<()> {
             let mut ranges = writer.regions_of(Role::Write, &region.buffer).flat_map(|own| &own.ranges);
             ranges.all(|range| arith::present_value(&range.extent).is_some())
         };
-        if !writers.iter().any(is_sized) || accesses.under(&reader.stmt).iter().any(is_unwritten) {
+        // It takes a block that only declares a write at its word.
+        let is_stored = accesses.to(&storage).any(|access| access.is_write);
+        if !writers.iter().any(is_sized) || is_stored && accesses.under(&reader.stmt).iter().any(is_unwritten) {
             let writer = describe(&nearest.stmt);
             return Err(reader.refuse(format!(
                 "may read elements of `{}` that {writer} has not written by then",
@@ -144,13 +146,14 @@ pub fn region_cover(scope: &Scope, reader: &Path) -> Outcome<()> {
     Ok(())
 }
 
-/// TVM takes every read to be in bounds, and no loop of a producer to be empty.
+/// TVM takes every read to be in bounds, and no size to be such that a producer does not run.
 fn as_tvm_sees_it(read: &Access, writers: &[&Path]) -> Access {
     let whole = read.buffer.iter().flat_map(|buffer| Region::whole(buffer).ranges);
     let in_bounds = whole.zip(&read.element).flat_map(|(range, index)| range.contains(index));
     let loops = writers.iter().flat_map(|writer| writer.loops_from(writer.scope_depth()));
     let not_empty = loops.map(|outer| PrimExpr::literal(0).less(&outer.range.extent));
-    let context =
-        in_bounds.chain(not_empty).fold(read.context.clone(), |context, fact| context.with(Frame::Fact(fact)));
+    let guards = writers.iter().flat_map(|writer| writer.fixed_guards());
+    let facts = in_bounds.chain(not_empty).chain(guards);
+    let context = facts.fold(read.context.clone(), |context, fact| context.with(Frame::Fact(fact)));
     Access { context, ..read.clone() }
 }

@@ -1,43 +1,33 @@
 //! No transformation turns a copy into a view, or a view into a copy, where the tensor is overwritten in place.
 
 use super::{Code, Refusal};
-use crate::graph::aliases::may_be_reshaping;
-use crate::graph::bindings;
+use crate::graph::aliases::RESHAPINGS;
 use crate::graph::overwrites::Overwrites;
-use crate::ir::relax::{Binding, Seq};
-use crate::ir::{Definition, Module};
+use crate::graph::views::{self, Reshaping};
+use crate::ir::relax::Function;
+use crate::ir::{Definition, Module, Origin};
 
-/// A reshaping whose operand or result may be overwritten.
-struct Reshaping<'a> {
-    binding: &'a Binding,
-    is_view: bool,
-}
-
-fn reshapings(module: &Module) -> Vec<Reshaping<'_>> {
-    fn collect<'a>(seq: &'a Seq, is_wanted: &impl Fn(&Binding) -> bool, found: &mut Vec<Reshaping<'a>>) {
-        for block in &seq.blocks {
-            for binding in &block.bindings {
-                bindings::inner_seqs(&binding.value).for_each(|inner| collect(inner, is_wanted, found));
-                if is_wanted(binding) {
-                    let is_view = block.outputs.as_ref().is_some_and(|outputs| !outputs.value.contains(&binding.var));
-                    found.push(Reshaping { binding, is_view });
-                }
-            }
-        }
-    }
-
-    let overwrites = Overwrites::in_place(module);
+fn reshapings(module: &Module) -> Vec<(&Function, Reshaping<'_>)> {
+    let overwrites = Overwrites::new(module);
     let mut found = Vec::new();
     for definition in module.functions.iter().filter(|_| overwrites.are_any()) {
-        let Definition::Relax(function) = definition else { continue };
-        let overwritten = overwrites.of(function);
-        let is_wanted = |binding: &Binding| {
-            overwritten.contains(&binding.var)
-                && binding.value.as_call().is_some_and(|call| may_be_reshaping(call, module))
-        };
-        collect(&function.body, &is_wanted, &mut found);
+        if let Definition::Relax(function) = definition {
+            found.extend(views::that_matter(function, module, &overwrites).into_iter().map(|own| (&**function, own)));
+        }
     }
     found
+}
+
+/// A pass may move a call to another binding, or give a binding another call.
+fn is_same(old: &Reshaping, new: &Reshaping) -> bool {
+    let is_at = |old: Origin, new: Origin| old.is_written() && old == new;
+    is_at(old.call.origin, new.call.origin) || is_at(old.binding.origin, new.binding.origin)
+}
+
+fn refusal(old: &Reshaping) -> Refusal {
+    let change = if old.is_view { "a copy in place of a view" } else { "a view in place of a copy" };
+    let message = format!("TVM may then make {change} here, and the tensor is overwritten in place");
+    Refusal::new(Code::ChangesResults, old.binding.origin, message)
 }
 
 pub fn keeps_views(old: &Module, new: &Module) -> Result<(), Refusal> {
@@ -45,12 +35,16 @@ pub fn keeps_views(old: &Module, new: &Module) -> Result<(), Refusal> {
     if before.is_empty() {
         return Ok(());
     }
-    for Reshaping { binding, is_view } in reshapings(new) {
-        let was_otherwise = |old: &Reshaping| old.binding.origin == binding.origin && old.is_view != is_view;
-        if binding.origin.is_written() && before.iter().any(was_otherwise) {
-            let change = if is_view { "a view in place of a copy" } else { "a copy in place of a view" };
-            let message = format!("TVM would make {change} here, and the tensor is overwritten in place");
-            return Err(Refusal::new(Code::ChangesResults, binding.origin, message));
+    let after = reshapings(new);
+    for (function, old) in &before {
+        // Whether TVM sees a reshaping in any other operator depends on how its kernel is written.
+        let is_certain = old.call.op_name().is_some_and(|name| RESHAPINGS.contains(&name));
+        let differs = |new: &Reshaping| {
+            new.is_view != old.is_view || old.is_view && !is_certain && new.call.op_name() != old.call.op_name()
+        };
+        let is_in_a_kernel = old.is_view && matches!(new.get(&function.name), Some(Definition::Prim(_)));
+        if is_in_a_kernel || after.iter().any(|(_, new)| is_same(old, new) && differs(new)) {
+            return Err(refusal(old));
         }
     }
     Ok(())

@@ -48,10 +48,14 @@ fn check(old: &Analysis, new: &str, what: &str) {
     }
 }
 
-/// In these an action is offered and then refused, mostly because the edit would have to change their Python.
-const REFUSING: [&str; 9] = [
+/// In these an action is offered and then refused, mostly because the edit would have to change their Python,
+/// or would turn a view into a copy.
+const REFUSING: &[&str] = &[
     "fold_constant_leaves_python_constants_and_overwritten_values",
     "host_helpers",
+    "canonicalize_refuses_to_copy_a_view_that_a_kernel_writes",
+    "dead_code_takes_a_broadcast_for_a_view",
+    "fuse_tir_refuses_to_copy_an_overwritten_view",
     "lambda_lift_with_a_type_var_of_the_outer_function",
     "relax_expressions",
     "reorder_refuses_a_dependent_range",
@@ -59,6 +63,8 @@ const REFUSING: [&str; 9] = [
     "split_refuses_to_break_a_branch_not_taken",
     "tir_macros",
     "tir_well_formed",
+    "to_dataflow_keeps_an_overwritten_copy_outside",
+    "to_non_dataflow_refuses_to_copy_an_overwritten_view",
 ];
 
 fn check_actions(language: Language, text: &str, may_refuse: bool) -> usize {

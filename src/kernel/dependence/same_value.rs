@@ -106,6 +106,12 @@ impl Nest<'_> {
         let mut operands = Operands(Vec::new());
         if let StmtKind::Store { value, .. } = &store.stmt.kind {
             self.accesses.values.apply(value).walk(&mut operands);
+            // The lanes of a vector differ from each other, unless it is a broadcast.
+            let is_broadcast = matches!(value.kind(), Some(PrimKind::Intrinsic(name, _)) if name == "Broadcast");
+            if !value.dtype().is_scalar() && !is_broadcast {
+                let lanes = store.context.variables(self.accesses.inside(&store.stmt).depth());
+                operands.0.extend(lanes.map(PrimExpr::from));
+            }
         }
         let mut varying: Vec<&Var> = store.context.variables(self.outer).collect();
         for read in self.reads_in(store) {

@@ -7,11 +7,14 @@
 //!
 //! A `batch_norm` that trains uses the statistics of its batch, so it is refused. TVM's pass changes its results.
 
+use std::cell::LazyCell;
+
 use super::blocks::{emit, expand, plain};
 use super::calls::relax_functions;
 use super::rebind::Rebinder;
 use super::{Pass, each_function, function_name};
 use crate::graph::bindings;
+use crate::graph::overwrites::Overwrites;
 use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, PrimExpr, Shape, Type, Var};
@@ -30,6 +33,7 @@ pub const PASS: Pass = Pass {
 fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
     let [only] = call.bind(["func_name"]).map_err(Refusal::misuse)?;
     let only = function_name(module, only)?;
+    let overwrites = Overwrites::new(module);
     each_function(module, |function| {
         if only.is_some_and(|only| only != function.name) {
             return Ok(None);
@@ -39,6 +43,21 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         {
             let message = "this `batch_norm` trains, which is the default, so its moving statistics would give other \
                            results; write `training=False` if it is for inference";
+            return Err(Refusal::new(Code::ChangesResults, origin, message));
+        }
+        // The new result holds the moving statistics themselves, where the old one held copies.
+        let overwritten = LazyCell::new(|| overwrites.of(function));
+        let is_shared = |binding: &Binding| {
+            let call = binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"));
+            let statistics =
+                |call: &Call| call.args.iter().skip(3).filter_map(Expr::as_var).any(|var| overwritten.contains(var));
+            call.is_some_and(|call| overwritten.contains(&binding.var) || statistics(call))
+        };
+        if let Some(origin) =
+            bindings::find(&function.body, &mut |binding, _| is_shared(binding).then_some(binding.origin))
+        {
+            let message =
+                "the result of this `batch_norm` would share its moving statistics, which are overwritten in place";
             return Err(Refusal::new(Code::ChangesResults, origin, message));
         }
         // A shape's sizes get names, which the types after it then have.

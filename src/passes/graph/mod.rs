@@ -38,16 +38,18 @@ use crate::validate::{self, Refusal};
 
 /// Validates what a transformation has made, and settles the Relax functions that it has changed.
 pub fn finish(old: &Module, new: &Module) -> Result<Module, Refusal> {
-    if !old.is(new) {
-        validate::keeps_unknown_code(&old.functions, &new.functions)?;
-        validate::keeps_views(old, new)?;
+    if old.is(new) {
+        return Ok(new.clone());
     }
+    validate::keeps_unknown_code(&old.functions, &new.functions)?;
     let before: FxHashMap<_, &Function> =
         calls::relax_functions(old).map(|function| (&function.name, function)).collect();
-    each_function(new, |function| match before.get(&function.name) {
+    let settled = each_function(new, |function| match before.get(&function.name) {
         Some(old) if std::ptr::eq(*old, function) => Ok(None),
         old => settle::settle(function, old.copied()),
-    })
+    })?;
+    validate::keeps_views(old, &settled)?;
+    Ok(settled)
 }
 
 /// Replaces the Relax functions for which `change` has a result, or stops at the first refusal.

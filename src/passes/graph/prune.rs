@@ -22,8 +22,7 @@ pub fn unused_bindings(module: &Module, function: &Function) -> Option<(Function
         overwrites: Overwrites::in_place(module),
         hidden_effects: HiddenEffects::new(module),
         aliases: OnceCell::new(),
-        // The caller sees what is written into a parameter.
-        live: function.params.iter().cloned().collect(),
+        live: FxHashSet::default(),
         removed: Vec::new(),
     };
     let body = pruner.seq_backwards(&function.body)?;
@@ -82,11 +81,12 @@ impl Pruner<'_> {
         })
     }
 
-    /// Whether computing the value may overwrite a tensor that is used later.
-    fn overwrites_live(&self, value: &Expr) -> bool {
-        let Some(targets) = self.overwrites.targets(value) else { return false };
+    /// Whether the binding may overwrite a tensor that is used later, here or after the function has returned.
+    fn overwrites_live(&self, binding: &Binding) -> bool {
+        let Some(targets) = self.overwrites.targets(&binding.value) else { return false };
         let aliases = self.aliases.get_or_init(|| Aliases::of(self.function, self.module));
-        !aliases.closure(targets).is_disjoint(&self.live)
+        let shared = aliases.closure(targets.into_iter().chain([binding.var.clone()]));
+        shared.iter().any(|var| self.live.contains(var) || aliases.is_lasting(var))
     }
 
     fn is_needed(&self, binding: &Binding, in_dataflow: bool) -> bool {
@@ -96,7 +96,7 @@ impl Pruner<'_> {
             || binding.form == Form::MatchCast
             || if in_dataflow { effects::is_opaque(&binding.value) } else { !effects::is_pure(&binding.value) }
             || self.hidden_effects.are_in(&binding.value)
-            || self.overwrites_live(&binding.value)
+            || self.overwrites_live(binding)
             // As in TVM, a function that holds an effect stays even if nothing calls it.
             || matches!(&binding.value, Expr::Func(inner) if bindings::any(&inner.body, has_effect))
     }

@@ -10,17 +10,15 @@
 //!
 //! As in TVM, `CanonicalizeBindings` follows.
 
-use rustc_hash::FxHashSet;
-
 use super::blocks::{block, joined, map_seqs, with_bindings};
 use super::{Pass, canonicalize, each_function};
-use crate::graph::aliases::may_be_reshaping;
+
 use crate::graph::overwrites::Overwrites;
-use crate::graph::{bindings, effects};
+use crate::graph::{bindings, effects, views};
 use crate::ir::invocation::{Datum, Invocation};
-use crate::ir::relax::{Binding, Block, Expr, Seq};
+use crate::ir::relax::{Binding, Block, Expr, Function, Seq};
 use crate::ir::{Definition, Module, Var};
-use crate::validate::Refusal;
+use crate::validate::{self, Refusal};
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -38,12 +36,22 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         [Some(Datum::Attr(size))] if let Some(size @ 0..) = size.as_int() => size as usize,
         _ => return Err(Refusal::misuse("`min_size` is a number of bindings")),
     };
-    let overwrites = Overwrites::in_place(module);
-    canonicalize::all(&each_function(module, |function| {
-        let overwritten = overwrites.of(function);
-        let may_flow = |binding: &Binding| is_flowing(binding) && !must_stay_a_copy(binding, &overwritten, module);
-        Ok(map_seqs(function, &mut |seq, _| converted(seq, shortest, &may_flow)))
-    })?)
+    let convert = |stays_out: &dyn Fn(&Function) -> Vec<Var>| {
+        canonicalize::all(&each_function(module, |function| {
+            let outside = stays_out(function);
+            let may_flow = |binding: &Binding| is_flowing(binding) && !outside.contains(&binding.var);
+            Ok(map_seqs(function, &mut |seq, _| converted(seq, shortest, &may_flow)))
+        })?)
+    };
+    let whole = convert(&|_| Vec::new())?;
+    if validate::keeps_views(module, &whole).is_ok() {
+        return Ok(whole);
+    }
+    // In a dataflow block, these would become views.
+    let overwrites = Overwrites::new(module);
+    convert(&|function| {
+        views::that_matter(function, module, &overwrites).iter().map(|own| own.binding.var.clone()).collect()
+    })
 }
 
 fn offer(_: &Module, function: &Definition) -> Option<String> {
@@ -58,11 +66,6 @@ fn offer(_: &Module, function: &Definition) -> Option<String> {
 
 fn is_flowing(binding: &Binding) -> bool {
     !matches!(binding.value, Expr::If(_)) && effects::is_pure(&binding.value)
-}
-
-/// In a dataflow block it would become a view, and share what is written into either tensor.
-fn must_stay_a_copy(binding: &Binding, overwritten: &FxHashSet<Var>, module: &Module) -> bool {
-    overwritten.contains(&binding.var) && binding.value.as_call().is_some_and(|call| may_be_reshaping(call, module))
 }
 
 fn converted(seq: &Seq, shortest: usize, may_flow: &dyn Fn(&Binding) -> bool) -> Option<Seq> {

@@ -151,14 +151,17 @@ fn enter_block(walker: &mut impl Informed, block: &Block) -> Option<Block> {
     let axes = each(&block.axes, |axis| axis.walk(walker));
     let predicate = block.predicate.walk(walker);
     walker.facts().learn_axes(block);
-    let inside = Block { axes: Vec::new(), predicate: None, ..block.clone() };
+    // What the `T.init` asserts holds only in the step that runs it.
+    let init = walker.scoped(|walker| block.init.walk(walker));
+    let inside = Block { axes: Vec::new(), predicate: None, init: None, ..block.clone() };
     let new = inside.walk(walker);
-    if axes.is_none() && predicate.is_none() && new.is_none() {
+    if axes.is_none() && predicate.is_none() && init.is_none() && new.is_none() {
         return None;
     }
     Some(Block {
         axes: axes.unwrap_or_else(|| block.axes.clone()),
         predicate: predicate.unwrap_or_else(|| block.predicate.clone()).filter(|predicate| !predicate.value.is_one()),
+        init: init.unwrap_or_else(|| block.init.clone()),
         ..new.unwrap_or(inside)
     })
 }

@@ -19,6 +19,7 @@ use crate::kernel::footprint::{Sweep, joined, or_whole, points};
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
 use crate::schedule::handles::Handle;
+use crate::schedule::legality::Obligation::InitMayRunAlone;
 use crate::schedule::legality::Obligation::{IsRecomputable, IsSelfContained, ReadsFinalValues, RegionsHold};
 use crate::schedule::legality::Uses;
 use crate::schedule::menu::{Cursor, Offer, place};
@@ -271,7 +272,7 @@ impl Tiling {
                     .map(|region| or_whole(region, sweep.span(&Analyzer::default(), &region.ranges))),
             );
         }
-        let init = inner.init.take().map(|init| self.init_nest(&placed, depth, init.value)).transpose()?;
+        let init = inner.init.take().map(|init| self.init_nest([path, &placed], depth, init.value)).transpose()?;
         if init.is_some() && self.outer.iter().any(|axis| axis.kind == AxisKind::Reduce) {
             let writes = placed.regions(Role::Write);
             inner = build::with_regions(inner, [writes, placed.regions(Role::Read)].concat(), writes.to_vec());
@@ -281,7 +282,8 @@ impl Tiling {
         Ok((nest.unwrap_or(inner), init))
     }
 
-    fn init_nest(&self, inner: &Path, depth: usize, body: Vec<Stmt>) -> Outcome<Stmt> {
+    /// `old` is the block as it was, and `inner` the one that takes its place.
+    fn init_nest(&self, [old, inner]: [&Path; 2], depth: usize, body: Vec<Stmt>) -> Outcome<Stmt> {
         let (block, used, mut renamed) = (inner.the_block()?, used_vars(&body), Substitution::default());
         let spatial: Vec<&Axis> =
             block.axes.iter().filter(|axis| axis.kind == AxisKind::Spatial && used.contains(&axis.var)).collect();
@@ -320,10 +322,7 @@ impl Tiling {
         let is_first_run =
             self.inner_conditions.iter().filter(|own| uses_var(*own, is_needed)).map(|own| steps.at_start(own));
         if !has_step.chain(is_first_run).all(|condition| known.entails(&condition.at_present_values())) {
-            return Err(inner.refuse_as(
-                Code::Unproved,
-                "may take no step of its reduction, and its `T.init` would then run all the same",
-            ));
+            InitMayRunAlone(old).discharge()?;
         }
         let init = Block {
             predicate: build::predicate(None, conditions),

@@ -8,7 +8,7 @@ use crate::ir::{BinOp, Buffer, BufferData, Origin, PrimExpr, equal};
 use crate::kernel::footprint::Sweep;
 use crate::kernel::{effects, memory};
 use crate::schedule::args::Args;
-use crate::schedule::legality::Obligation::{HasNoNewRace, IsWrittenBeforeRead, ReadsNothingUnset};
+use crate::schedule::legality::Obligation::{HasNoNewRace, IsWrittenBeforeRead, KeepsThreadsInStep, ReadsNothingUnset};
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::patch::Patch;
 use crate::schedule::path::{Role, describe};
@@ -200,7 +200,7 @@ impl Cache<'_> {
                 schedule.require(&[IsWrittenBeforeRead(&writer, [&cache, &buffer])])?;
             }
         }
-        schedule.require(&[HasNoNewRace(&copy, &block.model)])?;
+        schedule.require(&[HasNoNewRace(&copy, &block.model), KeepsThreadsInStep(&copy, &block.model)])?;
         Ok(handle)
     }
 }

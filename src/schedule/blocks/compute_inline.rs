@@ -6,7 +6,7 @@
 //! sch.compute_inline(B)
 //! ```
 
-use super::inlining::{loads_replaced, only_store, transparent, without_buffer};
+use super::inlining::{as_loaded, loads_replaced, only_store, transparent, without_buffer};
 use crate::arith::IterMap;
 use crate::ir::Origin;
 use crate::ir::invocation::Datum;
@@ -93,7 +93,7 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
                 path.refuse(format!("computes one element of `{}` at a time, but it is read as a vector", buffer.name)),
             );
         }
-        substituted(&path, stored, &mut values).map_err(|refusal| failure = Some(refusal)).ok()
+        substituted(&path, &as_loaded(stored, buffer), &mut values).map_err(|refusal| failure = Some(refusal)).ok()
     });
     if rest.children().next().is_none() {
         return Err(path.refuse("is all that its scope holds"));

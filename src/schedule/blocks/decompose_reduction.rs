@@ -17,7 +17,7 @@ use crate::kernel::bindings::{of_kind, values};
 use crate::kernel::footprint::Sweep;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
-use crate::schedule::legality::Obligation::{InitMayRunAhead, ReducesInOrder, RunsOnce};
+use crate::schedule::legality::Obligation::{InitMayRunAhead, InitMayRunAlone, ReducesInOrder, RunsOnce};
 use crate::schedule::loops::drives;
 use crate::schedule::menu::{Cursor, Offer, place};
 use crate::schedule::patch::Patch;
@@ -62,7 +62,14 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let body = block.init.as_ref().map_or(Vec::new(), |init| init.value.clone());
     let mut init = build::block(format!("{}_init", block.name), axes, body);
     init.annotations.value = block.annotations.value.clone();
-    init.predicate = build::predicate(None, at_first_step(&path, target.depth(), &Sweep::of(dropped)));
+    let dropped = Sweep::of(dropped);
+    let mut guards = at_first_step(&path, target.depth(), &dropped);
+    let mut own_guards = path.sweep(target.depth()).conditions;
+    own_guards.retain(|guard| !uses_var(guard, |var| dropped.varies(var)));
+    if guards.len() > own_guards.len() && InitMayRunAlone(&path).holds() {
+        guards = own_guards;
+    }
+    init.predicate = build::predicate(None, guards);
     let reads: Vec<Region> = init
         .reads
         .iter()

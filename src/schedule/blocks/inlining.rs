@@ -28,6 +28,11 @@ pub fn only_store(path: &Path) -> Outcome<(&Buffer, &[PrimExpr], &PrimExpr)> {
     }
 }
 
+/// A stored value as a load gives it. A Python number would otherwise take the type of its new neighbours.
+pub fn as_loaded(stored: &PrimExpr, buffer: &Buffer) -> PrimExpr {
+    if stored.dtype().is_scalar() { stored.clone().cast(buffer.dtype) } else { stored.clone() }
+}
+
 /// Refuses unless loads and stores are all that use the buffer.
 pub fn transparent(block: &Path, buffer: &Buffer) -> Outcome<()> {
     let memory = block.model.memory();

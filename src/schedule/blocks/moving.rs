@@ -12,8 +12,8 @@ use crate::kernel::footprint::{Sweep, joined, or_whole, union};
 use crate::schedule::args::Args;
 use crate::schedule::handles::Handle;
 use crate::schedule::legality::Obligation::{
-    HasNoNewRace, IsRecomputable, IsSelfContained, PassesNoUnknownCode, ReadsFinalValues, ReducesInOrder, RegionsHold,
-    StepsCommute, WritesFinalValues,
+    HasNoNewRace, IsRecomputable, IsSelfContained, KeepsThreadsInStep, PassesNoUnknownCode, ReadsFinalValues,
+    ReducesInOrder, RegionsHold, StepsCommute, WritesFinalValues,
 };
 use crate::schedule::legality::Uses;
 use crate::schedule::patch::Patch;
@@ -96,7 +96,7 @@ pub fn move_block(
     if !keeps_order_of_steps(block) || !keeps_order_of_steps(&moved) {
         schedule.require(&[StepsCommute(block)])?;
     }
-    schedule.require(&[HasNoNewRace(&moved, &block.model)])?;
+    schedule.require(&[HasNoNewRace(&moved, &block.model), KeepsThreadsInStep(&moved, &block.model)])?;
     Ok(moved)
 }
 
@@ -262,6 +262,7 @@ fn rebound(
         limits.extend([PrimExpr::binary(BinOp::Le, &domain.min, &value), value.clone().less(domain.end())]);
         axes.push(Axis { value, ..axis.clone() });
     }
+    limits.extend(path.fixed_guards());
     let predicate = build::predicate(block.predicate.as_ref(), analyzer.needed(&units.apply(&limits)));
     Ok(build::nested(loops, Block { axes, predicate, ..block.clone() }.at(path.stmt.origin)))
 }

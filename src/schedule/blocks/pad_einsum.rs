@@ -157,10 +157,10 @@ fn padding_is_harmless(path: &Path, padded: &[(Axis, PrimExpr)]) -> Outcome<()> 
     for (axis, _) in padded {
         let is_own = |index: &PrimExpr| index.as_var() == Some(&axis.var);
         let fits = |own: &Region| {
-            own.ranges.iter().zip(own.buffer.dims()).all(|(range, size)| {
-                !is_own(&range.min)
-                    || arith::equal(&size.at_present_values(), &axis.domain.extent.at_present_values()) == Some(true)
-            })
+            own.ranges
+                .iter()
+                .zip(own.buffer.dims())
+                .all(|(range, size)| !is_own(&range.min) || arith::equal(size, &axis.domain.extent) == Some(true))
         };
         let is_alone =
             |var: &Var| block.axes.iter().filter(|other| uses_var(&other.value, |used| used == var)).count() == 1;

@@ -14,7 +14,7 @@ use crate::kernel::bindings::{domains, of_kind, values};
 use crate::kernel::footprint::is_in_bounds;
 use crate::schedule::args::Args;
 use crate::schedule::legality::Obligation::{
-    FollowsProducers, ReadsFinalValues, ReducesInOrder, RunsOnce, RunsWholeDomain,
+    FollowsProducers, ReadsFinalValues, ReducesInOrder, RunsAllOrNothing, RunsOnce,
 };
 use crate::schedule::loops::drives;
 use crate::schedule::menu::{Cursor, Offer, place};
@@ -34,8 +34,8 @@ pub const PRIMITIVE: Primitive = Primitive {
 fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]: [&Path; 2]) -> Outcome<()> {
     let moved = move_block(schedule, args, scope, [block, target], Role::Read)?;
     let new_scope = Scope::around(&moved)?;
-    schedule.require(&[RunsWholeDomain(block), FollowsProducers(&new_scope, &moved)])?;
-    if !RunsWholeDomain(&moved).holds() && !runs_with_producers(scope, block, target) {
+    schedule.require(&[RunsAllOrNothing(block), FollowsProducers(&new_scope, &moved)])?;
+    if !RunsAllOrNothing(&moved).holds() && !runs_with_producers(scope, block, target) {
         let problem = format!("might not run all of its instances under {}", describe(&target.stmt));
         return Err(block.refuse_as(Code::Unproved, problem));
     }

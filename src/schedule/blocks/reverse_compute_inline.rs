@@ -6,7 +6,7 @@
 //! sch.reverse_compute_inline(C)
 //! ```
 
-use super::inlining::{loads_replaced, only_store, transparent, without_buffer};
+use super::inlining::{as_loaded, loads_replaced, only_store, transparent, without_buffer};
 use crate::arith::IterMap;
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
@@ -126,7 +126,9 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let mut bindings = Substitution::of(producer.axes().iter().map(|axis| (axis.var.clone(), axis.value.clone())));
     let limits = bindings.apply(&analyzer.needed(&limits));
 
-    let fused = loads_replaced(&substituted(&path, &consumer.body, &mut values)?, &buffer, |_| Some(stored.clone()));
+    let fused = loads_replaced(&substituted(&path, &consumer.body, &mut values)?, &buffer, |_| {
+        Some(as_loaded(stored, &buffer))
+    });
     // If an earlier step made the consumer, the result stays on the producer's line, with its comments.
     let fused = fused
         .iter()

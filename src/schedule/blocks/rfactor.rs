@@ -18,6 +18,7 @@ use crate::kernel::footprint::Sweep;
 use crate::kernel::reduction::Reducer;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
+use crate::schedule::legality::Obligation::InitMayRunAlone;
 use crate::schedule::legality::Obligation::{
     FollowsProducers, IsRecomputable, IsSelfContained, IsWrittenBeforeRead, PassesNoUnknownCode, ReadsFinalValues,
     ReducesInOrder, RegionsHold, StepsCommute, WritesFinalValues,
@@ -143,11 +144,16 @@ pub fn drop_needless_guards(schedule: &mut Schedule, init: &Path, update: &Path)
     let accesses = skipped.model.accesses();
     let verdict =
         dependence::are_disjoint(skipped.model.memory(), accesses.under(&update.stmt), accesses.under(&skipped.stmt));
-    if verdict.is_proved()
-        && FollowsProducers(&Scope::around(&skipped)?, &skipped).holds()
-        && ReducesInOrder(second).holds()
-    {
-        schedule.commit(second, with_conditions(kept))?;
+    if !verdict.is_proved() || !FollowsProducers(&Scope::around(&skipped)?, &skipped).holds() {
+        return Ok(());
+    }
+    // Where the guards skip every step, the second stage then starts although it did not before.
+    if ReducesInOrder(second).holds() || InitMayRunAlone(second).holds() {
+        let mut unguarded = schedule.clone();
+        unguarded.commit(second, with_conditions(kept))?;
+        if ReducesInOrder(&unguarded.refind(second)?).holds() {
+            *schedule = unguarded;
+        }
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::{Buffer, BufferData};
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
+use crate::schedule::legality::Obligation::KeepsThreadsInStep;
 use crate::schedule::menu::{Cursor, Offer, place, value};
 use crate::schedule::path::Role;
 use crate::schedule::{Outcome, Path, Primitive, Schedule};
@@ -51,6 +52,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         buffers.set_buffer(old, new.into());
     }
     schedule.commit(&path, site.replaced(substituted(&path, &site.stmt, &mut buffers)?))?;
+    let moved = schedule.refind(&path)?;
+    schedule.require(&[KeepsThreadsInStep(&moved, &path.model)])?;
     Ok(Datum::NONE)
 }
 

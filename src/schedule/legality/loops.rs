@@ -1,5 +1,6 @@
 //! The obligations of steps that change loops.
 
+use super::all_hold;
 use super::explain::{self, independent};
 use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::walk::Node;
@@ -7,6 +8,7 @@ use crate::kernel::accesses::Access;
 use crate::kernel::dependence::{self, Concurrency, Nest};
 use crate::kernel::effects::{self, Jumps};
 use crate::kernel::memory::Storage;
+use crate::kernel::threads::{self, Hazard};
 use crate::kernel::{Model, Verdict};
 use crate::schedule::path::describe;
 use crate::schedule::{Outcome, Path};
@@ -90,6 +92,7 @@ pub fn may_run_at_once(path: &Path, how: Concurrency) -> Outcome<()> {
 }
 
 pub fn has_no_new_race(path: &Path, old: &Model) -> Outcome<()> {
+    let mut outcomes = Vec::new();
     for new in (0..=path.depth()).map(|depth| path.up_to(depth)) {
         let Some((inner, how)) = new.stmt.as_loop().and_then(|inner| Some((inner, Concurrency::of(&inner.kind)?)))
         else {
@@ -117,11 +120,20 @@ pub fn has_no_new_race(path: &Path, old: &Model) -> Outcome<()> {
                 Verdict::Unknown(_) => was().is_some_and(|was| !was.is_proved()),
             };
             if !is_old {
-                independent(&new, verdict, &at_once(&new))?;
+                outcomes.push(independent(&new, verdict, &at_once(&new)));
             }
         }
     }
-    Ok(())
+    all_hold(outcomes)
+}
+
+pub fn keeps_threads_in_step(path: &Path, old: &Model) -> Outcome<()> {
+    let (access, problem) = match threads::hazard(&path.model).filter(|_| threads::hazard(old).is_none()) {
+        None => return Ok(()),
+        Some(Hazard::Diagonal(write)) => (write, "written only where two nested loops on one thread axis are equal"),
+        Some(Hazard::Foreign(read)) => (read, "read here by a thread that cannot see what another has written"),
+    };
+    Err(explain::at(Code::ChangesResults, path, &access.stmt, format!("`{}` would be {problem}", access.name())))
 }
 
 pub fn may_share_loops(loops: &[Path], parts: [&[Stmt]; 2]) -> Outcome<()> {

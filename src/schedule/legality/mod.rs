@@ -35,6 +35,8 @@ pub enum Obligation<'a> {
     MayRunAtOnce(&'a Path, Concurrency),
     /// The concurrent loops from the outermost down to this statement have no race that they lacked in the old kernel.
     HasNoNewRace(&'a Path, &'a Model),
+    /// The loops that are bound to one thread axis may be taken as one, if they might in the old kernel.
+    KeepsThreadsInStep(&'a Path, &'a Model),
     /// Two parts of the body of these loops may share them, if each had its own and the first ran first.
     MayShareLoops(&'a [Path], [&'a [Stmt]; 2]),
     /// Two statements of one suite may change places.
@@ -61,6 +63,8 @@ pub enum Obligation<'a> {
     /// The block depends on its loops through its axes alone.
     IsSelfContained(&'a Path),
     RunsWholeDomain(&'a Path),
+    /// The same, wherever the part of its `T.where` holds that none of its loops changes.
+    RunsAllOrNothing(&'a Path),
     StaysInDomain(&'a Path),
     /// The loops from this depth down run no instance twice.
     RunsOnce(&'a Path, usize),
@@ -76,6 +80,8 @@ pub enum Obligation<'a> {
     StepsCommute(&'a Path),
     /// The instances in its domain that do not run now would do no harm.
     MayRunWholeDomain(&'a Path),
+    /// A reduction that has no step may run its `T.init` all the same: that only fills scratch which would stay unset.
+    InitMayRunAlone(&'a Path),
     /// The block's `T.init` may run ahead of everything in the loop at this depth.
     InitMayRunAhead(&'a Path, usize),
 }
@@ -91,6 +97,7 @@ impl Obligation<'_> {
             MayReorder(nest, order) => loops::may_reorder(nest, order),
             MayRunAtOnce(path, how) => loops::may_run_at_once(path, how),
             HasNoNewRace(path, old) => loops::has_no_new_race(path, old),
+            KeepsThreadsInStep(path, old) => loops::keeps_threads_in_step(path, old),
             MayShareLoops(nest, parts) => loops::may_share_loops(nest, parts),
             MaySwap(path, other) => loops::may_swap(path, other),
             RegionsHold(scope, block, uses) => pipeline::regions_hold(scope, block, uses),
@@ -103,6 +110,7 @@ impl Obligation<'_> {
             ReadsWithin(block, region) => pipeline::reads_within(block, region),
             IsSelfContained(block) => stages::is_self_contained(block),
             RunsWholeDomain(block) => stages::runs_whole_domain(block),
+            RunsAllOrNothing(block) => stages::runs_all_or_nothing(block),
             StaysInDomain(block) => stages::stays_in_domain(block),
             RunsOnce(block, depth) => stages::runs_once(block, depth),
             ReducesInOrder(block) => stages::reduces_in_order(block),
@@ -111,6 +119,7 @@ impl Obligation<'_> {
             IsRecomputable(block) => stages::is_recomputable(block),
             StepsCommute(block) => stages::steps_commute(block),
             MayRunWholeDomain(block) => stages::may_run_whole_domain(block),
+            InitMayRunAlone(block) => stages::init_may_run_alone(block),
             InitMayRunAhead(block, depth) => stages::init_may_run_ahead(block, depth),
         }
     }
@@ -139,6 +148,18 @@ impl Obligation<'_> {
         let accesses = path.model.accesses().of_stmt(stmt);
         accesses.iter().find(|access| access.evidence == Evidence::Declared)?.block().cloned()
     }
+}
+
+/// The refusal that no assumption lifts, or else the first. A doubt that is assumed away must not hide another fault.
+fn all_hold(outcomes: impl IntoIterator<Item = Outcome<()>>) -> Outcome<()> {
+    let mut doubt = Ok(());
+    for outcome in outcomes {
+        match &outcome {
+            Err(refusal) if refusal.assumption.is_none() => return outcome,
+            _ => doubt = doubt.and(outcome),
+        }
+    }
+    doubt
 }
 
 /// What the user vouches for.

@@ -1,5 +1,6 @@
 //! The obligations that are about how data flows between the blocks of a scope.
 
+use super::all_hold;
 use super::explain::{self, covered, independent};
 use super::loops::keyword;
 use crate::ir::tir::{Range, Region, Stmt, StmtKind};
@@ -196,32 +197,33 @@ fn sees_final_values(scope: &Scope, reader: &Path, storage: &Storage) -> Outcome
         deepest = deepest.max(stage_of(scope, write).map_or(0, |writer| writer.shared_depth(reader)));
     }
     let shared: Vec<&Stmt> = reader.around[scope.depth()..deepest].iter().collect();
-    let mut shares_loop = false;
+    let mut outcomes = Vec::new();
     for outer in shared
         .into_iter()
         .filter(|outer| accesses.inside(outer).sweep(accesses.outside(outer).depth()).loops.len() == 1)
     {
-        shares_loop = true;
         let consequence = format!("{} reads it in between", describe(&reader.stmt));
-        independent(reader, Nest::new(&reader.model, &[outer]).keeps_values(storage), &consequence)?;
+        outcomes.push(independent(reader, Nest::new(&reader.model, &[outer]).keeps_values(storage), &consequence));
     }
     // An element of new memory that is read has been written. One of older memory may be read first and written later.
     let is_new = matches!(storage, Storage::Buffer(buffer) if scope.allocates(buffer));
-    if !shares_loop || is_new {
-        return Ok(());
+    if outcomes.is_empty() || is_new {
+        return all_hold(outcomes);
     }
     let reads = own.iter().filter(|access| !access.is_write && access.storage == *storage);
     let depth = accesses.inside(&scope.root.stmt).depth();
     let verdict = Verdict::all(reads.map(|read| flow::coverage(accesses, read, depth)));
-    covered(reader, verdict, || format!("may read elements of `{name}` before they are written"))
+    outcomes.push(covered(reader, verdict, || format!("may read elements of `{name}` before they are written")));
+    all_hold(outcomes)
 }
 
 pub fn reads_final_values(scope: &Scope, block: &Path) -> Outcome<()> {
-    storages(block, false).into_iter().try_for_each(|storage| sees_final_values(scope, block, storage))
+    all_hold(storages(block, false).into_iter().map(|storage| sees_final_values(scope, block, storage)))
 }
 
 pub fn writes_final_values(scope: &Scope, block: &Path) -> Outcome<()> {
     let own = block.model.accesses().of_stmt(&block.stmt);
+    let mut outcomes = Vec::new();
     for storage in storages(block, true).into_iter().filter(|storage| **storage != Storage::World) {
         let mut readers: Vec<&Path> = Vec::new();
         for other in in_scope(scope, storage).filter(|access| !is_among(access, own)) {
@@ -232,9 +234,9 @@ pub fn writes_final_values(scope: &Scope, block: &Path) -> Outcome<()> {
             readers.extend(stage_of(scope, other));
         }
         readers.dedup_by(|one, other| one.stmt.is(&other.stmt));
-        readers.into_iter().try_for_each(|reader| sees_final_values(scope, reader, storage))?;
+        outcomes.extend(readers.into_iter().map(|reader| sees_final_values(scope, reader, storage)));
     }
-    Ok(())
+    all_hold(outcomes)
 }
 
 fn reads_are_covered(block: &Path, depth: usize, matters: impl Fn(&Access) -> bool) -> Outcome<()> {

@@ -2,14 +2,17 @@
 
 use super::explain::{covered, independent};
 use crate::ir::tir::{Axis, AxisKind, Block, Stmt, StmtKind};
-use crate::ir::walk::{for_each_use, used_vars};
+use crate::ir::walk::{for_each_use, used_vars, uses_var};
 use crate::ir::{Symbol, Var};
+use crate::kernel::accesses::{Access, is_among};
 use crate::kernel::bindings::{of_kind, values};
 use crate::kernel::context::{self, Frame};
 use crate::kernel::dependence::{self, Nest};
 use crate::kernel::instances::Instances;
+use crate::kernel::memory::Storage;
 use crate::kernel::{Verdict, effects};
 use crate::schedule::path::describe;
+use crate::schedule::scope::Scope;
 use crate::schedule::{Outcome, Path};
 use crate::validate::Code;
 
@@ -47,9 +50,18 @@ pub fn is_self_contained(stage: &Path) -> Outcome<()> {
     }
 }
 
+const SKIPS: &str = "may skip part of its axes' domains, through a `T.where`, an `if`, a step or a short loop, and this step would lose that";
+
 pub fn runs_whole_domain(stage: &Path) -> Outcome<()> {
-    let problem = "may skip part of its axes' domains, through a `T.where`, an `if`, a step or a short loop, and this step would lose that";
-    unproved(stage, stage.bindings(stage.scope_depth()).runs_whole_domain(), problem)
+    unproved(stage, stage.bindings(stage.scope_depth()).runs_whole_domain(), SKIPS)
+}
+
+pub fn runs_all_or_nothing(stage: &Path) -> Outcome<()> {
+    let mut bindings = stage.bindings(stage.scope_depth());
+    for guard in stage.fixed_guards() {
+        bindings.known.assume(&guard);
+    }
+    unproved(stage, bindings.runs_whole_domain(), SKIPS)
 }
 
 pub fn runs_whole_reduction(stage: &Path) -> Outcome<()> {
@@ -97,6 +109,50 @@ pub fn steps_commute(stage: &Path) -> Outcome<()> {
 
 pub fn may_run_whole_domain(stage: &Path) -> Outcome<()> {
     if instances(stage, stage.the_block()?).are_all_safe() { Ok(()) } else { runs_whole_domain(stage) }
+}
+
+pub fn init_may_run_alone(stage: &Path) -> Outcome<()> {
+    let block = stage.the_block()?;
+    let scope = Scope::around(stage)?;
+    let accesses = stage.model.accesses();
+    let own = accesses.of_stmt(&stage.stmt);
+    let fills_own_scratch = |access: &Access| {
+        access.is_write
+            && matches!(&access.storage, Storage::Buffer(buffer) if scope.allocates(buffer))
+            && accesses.to(&access.storage).all(|other| !other.is_write || is_among(other, own))
+    };
+    let init = accesses.of_suite(block.init.as_ref().map_or(&[], |init| &init.value));
+    // The instances of the `T.init`, under all the loops and guards that do not steer the reduction.
+    let steps = step_loops(stage);
+    let mut bindings = stage.bindings(scope.depth());
+    bindings.axes = of_kind(&bindings.axes, AxisKind::Spatial);
+    bindings.sweep.loops.retain(|(var, _)| !steps.contains(var));
+    bindings.sweep.conditions.retain(|guard| !uses_var(guard, |var| steps.contains(var)));
+    let alone = Block {
+        axes: bindings.axes.clone(),
+        body: block.init.iter().flat_map(|init| init.value.clone()).collect(),
+        init: None,
+        reads: None,
+        writes: None,
+        ..block.clone()
+    };
+    let is_harmless = init.iter().all(fills_own_scratch)
+        && !uses_var(&bindings.axes, |var| steps.contains(var))
+        && bindings.runs_each_once()
+        && bindings.stays_in_domain()
+        && instances(stage, &alone).are_all_safe()
+        && instances(stage, block).are_independent().is_proved()
+        && tells_instances_apart(&alone, init);
+    unproved(stage, is_harmless, "may take no step of its reduction, and its `T.init` would then run all the same")
+}
+
+/// Whether each instance stores to an element of its own, since every axis is an index.
+fn tells_instances_apart(block: &Block, stores: &[Access]) -> bool {
+    stores.iter().all(|store| {
+        let StmtKind::Store { indices, .. } = &store.stmt.kind else { return false };
+        let is_index = |axis: &Axis| indices.iter().any(|index| index.as_var() == Some(&axis.var));
+        block.axes.iter().all(|axis| axis.domain.extent.is_one() || is_index(axis))
+    })
 }
 
 pub fn init_may_run_ahead(stage: &Path, depth: usize) -> Outcome<()> {

@@ -10,6 +10,7 @@ use crate::arith::present_value;
 use crate::ir::gpu::ThreadAxis;
 use crate::ir::tir::LoopKind;
 use crate::schedule::args::Args;
+use crate::schedule::legality::Obligation::KeepsThreadsInStep;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::{Outcome, Primitive, Schedule};
 
@@ -32,7 +33,10 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     if path.the_loop()?.step.is_some() {
         return Err(path.refuse("has a step, which a thread binding cannot have"));
     }
-    make_concurrent(schedule, &path, LoopKind::Thread(tag.clone()))
+    let result = make_concurrent(schedule, &path, LoopKind::Thread(tag.clone()))?;
+    let bound = schedule.refind(&path)?;
+    schedule.require(&[KeepsThreadsInStep(&bound, &path.model)])?;
+    Ok(result)
 }
 
 /// The first free axis of each family.

@@ -13,9 +13,9 @@ use super::outline::Outline;
 use super::partition::{Node, partition};
 use super::pattern::Pattern;
 use super::{Kernels, is_group};
-use crate::graph::aliases::may_be_reshaping;
 use crate::graph::effects::HiddenEffects;
 use crate::graph::overwrites::Overwrites;
+use crate::graph::views;
 use crate::graph::{bindings, effects};
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Binding, Block, Call, Callee, Expr, Form, Function, Seq};
@@ -194,6 +194,7 @@ struct Fuser<'a> {
 impl Fuser<'_> {
     fn function(&mut self, function: &Function) -> Option<Function> {
         let overwritten = self.overwrites.of(function);
+        let reshapings = views::that_matter(function, self.module, &self.overwrites);
         let blocks = each(&function.body.blocks, |block| {
             let graph = block.is_dataflow().then(|| Graph::of(block, function, &self.kernels))?;
             let groups = graph.groups();
@@ -203,10 +204,7 @@ impl Fuser<'_> {
             // No use of a tensor that is overwritten may move past another.
             let keeps_order = groups.iter().flatten().copied().filter(touches).is_sorted();
             // A kernel would copy what is now a view.
-            let is_view = |at: &usize| {
-                touches(at)
-                    && block.bindings[*at].value.as_call().is_some_and(|call| may_be_reshaping(call, self.module))
-            };
+            let is_view = |at: &usize| reshapings.iter().any(|own| own.binding.var == block.bindings[*at].var);
             let fuses_view = groups.iter().any(|group| group.len() > 1 && group.iter().any(is_view));
             let has_effect = |at: &usize| touches(at) || self.hidden_effects.are_in(&block.bindings[*at].value);
             let is_dead = |group: &[usize]| graph.is_unused(group[group.len() - 1]) && !group.iter().any(has_effect);

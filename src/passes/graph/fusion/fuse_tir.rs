@@ -167,12 +167,18 @@ impl<'a> Builder<'a> {
         let result = &group.body.result;
         let (overwritten, result) =
             self.outputs(&result.value, &mut params).map_err(|why| refuse(result.origin, why))?;
+        // One tensor may be passed twice, which matters once an input is overwritten.
+        let tensors = group.params.iter().filter(|param| param.ty.as_tensor().is_some()).count();
+        let mut attrs = Attrs::default();
+        if tensors < 2 || overwritten.iter().all(|input| *input < 0) {
+            attrs.set("tirx.noalias", Attr::Bool(true));
+        }
         let Splice { allocs, body, .. } = self.splice;
         let kernel = legalize::with_handles(&PrimFunc {
             name: group.name.clone(),
             params,
             ret: None,
-            attrs: Clause::unwritten(Attrs(vec![("tirx.noalias".into(), Attr::Bool(true))])),
+            attrs: Clause::unwritten(attrs),
             private: true,
             schedulable: true,
             body: vec![Block { name: "root".into(), allocs, body, ..Block::default() }.at(Origin::none())],
