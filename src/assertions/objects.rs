@@ -17,7 +17,7 @@ pub enum Object {
     Program(Program),
     Passes(Vec<(&'static Pass, Invocation)>),
     /// With the program that it started from, and whether a step has been taken since.
-    Schedule(Schedule, Program, bool),
+    Schedule(Box<Schedule>, Program, bool),
     /// What `save_json` gave, with the program that it was given.
     Saved(String, Program),
     /// A name that nothing binds.

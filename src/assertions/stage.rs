@@ -223,7 +223,7 @@ impl<'a> Tvm<'a> {
         };
         let (mut schedule, has_stepped) = (Schedule::new(start.module.clone()), *has_stepped);
         schedule.replay(taken.trace()).map_err(|refusal| call.stop(Cause::RefusedStep, refusal.message))?;
-        let replayed = self.add(Object::Schedule(schedule, start, has_stepped));
+        let replayed = self.add(Object::Schedule(schedule.into(), start, has_stepped));
         match self.shown(&replayed).map(|again| again.compare(&reached, Options::default())) {
             Some(Verdict::Equal) => Ok(replayed),
             Some(Verdict::Different(mismatch)) => {
@@ -264,7 +264,7 @@ impl<'a> Tvm<'a> {
             }
             "Schedule" => {
                 let program = self.understood(first, call)?;
-                self.add(Object::Schedule(Schedule::new(program.module.clone()), program, false))
+                self.add(Object::Schedule(Schedule::new(program.module.clone()).into(), program, false))
             }
             "verify_trace_roundtrip" => self.verify_trace(call)?,
             "IRModule" | "from_expr" => self.module(call)?,

@@ -2,7 +2,7 @@
 
 use super::graph::{calls, canonicalize, legalize, unused_parameters};
 use super::{Pass, kernel};
-use crate::graph::bindings;
+use crate::graph::{aliases, bindings};
 use crate::ir::relax::{Binding, Expr, Form, Function};
 use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::any_prim;
@@ -44,9 +44,22 @@ impl Pass {
             "FuseTIR" if after.functions.iter().any(has_block_that_reads_twice) => {
                 Some("TVM keeps only one of the regions that a block reads of one buffer")
             }
+            "FuseTIR"
+                if calls::relax_functions(after)
+                    .any(|function| bindings::any(&function.body, overwrites_one_of_several)) =>
+            {
+                Some("TVM marks a kernel `noalias` even if it overwrites one of several inputs")
+            }
             _ => None,
         }
     }
+}
+
+fn overwrites_one_of_several(binding: &Binding) -> bool {
+    binding
+        .value
+        .as_call()
+        .is_some_and(|call| aliases::declared_targets(call).is_some() && aliases::inputs(call).len() > 1)
 }
 
 fn has_block_that_reads_twice(function: &Definition) -> bool {

@@ -28,8 +28,9 @@ use rustc_hash::FxHashMap;
 pub use trace::Trace;
 pub use trace_json::script_of_json;
 
+use crate::arith::present_value;
 use crate::ir::invocation::{Datum, Invocation};
-use crate::ir::tir::{PrimFunc, Stmt};
+use crate::ir::tir::{AxisKind, PrimFunc, Stmt};
 use crate::ir::{Definition, Module};
 use crate::kernel::{Model, flow, implicit, regions};
 use crate::text::nearest;
@@ -153,14 +154,20 @@ impl Schedule {
                 !block.axes.is_empty() && block.body.iter().any(|inner| inner.any(&mut |own| is_guarded(own)))
             })
         };
-        let mut kernels = self
-            .module
-            .functions
-            .iter()
-            .filter_map(|function| if let Definition::Prim(kernel) = function { Some(kernel) } else { None });
-        (primitive.starts_with("cache_")
-            && kernels.any(|kernel| kernel.body.iter().any(|stmt| stmt.any(&mut holds_guarded))))
-        .then_some("the `T.where` of an inner block does not narrow the cache")
+        let mut may_reduce_nothing = |stmt: &Stmt| {
+            let mut axes = stmt.as_block().into_iter().flat_map(|block| &block.axes);
+            axes.any(|axis| axis.kind == AxisKind::Reduce && present_value(&axis.domain.extent).is_none())
+        };
+        let bodies = self.module.functions.iter().flat_map(|function| match function {
+            Definition::Prim(kernel) => &kernel.body[..],
+            _ => &[],
+        });
+        if primitive.starts_with("cache_") && bodies.clone().any(|stmt| stmt.any(&mut holds_guarded)) {
+            return Some("the `T.where` of an inner block does not narrow the cache");
+        }
+        let adds_guard = matches!(primitive, "cache_write" | "decompose_reduction" | "rfactor");
+        (adds_guard && bodies.clone().any(|stmt| stmt.any(&mut may_reduce_nothing)))
+            .then_some("it guards a reduction that may have no steps")
     }
 
     pub fn into_module(self) -> Module {

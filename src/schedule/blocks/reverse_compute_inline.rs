@@ -91,6 +91,9 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         ))
     };
     let at = read.first().filter(|first| read.iter().all(|other| equal::same(*first, other))).ok_or_else(unmatched)?;
+    if at.iter().chain(written).any(|index| !index.dtype().is_scalar()) {
+        return Err(path.refuse(format!("and its producer must use `{}` one element at a time", buffer.name)));
+    }
     let map = IterMap::new(&path.analyzer(), at, &domains(path.axes()).loops, &[]).map_err(|_| unmatched())?;
     let instance = map.inverse(written).ok_or_else(unmatched)?;
     let mut values = Substitution::of(path.axes().iter().map(|axis| axis.var.clone()).zip(instance.iter().cloned()));

@@ -180,8 +180,8 @@ fn movable_ranges(chain: &[Stmt], loops: &[&Loop], order: &[usize]) -> Result<()
         let is_never_empty =
             |passed: &usize| present_value(&loops[*passed].range.extent).is_some_and(|extent| extent > 0);
         let mut passed = order[rank..].iter().filter(|later| **later < position);
-        if !(effects::is_speculatable(&bounds.0) && effects::is_speculatable(&bounds.1)) && !passed.all(is_never_empty)
-        {
+        let is_safe_anywhere = effects::is_speculatable(&bounds.0) && effects::is_speculatable(&bounds.1);
+        if !is_safe_anywhere && !passed.all(is_never_empty) {
             let message =
                 format!("the range of loop `{}` is only safe to evaluate inside the loops around it", inner.var.name);
             return Err(Refusal::new(Code::Unproved, origin, message));

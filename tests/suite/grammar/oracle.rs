@@ -126,7 +126,7 @@ fn in_vectors(kernel: &PrimFunc, size: usize) -> Option<PrimFunc> {
     // A vector has a fixed number of lanes.
     let sizes = kernel.buffers().flat_map(|buffer| buffer.dims()).filter_map(PrimExpr::as_var);
     let mut sizes = Substitution::of(sizes.map(|var| (var.clone(), PrimExpr::Int(size as i64, var.dtype()))));
-    let kernel = PrimFunc { body: sizes.apply(&kernel.body).rewritten(&mut WithoutAnnotations), ..kernel.clone() };
+    let kernel = sizes.apply(kernel).rewritten(&mut WithoutAnnotations);
     let mut module = Module { functions: vec![Definition::Prim(kernel.into())], ..Module::default() };
     for name in ["LowerInitBlock", "ConvertBlocksToOpaque", "LowerOpaqueBlock", "FlattenBuffer", "VectorizeLoop"] {
         module = run_pass(passes::lookup(name).unwrap(), &module).unwrap_or(module);
