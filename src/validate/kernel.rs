@@ -5,16 +5,17 @@ use smol_str::SmolStr;
 use super::{Code, Refusal};
 use crate::ir::Origin;
 use crate::ir::tir::{Block, BlockId, PRAGMA, PrimFunc, Stmt, StmtKind};
+use crate::kernel::implicit;
 use crate::kernel::well_formed::{Checks, Violation, violations};
 
 /// Refuses a new kernel that uses a name where nothing defines it, unless the old one did so too.
 pub fn stays_well_formed(old: &PrimFunc, new: &PrimFunc) -> Result<(), Refusal> {
     let checks = Checks { loop_vars: true, vars: true, buffers: true };
-    let found = violations(new, checks);
-    if found.is_empty() {
+    if violations(new, checks).is_empty() {
         return Ok(());
     }
-    let known = violations(old, checks);
+    // A region that is only inferred may mention what a written one may not.
+    let [known, found] = [old, new].map(|kernel| violations(&implicit::hide_regions(kernel, false), checks));
     let is_new = |own: &&Violation| known.iter().all(|other| other.rule != own.rule || other.origin != own.origin);
     match found.iter().find(is_new) {
         Some(violation) => Err(Refusal::not_applicable(violation.origin, format!("afterwards, {}", violation.message))),

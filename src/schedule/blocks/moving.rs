@@ -8,6 +8,7 @@ use crate::ir::tir::{Axis, AxisKind, Block, Loop, Range, Region, Stmt};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, PrimExpr, Var};
 use crate::kernel::bindings::domains;
+use crate::kernel::effects;
 use crate::kernel::footprint::{Sweep, joined, or_whole, union};
 use crate::schedule::args::Args;
 use crate::schedule::handles::Handle;
@@ -240,6 +241,8 @@ fn rebound(
     let (mut loops, mut axes, mut limits) = (Vec::<Loop>::new(), Vec::new(), Vec::new());
     for (axis, need) in block.axes.iter().zip(needs) {
         let domain = &axis.domain;
+        // The new loops start even where the neighbour's have no iteration, so their extents must not divide by a size.
+        let need = need.filter(|need| effects::is_speculatable(&analyzer.simplify(&need.extent)));
         let mut range = need.map_or_else(|| domain.clone(), |need| units.apply(&need));
         let [min, end] =
             [range.min.clone().max(&domain.min), range.end().min(domain.end())].map(|bound| analyzer.simplify(&bound));

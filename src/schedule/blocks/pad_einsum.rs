@@ -174,10 +174,11 @@ fn padding_is_harmless(path: &Path, padded: &[(Axis, PrimExpr)]) -> Outcome<()> 
             AxisKind::Spatial => {
                 path.regions(Role::Write).iter().all(|own| own.ranges.iter().any(|range| is_own(&range.min)))
             }
-            _ => Reducer::of(path.model.memory(), &block.body).is_some_and(|reducer| {
+            AxisKind::Reduce => Reducer::of(path.model.memory(), &block.body).is_some_and(|reducer| {
                 reducer.combiner == Combiner::Each(BinOp::Add)
                     && reducer.terms.iter().all(|term| vanishes(term, &axis.var))
             }),
+            _ => false,
         };
         if !is_harmless {
             return Err(path.refuse_as(

@@ -8,6 +8,7 @@
 
 use super::inlining::loads_replaced;
 use crate::arith::IterReader;
+use crate::arith::present_value;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Axis, AxisKind, Region, StmtKind};
 use crate::ir::walk::{defined_vars, used_vars};
@@ -54,7 +55,12 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let covered: Vec<Axis> = path.axes().iter().filter(|axis| used.contains(&axis.var)).cloned().collect();
     may_copy_outside_nest(&path, &buffer, &indices, &covered, role)?;
 
-    let shape = covered.iter().map(|axis| axis.domain.end()).collect();
+    let mut known = path.context(scope.depth());
+    let mut size = |end: PrimExpr| {
+        let is_size = present_value(&end).map_or_else(|| known.at_most(&0.into(), &end), |present| present >= 0);
+        if is_size { end } else { end.max(0) }
+    };
+    let shape = covered.iter().map(|axis| size(axis.domain.end())).collect();
     let copy: Buffer =
         BufferData { strides: Vec::new(), ..build::buffer_like(&buffer, format!("{}_reindex", buffer.name), shape) }
             .into();

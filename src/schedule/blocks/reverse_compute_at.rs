@@ -14,7 +14,7 @@ use crate::kernel::bindings::{domains, of_kind, values};
 use crate::kernel::footprint::is_in_bounds;
 use crate::schedule::args::Args;
 use crate::schedule::legality::Obligation::{
-    FollowsProducers, ReadsFinalValues, ReducesInOrder, RunsAllOrNothing, RunsOnce,
+    FollowsProducers, OverwritesAlike, ReadsFinalValues, ReducesInOrder, RunsAllOrNothing, RunsOnce,
 };
 use crate::schedule::loops::drives;
 use crate::schedule::menu::{Cursor, Offer, place};
@@ -41,6 +41,9 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
     }
     // An instance that runs again whenever its inputs change ends with the right value. A reduction that is spread
     // over the iterations must meet each of its steps once.
+    if !OverwritesAlike(&moved).holds() && !ReadsFinalValues(&new_scope, &moved).holds() {
+        schedule.require(&[OverwritesAlike(&moved)])?;
+    }
     let is_outer = |var: &_| target.loops_from(0).chain(target.stmt.as_loop()).any(|own| own.var == *var);
     if uses_var(&values(&of_kind(moved.axes(), AxisKind::Reduce)), is_outer) {
         schedule.require(&[

@@ -76,6 +76,8 @@ pub enum Obligation<'a> {
     AreIndependent(&'a Path),
     /// They may also run again.
     IsRecomputable(&'a Path),
+    /// An instance writes the same elements whatever it reads, so running it again leaves no trace of the first run.
+    OverwritesAlike(&'a Path),
     /// The steps of a reduction may run in any order.
     StepsCommute(&'a Path),
     /// The instances in its domain that do not run now would do no harm.
@@ -117,6 +119,7 @@ impl Obligation<'_> {
             RunsWholeReduction(block) => stages::runs_whole_reduction(block),
             AreIndependent(block) => stages::are_independent(block),
             IsRecomputable(block) => stages::is_recomputable(block),
+            OverwritesAlike(block) => stages::overwrites_alike(block),
             StepsCommute(block) => stages::steps_commute(block),
             MayRunWholeDomain(block) => stages::may_run_whole_domain(block),
             InitMayRunAlone(block) => stages::init_may_run_alone(block),

@@ -103,8 +103,24 @@ pub fn is_recomputable(stage: &Path) -> Outcome<()> {
 }
 
 pub fn steps_commute(stage: &Path) -> Outcome<()> {
-    let steps = Block { init: None, ..stage.the_block()?.clone() };
+    let mut steps = stage.the_block()?.clone();
+    // A `T.init` runs first in any order, unless an axis of another kind makes it run again.
+    if steps.axes.iter().all(|axis| matches!(axis.kind, AxisKind::Spatial | AxisKind::Reduce)) {
+        steps.init = None;
+    }
     independent(stage, instances(stage, &steps).steps_commute(), "this step may change their order")
+}
+
+pub fn overwrites_alike(stage: &Path) -> Outcome<()> {
+    let accesses = stage.model.accesses();
+    let depth = accesses.inside(&stage.stmt).depth();
+    let is_alike = |write: &Access| {
+        let loaded: Vec<&Var> = write.context.unknowns(depth).collect();
+        let place = [write.context.conditions(depth), write.element.clone()].concat();
+        write.context.is_exact(depth) && !uses_var(&place, |var| loaded.contains(&var))
+    };
+    let mut writes = accesses.under(&stage.stmt).iter().filter(|access| access.is_write);
+    unproved(stage, writes.all(is_alike), "would run on unfinished values, which decide where it writes")
 }
 
 pub fn may_run_whole_domain(stage: &Path) -> Outcome<()> {
