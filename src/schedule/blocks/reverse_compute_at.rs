@@ -8,7 +8,7 @@
 
 use super::moving::{move_block, to_location};
 use crate::ir::tir::{AxisKind, Region};
-use crate::ir::walk::uses_var;
+use crate::ir::walk::{used_vars, uses_var};
 use crate::kernel::accesses::Access;
 use crate::kernel::bindings::{domains, of_kind, values};
 use crate::kernel::footprint::is_in_bounds;
@@ -58,18 +58,19 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
 /// Whether every instance of the block reads an element that its producers write, and so runs when they do.
 fn runs_with_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
     let (producers, mut analyzer) = (scope.producers(block), domains(block.axes()).analyzer(&block.analyzer()));
-    let is_inside = |read: &Region| {
-        let is_produced = producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
-        !is_produced || is_in_bounds(&mut analyzer, &read.buffer, &read.ranges)
-    };
+    let is_produced = |read: &&Region| producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
+    let is_inside = |read: &Region| is_in_bounds(&mut analyzer, &read.buffer, &read.ranges);
     let depth = block.model.accesses().inside(&block.stmt).depth();
     let is_unconditional = |access: &Access| {
         let is_produced = producers.iter().any(|own| access.buffer.iter().any(|read| own.uses(Role::Write, read)));
         !is_produced || access.context.depth() == depth
     };
-    !producers.is_empty()
+    // Inputs at different places become ready at different times, and the instances that need both would be missed.
+    let axes_of = |read: &Region| used_vars(&read.ranges);
+    let mut inputs = block.regions(Role::Read).iter().filter(is_produced).map(axes_of);
+    inputs.next().is_some_and(|first| inputs.all(|other| other == first))
         && target.sweep(scope.depth()).conditions.is_empty()
-        && block.regions(Role::Read).iter().all(is_inside)
+        && block.regions(Role::Read).iter().filter(is_produced).all(is_inside)
         && FollowsProducers(scope, block).holds()
         && block.model.accesses().under(&block.stmt).iter().all(is_unconditional)
 }
