@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use tvmscript_analyzer::internals::assertions::Program;
 use tvmscript_analyzer::internals::dialect::Dialect;
 use tvmscript_analyzer::internals::ir::{Module, equal, json};
-use tvmscript_analyzer::internals::schedule::Assume;
 use tvmscript_analyzer::internals::rewrite::{Step, run_on_module};
+use tvmscript_analyzer::internals::schedule::Assume;
 use tvmscript_analyzer::internals::workspace::{Language, Notebook};
 
 static MATMUL: LazyLock<Module> = LazyLock::new(|| {
