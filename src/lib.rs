@@ -91,5 +91,5 @@ pub mod internals {
     }
 
     expose!(text diagnostic ir syntax arith dialect table tensor ops kernel interp print validate warnings);
-    expose!(passes schedule frontend workspace rewrite assertions migrate ide);
+    expose!(passes schedule frontend workspace rewrite assertions migrate ide cli);
 }
