@@ -143,6 +143,9 @@ impl Cache<'_> {
         let is_compact = place.depth == scope.depth();
         let extents = || ranges.iter().map(|range| range.extent.clone());
         let cache = in_scope(&buffer, storage, if is_compact { extents().collect() } else { buffer.dims().to_vec() });
+        // A view's offset is into the memory of another buffer.
+        let elem_offset = cache.elem_offset.clone().filter(|_| buffer.data.is_none());
+        let cache: Buffer = BufferData { elem_offset, ..(*cache).clone() }.into();
         let (loops, mut axes) = build::grid("ax", extents().map(Range::up_to));
         for ((axis, range), size) in axes.iter_mut().zip(&ranges).zip(buffer.dims()).filter(|_| !is_compact) {
             *axis = build::axis(

@@ -41,8 +41,10 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
     }
     // An instance that runs again whenever its inputs change ends with the right value. A reduction that is spread
     // over the iterations must meet each of its steps once.
-    if !OverwritesAlike(&moved).holds() && !ReadsFinalValues(&new_scope, &moved).holds() {
+    let is_in_step = has_inputs_in_step(scope, block);
+    if !(is_in_step && OverwritesAlike(&moved).holds() || ReadsFinalValues(&new_scope, &moved).holds()) {
         schedule.require(&[OverwritesAlike(&moved)])?;
+        return Err(block.refuse_as(Code::Unproved, "might not run again after one of its inputs has changed"));
     }
     let is_outer = |var: &_| target.loops_from(0).chain(target.stmt.as_loop()).any(|own| own.var == *var);
     if uses_var(&values(&of_kind(moved.axes(), AxisKind::Reduce)), is_outer) {
@@ -55,6 +57,15 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
     Ok(())
 }
 
+/// Whether the same axes index all that the block takes from its producers. Other inputs become ready at different
+/// times, and the instances that need both would be missed.
+fn has_inputs_in_step(scope: &Scope, block: &Path) -> bool {
+    let producers = scope.producers(block);
+    let is_produced = |read: &&Region| producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
+    let mut inputs = block.regions(Role::Read).iter().filter(is_produced).map(|read| used_vars(&read.ranges));
+    inputs.next().is_some_and(|first| inputs.all(|other| other == first))
+}
+
 /// Whether every instance of the block reads an element that its producers write, and so runs when they do.
 fn runs_with_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
     let (producers, mut analyzer) = (scope.producers(block), domains(block.axes()).analyzer(&block.analyzer()));
@@ -65,10 +76,7 @@ fn runs_with_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
         let is_produced = producers.iter().any(|own| access.buffer.iter().any(|read| own.uses(Role::Write, read)));
         !is_produced || access.context.depth() == depth
     };
-    // Inputs at different places become ready at different times, and the instances that need both would be missed.
-    let axes_of = |read: &Region| used_vars(&read.ranges);
-    let mut inputs = block.regions(Role::Read).iter().filter(is_produced).map(axes_of);
-    inputs.next().is_some_and(|first| inputs.all(|other| other == first))
+    has_inputs_in_step(scope, block)
         && target.sweep(scope.depth()).conditions.is_empty()
         && block.regions(Role::Read).iter().filter(is_produced).all(is_inside)
         && FollowsProducers(scope, block).holds()
