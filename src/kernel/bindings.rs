@@ -2,6 +2,8 @@
 
 use super::footprint::{Sweep, encloses, points};
 use crate::arith::Analyzer;
+use crate::arith::present_value;
+use crate::ir::Var;
 use crate::ir::tir::{Axis, AxisKind, Range};
 use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{BinOp, PrimExpr};
@@ -21,6 +23,16 @@ pub fn values(axes: &[Axis]) -> Vec<PrimExpr> {
 
 pub fn of_kind(axes: &[Axis], kind: AxisKind) -> Vec<Axis> {
     axes.iter().filter(|axis| axis.kind == kind).cloned().collect()
+}
+
+/// The variables that the reduction axes are bound to.
+pub fn step_loops(axes: &[Axis]) -> Vec<Var> {
+    used_vars(&values(&of_kind(axes, AxisKind::Reduce))).into_iter().collect()
+}
+
+/// The condition that a loop of this extent runs, unless its present value shows that it does.
+pub fn not_empty(extent: &PrimExpr) -> Option<PrimExpr> {
+    present_value(extent).is_none_or(|present| present < 1).then(|| PrimExpr::literal(0).less(extent))
 }
 
 /// The axes as loops over their domains.

@@ -66,12 +66,16 @@ pub fn hazard(model: &Model) -> Option<Hazard<'_>> {
 /// A cooperative fetch is none: it stands in the outer loop, but does not use its variable.
 fn is_on_diagonal(access: &Access) -> bool {
     let mut loops = bound_loops(access);
-    if loops.iter().all(|one| loops.iter().all(|other| one.depth == other.depth || one.kind != other.kind)) {
+    if !share_an_axis(&loops) {
         return false;
     }
     let mut analyzer = access.context.analyzer();
     let element: Vec<PrimExpr> = access.element.iter().map(|index| analyzer.simplify(index)).collect();
     loops.retain(|bound| uses_var(&element, |var| var == bound.var));
+    share_an_axis(&loops)
+}
+
+fn share_an_axis(loops: &[Bound]) -> bool {
     loops.iter().enumerate().any(|(at, inner)| loops[..at].iter().any(|outer| outer.kind == inner.kind))
 }
 

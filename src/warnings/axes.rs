@@ -43,7 +43,8 @@ impl Checker<'_> {
             return None;
         }
         let mut facts = self.facts()?;
-        let (value, domain) = (facts.resolve(&axis.value), facts.resolve(&axis.domain));
+        let value = facts.resolve(&axis.value);
+        let domain = facts.resolve(&axis.domain);
         let witness = facts.leaves(&value, &domain)?;
         let parts = [value, domain.min.clone(), domain.end() - 1];
         let [own, first, last] = parts.each_ref().map(|part| witness.spelt(std::slice::from_ref(part)));

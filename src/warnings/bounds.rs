@@ -35,7 +35,8 @@ impl Checker<'_> {
                 continue;
             }
             let Some(mut facts) = self.facts() else { return };
-            let (indices, sizes) = (facts.resolve(&access.indices.to_vec()), facts.resolve(&buffer.dims().to_vec()));
+            let indices = facts.resolve(&access.indices.to_vec());
+            let sizes = facts.resolve(&buffer.dims().to_vec());
             if let Some(witness) = may_overflow
                 .then(|| facts.exceeds(&indices[axis], &PrimExpr::Int(i32::MAX.into(), DType::INT32)))
                 .flatten()

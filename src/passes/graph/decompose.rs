@@ -48,7 +48,7 @@ fn transform(module: &Module, call: &Invocation) -> Result<Module, Refusal> {
         // The new result holds the moving statistics themselves, where the old one held copies.
         let overwritten = LazyCell::new(|| overwrites.of(function));
         let is_shared = |binding: &Binding| {
-            let call = binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"));
+            let call = as_batch_norm(binding);
             let statistics =
                 |call: &Call| call.args.iter().skip(3).filter_map(Expr::as_var).any(|var| overwritten.contains(var));
             call.is_some_and(|call| overwritten.contains(&binding.var) || statistics(call))
@@ -86,8 +86,12 @@ fn offer(module: &Module, function: &Definition) -> Option<String> {
     effect.filter(|_| !relax_functions(module).any(|function| bindings::any(&function.body, trains)))
 }
 
+fn as_batch_norm(binding: &Binding) -> Option<&Call> {
+    binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"))
+}
+
 fn trains(binding: &Binding) -> bool {
-    let call = binding.value.as_call().filter(|call| call.op_name() == Some("nn.batch_norm"));
+    let call = as_batch_norm(binding);
     call.is_some_and(|call| Site(call).flag("training").unwrap_or(true))
 }
 

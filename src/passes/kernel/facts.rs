@@ -84,7 +84,8 @@ pub trait Informed: Walker + Sized {
 
     /// Forgets afterwards what was learnt inside.
     fn scoped<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> T {
-        let (analyzer, known) = (self.facts().analyzer.clone(), self.facts().truths.len());
+        let analyzer = self.facts().analyzer.clone();
+        let known = self.facts().truths.len();
         let result = inside(self);
         self.facts().analyzer = analyzer;
         self.facts().truths.truncate(known);

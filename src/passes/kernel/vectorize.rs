@@ -93,7 +93,8 @@ impl Finder<'_> {
         };
         let independence = Nest::new(self.model, &[written]).may_run_at_once(Concurrency::Lanes, &|_| true);
         if let Verdict::Refuted(conflict) = &independence {
-            let (name, buffer) = (&inner.var.name, &conflict.buffer.name);
+            let name = &inner.var.name;
+            let buffer = &conflict.buffer.name;
             let message = format!(
                 "loop `{name}` cannot be vectorized, since its iterations depend on each other through `{buffer}`"
             );

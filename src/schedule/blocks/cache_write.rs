@@ -7,11 +7,11 @@
 //! ```
 
 use super::caching::{self, Cache, Place};
-use crate::arith::present_value;
+
 use crate::ir::PrimExpr;
-use crate::ir::tir::{AxisKind, Region};
-use crate::ir::walk::{used_vars, uses_var};
-use crate::kernel::bindings::{of_kind, values};
+use crate::ir::tir::Region;
+use crate::ir::walk::uses_var;
+use crate::kernel::bindings::{not_empty, step_loops};
 use crate::kernel::effects;
 use crate::kernel::footprint::joined;
 use crate::schedule::args::Args;
@@ -67,11 +67,11 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 /// A reduction of no steps writes nothing, not even its `T.init`, and then there is nothing to copy.
 fn reduces_at_all(block: &Path, depth: usize) -> Vec<PrimExpr> {
     let sweep = block.sweep(depth);
-    let steps = used_vars(&values(&of_kind(block.axes(), AxisKind::Reduce)));
+    let steps = step_loops(block.axes());
     let extents = sweep.loops.iter().filter(|(var, _)| steps.contains(var)).map(|(_, range)| &range.extent);
     let is_size = |extent: &&PrimExpr| effects::is_pure(*extent) && !uses_var(*extent, |var| sweep.varies(var));
-    let may_be_zero = |extent: &&PrimExpr| present_value(extent).is_none_or(|present| present < 1);
-    extents.filter(is_size).filter(may_be_zero).map(|extent| PrimExpr::literal(0).less(extent)).collect()
+
+    extents.filter(is_size).filter_map(not_empty).collect()
 }
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {

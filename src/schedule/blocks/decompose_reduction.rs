@@ -7,13 +7,13 @@
 //! sch.decompose_reduction(C, i)                 C[i] = C[i] + A[i, k]
 //! ```
 
-use crate::arith::{self, present_value};
+use crate::arith;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, Block, Loop, Region};
 use crate::ir::walk::{for_each_use, used_vars, uses_var};
 use crate::ir::{Origin, PrimExpr, Symbol, Var, equal};
 use crate::kernel::accesses::loads;
-use crate::kernel::bindings::{of_kind, values};
+use crate::kernel::bindings::{not_empty, of_kind, values};
 use crate::kernel::footprint::Sweep;
 use crate::schedule::args::Args;
 use crate::schedule::build::{self, substituted};
@@ -41,7 +41,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         return Err(target.refuse(format!("is not one of the loops around {}", describe(&path.stmt))));
     }
     tvm_rules::reduction_block(&scope, &path)?;
-    let (spatial, reduced) = (of_kind(path.axes(), AxisKind::Spatial), of_kind(path.axes(), AxisKind::Reduce));
+    let spatial = of_kind(path.axes(), AxisKind::Spatial);
+    let reduced = of_kind(path.axes(), AxisKind::Reduce);
     let steps = used_vars(&values(&reduced));
     if let Some(outer) = target.loops_from(scope.depth()).find(|outer| steps.contains(&outer.var)) {
         return Err(target
@@ -88,7 +89,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     patch.before(&target.stmt, build::nested(loops, init.clone())).replace(&path.stmt, [update]);
     schedule.commit(&path, patch.apply(&path.model.function))?;
     let handle = schedule.handle_on(&path, &init);
-    let (init, update) = (schedule.find(&handle)?, schedule.refind(&path)?);
+    let init = schedule.find(&handle)?;
+    let update = schedule.refind(&path)?;
     super::rfactor::drop_needless_guards(schedule, &init, &update)?;
     Ok(handle)
 }
@@ -100,8 +102,8 @@ pub fn at_first_step(path: &Path, depth: usize, dropped: &Sweep) -> Vec<PrimExpr
     let is_dropped = |var: &Var| dropped.varies(var);
     sweep.loops.iter().filter(|(var, _)| !is_dropped(var)).for_each(|(var, range)| known.bind(var, range));
     let extents = dropped.loops.iter().map(|(_, range)| &range.extent);
-    let may_be_empty = |extent: &&PrimExpr| present_value(extent).is_none_or(|present| present < 1);
-    let are_not_empty = extents.filter(may_be_empty).map(|extent| PrimExpr::literal(0).less(extent));
+
+    let are_not_empty = extents.filter_map(not_empty);
     let mut conditions = Vec::new();
     for condition in sweep.conditions.iter().cloned().chain(are_not_empty) {
         let first = dropped.at_start(&condition);

@@ -150,7 +150,8 @@ fn may_copy_outside_nest(
 ) -> Outcome<()> {
     let depth = path.scope_depth();
     let nest = path.at(depth);
-    let (memory, accesses) = (path.model.memory(), path.model.accesses());
+    let memory = path.model.memory();
+    let accesses = path.model.accesses();
     let local = defined_vars(nest);
     let is_covered = |var: &Var| covered.iter().any(|axis| axis.var == *var);
     if let Some(var) = used_vars(&indices.to_vec()).iter().find(|var| local.contains(var) && !is_covered(var)) {

@@ -57,19 +57,24 @@ fn to_loop(schedule: &mut Schedule, args: &Args, scope: &Scope, [block, target]:
     Ok(())
 }
 
+/// The regions that a block reads of what its producers write.
+fn produced_inputs<'a>(scope: &Scope, block: &'a Path) -> Vec<&'a Region> {
+    let producers = scope.producers(block);
+    let is_produced = |read: &&Region| producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
+    block.regions(Role::Read).iter().filter(is_produced).collect()
+}
+
 /// Whether the same axes index all that the block takes from its producers. Other inputs become ready at different
 /// times, and the instances that need both would be missed.
 fn has_inputs_in_step(scope: &Scope, block: &Path) -> bool {
-    let producers = scope.producers(block);
-    let is_produced = |read: &&Region| producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
-    let mut inputs = block.regions(Role::Read).iter().filter(is_produced).map(|read| used_vars(&read.ranges));
+    let mut inputs = produced_inputs(scope, block).into_iter().map(|read| used_vars(&read.ranges));
     inputs.next().is_some_and(|first| inputs.all(|other| other == first))
 }
 
 /// Whether every instance of the block reads an element that its producers write, and so runs when they do.
 fn runs_with_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
     let (producers, mut analyzer) = (scope.producers(block), domains(block.axes()).analyzer(&block.analyzer()));
-    let is_produced = |read: &&Region| producers.iter().any(|producer| producer.uses(Role::Write, &read.buffer));
+
     let is_inside = |read: &Region| is_in_bounds(&mut analyzer, &read.buffer, &read.ranges);
     let depth = block.model.accesses().inside(&block.stmt).depth();
     let is_unconditional = |access: &Access| {
@@ -78,7 +83,7 @@ fn runs_with_producers(scope: &Scope, block: &Path, target: &Path) -> bool {
     };
     has_inputs_in_step(scope, block)
         && target.sweep(scope.depth()).conditions.is_empty()
-        && block.regions(Role::Read).iter().filter(is_produced).all(is_inside)
+        && produced_inputs(scope, block).into_iter().all(is_inside)
         && FollowsProducers(scope, block).holds()
         && block.model.accesses().under(&block.stmt).iter().all(is_unconditional)
 }

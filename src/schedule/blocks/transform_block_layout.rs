@@ -100,7 +100,8 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
                 .unzip();
             turn(&indices, &axes)
         };
-        let (before, after) = (steps(&build::vars_of(&block.axes), &block.axes), steps(&results, &axes));
+        let before = steps(&build::vars_of(&block.axes), &block.axes);
+        let after = steps(&results, &axes);
         if domains(&block.axes).analyzer(&context).equal(&before, &after) != Some(true) {
             schedule.require(&[StepsCommute(&path)])?;
         }

@@ -2,10 +2,10 @@
 
 use super::explain::{covered, independent};
 use crate::ir::tir::{Axis, AxisKind, Block, Stmt, StmtKind};
-use crate::ir::walk::{for_each_use, used_vars, uses_var};
+use crate::ir::walk::{for_each_use, uses_var};
 use crate::ir::{Symbol, Var};
 use crate::kernel::accesses::{Access, is_among};
-use crate::kernel::bindings::{of_kind, values};
+use crate::kernel::bindings::{of_kind, step_loops};
 use crate::kernel::context::{self, Frame};
 use crate::kernel::dependence::{self, Nest};
 use crate::kernel::instances::Instances;
@@ -77,13 +77,9 @@ pub fn runs_once(stage: &Path, depth: usize) -> Outcome<()> {
     unproved(stage, stage.bindings(depth).runs_each_once(), "may run a step of its reduction more than once")
 }
 
-fn step_loops(stage: &Path) -> Vec<Var> {
-    used_vars(&values(&of_kind(stage.axes(), AxisKind::Reduce))).into_iter().collect()
-}
-
 pub fn reduces_in_order(stage: &Path) -> Outcome<()> {
     let depth = stage.scope_depth();
-    let steps = step_loops(stage);
+    let steps = step_loops(stage.axes());
     let is_step = |outer: &Stmt| outer.as_loop().is_some_and(|outer| steps.contains(&outer.var));
     if let Some(outermost) = stage.around[depth..].iter().position(is_step) {
         runs_once(stage, depth + outermost)?;
@@ -139,7 +135,7 @@ pub fn init_may_run_alone(stage: &Path) -> Outcome<()> {
     };
     let init = accesses.of_suite(block.init.as_ref().map_or(&[], |init| &init.value));
     // The instances of the `T.init`, under all the loops and guards that do not steer the reduction.
-    let steps = step_loops(stage);
+    let steps = step_loops(stage.axes());
     let mut bindings = stage.bindings(scope.depth());
     bindings.axes = of_kind(&bindings.axes, AxisKind::Spatial);
     bindings.sweep.loops.retain(|(var, _)| !steps.contains(var));

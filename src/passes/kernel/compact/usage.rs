@@ -87,7 +87,8 @@ impl Life {
             extent =
                 if self.analyzer.at_most(&extent, size) || extent.is_one() { extent } else { size.clone().min(extent) };
         }
-        let (min, mut extent) = (self.analyzer.tidy(&min), self.analyzer.tidy(&extent));
+        let min = self.analyzer.tidy(&min);
+        let mut extent = self.analyzer.tidy(&extent);
         if uses_var(&extent, |var| self.around.iter().any(|level| level.var == *var)) {
             let most = self.analyzer.bounds(&extent).max;
             extent = (most < i64::MAX).then(|| PrimExpr::Int(most, extent.dtype().settled()))?;
