@@ -85,7 +85,7 @@ fn main() {
         _ => paths.iter().for_each(|path| time_passes(path)),
     }
     let module = lowered(MATMUL);
-    let inputs = interp::seeded_inputs(&module.functions[0], 0, &Budget::DEFAULT).unwrap();
+    let inputs = interp::seeded_inputs(&module, &module.functions[0], 0).unwrap();
     let time = median(|| interp::run(&module, &module.functions[0], inputs.clone(), &Budget::DEFAULT).unwrap());
     println!("A 128x128x128 float32 matmul in the interpreter: {time:.1}");
 }

@@ -138,9 +138,9 @@ impl Definition<'_> {
         }
     }
 
-    /// Inputs for [`run`](Self::run) that follow from the seed and the parameters' types alone.
+    /// Inputs for [`run`](Self::run) that follow from the seed and the function alone.
     pub fn seeded_inputs(&self, seed: u64) -> Result<Vec<Tensor>, Error> {
-        interp::seeded_inputs(self.entry()?, seed, &Budget::DEFAULT).map_err(|fault| Error::Run(fault.to_string()))
+        interp::seeded_inputs(&self.program.module, self.entry()?, seed).map_err(|fault| Error::Run(fault.to_string()))
     }
 
     /// Runs `main`, or the only public function. A kernel gives its buffers afterwards.

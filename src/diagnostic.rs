@@ -221,6 +221,10 @@ rules! {
      the buffer for an output. It used to mean what `T.sblock_alloc_buffer` means now.\n\n\
      S = T.alloc_buffer((8,))"
 
+    OnlyPrinted "only-printed" Hint
+    "TVM prints this between two passes, but cannot read it back. It is read here.\n\n\
+     R.builtin.alloc_tensor(shape, dtype, 0, ty_args=(R.Tensor,))"
+
     Unused "unused" Hint
     "Nothing uses this pure binding, buffer, parameter or private function. A name that starts with an underscore \
      is not reported.\n\n\

@@ -12,6 +12,7 @@ pub enum Scalar {
 
 impl Scalar {
     /// Converts as a C cast does.
+    #[inline]
     pub fn to(self, dtype: DType) -> Scalar {
         match self {
             // Going through a double would round twice.
@@ -37,6 +38,7 @@ impl Scalar {
     }
 
     /// The bits that memory holds for it, in the low end of a word.
+    #[inline]
     pub fn to_bits(self, dtype: DType) -> u64 {
         match (self, dtype.class, dtype.bits) {
             (Scalar::Float(value), Class::Float, 32) => (value as f32).to_bits().into(),
@@ -46,6 +48,7 @@ impl Scalar {
         }
     }
 
+    #[inline]
     pub fn from_bits(bits: u64, dtype: DType) -> Scalar {
         match (dtype.class, dtype.bits) {
             (Class::Float, 64) => Scalar::Float(f64::from_bits(bits)),
@@ -53,6 +56,14 @@ impl Scalar {
             (Class::Float, _) => Scalar::Float(half::f16::from_bits(bits as u16).into()),
             (Class::BFloat, _) => Scalar::Float(half::bf16::from_bits(bits as u16).into()),
             _ => Scalar::Int(dtype.wrap(bits as i64)),
+        }
+    }
+
+    /// An integer is rounded if it is large.
+    pub fn as_float(self) -> f64 {
+        match self {
+            Scalar::Int(value) => value as f64,
+            Scalar::Float(value) => value,
         }
     }
 
@@ -88,25 +99,77 @@ pub fn is_supported(dtype: DType) -> bool {
         )
 }
 
+/// How many elements a shape holds, or `usize::MAX` if that is more.
+pub fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, size| count.saturating_mul(*size))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
+    /// One that [is supported](is_supported).
     pub dtype: DType,
     pub shape: Vec<usize>,
-    /// The elements in row-major order, each as [`Scalar::to_word`] gives it.
-    pub words: Vec<u64>,
+    /// The elements in row-major order, little-endian.
+    pub bytes: Vec<u8>,
 }
 
 impl Tensor {
     pub fn new(dtype: DType, shape: Vec<usize>, elements: impl IntoIterator<Item = Scalar>) -> Tensor {
-        Tensor { dtype, shape, words: elements.into_iter().map(|element| element.to(dtype).to_word()).collect() }
+        let elements = elements.into_iter();
+        let mut bytes = Vec::with_capacity(elements.size_hint().0 * dtype.bytes() + size_of::<u64>());
+        for element in elements {
+            // A copy of a fixed length is much quicker than one of the element's own.
+            let end = bytes.len() + dtype.bytes();
+            bytes.extend_from_slice(&element.to(dtype).to_bits(dtype).to_le_bytes());
+            bytes.truncate(end);
+        }
+        Tensor { dtype, shape, bytes }
+    }
+
+    /// The elements are as [`Scalar::to_word`] gives them.
+    pub fn from_words(dtype: DType, shape: Vec<usize>, words: impl IntoIterator<Item = u64>) -> Tensor {
+        Tensor::new(dtype, shape, words.into_iter().map(|word| Scalar::from_word(word, dtype)))
     }
 
     /// A shape as a vector.
     pub fn of_sizes(sizes: &[usize]) -> Tensor {
-        Tensor { dtype: DType::INT64, shape: vec![sizes.len()], words: sizes.iter().map(|size| *size as u64).collect() }
+        Tensor::from_words(DType::INT64, vec![sizes.len()], sizes.iter().map(|size| *size as u64))
     }
 
-    /// The indices of the element at a position in `words`.
+    /// How many elements it holds.
+    pub fn count(&self) -> usize {
+        self.bytes.len() / self.dtype.bytes()
+    }
+
+    /// The element at a position in row-major order.
+    #[inline]
+    pub fn element(&self, position: usize) -> Scalar {
+        fn bits<const SIZE: usize>(bytes: &[u8], position: usize) -> u64 {
+            let mut word = [0; 8];
+            word[..SIZE].copy_from_slice(&bytes.as_chunks::<SIZE>().0[position]);
+            u64::from_le_bytes(word)
+        }
+
+        let bits = match self.dtype.bits {
+            8 => bits::<1>(&self.bytes, position),
+            16 => bits::<2>(&self.bytes, position),
+            32 => bits::<4>(&self.bytes, position),
+            _ => bits::<8>(&self.bytes, position),
+        };
+        Scalar::from_bits(bits, self.dtype)
+    }
+
+    /// The one element of a tensor that has no other.
+    pub fn only_element(&self) -> Option<Scalar> {
+        (self.count() == 1).then(|| self.element(0))
+    }
+
+    /// The same values in another type, converted as a C cast does.
+    pub fn cast(&self, dtype: DType) -> Tensor {
+        Tensor::new(dtype, self.shape.clone(), self.elements())
+    }
+
+    /// The indices of the element at a position.
     pub fn indices(&self, mut position: usize) -> Vec<usize> {
         let mut indices = self.shape.clone();
         for index in indices.iter_mut().rev() {
@@ -120,7 +183,7 @@ impl Tensor {
         const ENDS: usize = 3;
         fn nested(tensor: &Tensor, shape: &[usize], start: usize, ends: usize) -> String {
             let Some((&count, inner)) = shape.split_first() else {
-                return Scalar::from_word(tensor.words[start], tensor.dtype).text(tensor.dtype);
+                return tensor.element(start).text(tensor.dtype);
             };
             let item = |index: usize| nested(tensor, inner, start * count + index, ends);
             let items: Vec<String> = match count > ends.saturating_mul(2) {
@@ -130,7 +193,7 @@ impl Tensor {
             format!("[{}]", items.join(", "))
         }
 
-        let ends = match self.words.len() {
+        let ends = match self.count() {
             // The axes before an empty one may be many and long.
             0 => return "[]".into(),
             1..=64 => usize::MAX,
@@ -141,25 +204,16 @@ impl Tensor {
     }
 
     pub fn elements(&self) -> impl Iterator<Item = Scalar> {
-        self.words.iter().map(|word| Scalar::from_word(*word, self.dtype))
+        (0..self.count()).map(|position| self.element(position))
     }
 
     /// `None` for an element type that is not supported.
     pub fn from_constant(constant: &Constant) -> Option<Tensor> {
-        is_supported(constant.dtype)
-            .then(|| Tensor::from_bytes(constant.dtype, constant.shape.clone(), &constant.bytes))
-    }
-
-    /// The elements are little-endian, and of a supported type.
-    pub fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: &[u8]) -> Tensor {
-        let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
-        Tensor::new(dtype, shape, bytes.chunks_exact(dtype.bytes()).map(|bytes| Scalar::from_bits(bits(bytes), dtype)))
+        let Constant { dtype, shape, bytes, .. } = constant;
+        is_supported(*dtype).then(|| Tensor { dtype: *dtype, shape: shape.clone(), bytes: bytes.clone() })
     }
 
     pub fn to_constant(&self) -> Constant {
-        let bytes = self
-            .elements()
-            .flat_map(|element| element.to_bits(self.dtype).to_le_bytes().into_iter().take(self.dtype.bytes()));
-        Constant { dtype: self.dtype, shape: self.shape.clone(), bytes: bytes.collect(), reference: None }
+        Constant { dtype: self.dtype, shape: self.shape.clone(), bytes: self.bytes.clone(), reference: None }
     }
 }

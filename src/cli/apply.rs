@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::target::{self, Subject, Target};
-use super::terminal::one_line;
+use super::terminal::{self, one_line};
 use super::{Failure, Outcome, files, output};
 use crate::assertions::Program;
 use crate::frontend::script;
@@ -113,7 +113,7 @@ fn failure(declined: &Declined, place: &str, step: &str) -> Failure {
 fn note(file: &files::File, site: usize, origin: Origin, message: &str) {
     let range = file.analysis.definitions[site].locate(origin);
     let place = range.map_or(String::new(), |range| file.place(range.start()) + ": ");
-    eprintln!("note: {}", one_line(&(place + message)));
+    terminal::note(&(place + message));
 }
 
 fn pipeline(name: &str, settings: &Settings) -> Result<Vec<String>, Failure> {
@@ -158,7 +158,7 @@ fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[St
     let module = match steps {
         [Step::Script(script, assumed)] => {
             rewrite::run_script(script, *assumed, program.module.clone(), None).map(|schedule| {
-                schedule.notes().iter().for_each(|own| eprintln!("note: {}", one_line(&own.message)));
+                schedule.notes().iter().for_each(|own| terminal::note(&own.message));
                 schedule.into_module()
             })
         }

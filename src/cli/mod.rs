@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod diff;
 mod files;
+mod inputs;
 mod migrate;
 pub mod numpy;
 mod print;

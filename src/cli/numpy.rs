@@ -1,4 +1,4 @@
-//! Reads and writes NumPy's `.npz` archives, whose arrays are named `arr_0`, `arr_1` and so on.
+//! Reads NumPy's `.npy` files, and reads and writes its `.npz` archives.
 
 use std::error::Error;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
@@ -13,21 +13,24 @@ use crate::tensor::{self, Tensor};
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
-/// Reads at most `limit` elements in all.
-pub fn read(path: &Path, limit: usize) -> Fallible<Vec<Tensor>> {
+/// The arrays of an archive with their names, in its order. Reads at most `limit` elements in all.
+pub fn read(path: &Path, limit: usize) -> Fallible<Vec<(String, Tensor)>> {
     read_archive(BufReader::new(std::fs::File::open(path)?), limit)
 }
 
-pub fn read_archive(file: impl Read + Seek, mut limit: usize) -> Fallible<Vec<Tensor>> {
+pub fn read_file(path: &Path, limit: usize) -> Fallible<Tensor> {
+    read_array(std::fs::File::open(path)?, limit)
+}
+
+pub fn read_archive(file: impl Read + Seek, mut limit: usize) -> Fallible<Vec<(String, Tensor)>> {
     let mut archive = ZipArchive::new(file).map_err(|_| "this is not an archive that `numpy.savez` wrote")?;
     let count = archive.len();
     let read = |index: usize| {
-        let entry = archive.by_name(&format!("arr_{index}.npy"));
-        let entry =
-            entry.map_err(|_| format!("there is no `arr_{index}`; pass the arrays to `numpy.savez` by position"))?;
-        let tensor = read_array(entry, limit).map_err(|error| format!("`arr_{index}`: {error}"))?;
-        limit -= tensor.words.len();
-        Ok(tensor)
+        let entry = archive.by_index(index)?;
+        let name = String::from_utf8_lossy(entry.name_raw()).trim_end_matches(".npy").to_string();
+        let tensor = read_array(entry, limit).map_err(|error| format!("`{name}`: {error}"))?;
+        limit -= tensor.count();
+        Ok((name, tensor))
     };
     (0..count).map(read).collect()
 }
@@ -64,12 +67,13 @@ pub fn read_array(mut entry: impl Read, limit: usize) -> Fallible<Tensor> {
     let dtype = u8::try_from(code.size_field().saturating_mul(8)).ok().map(|bits| DType::new(class, bits));
     let dtype = dtype.filter(|dtype| tensor::is_supported(*dtype)).ok_or_else(unsupported)?;
     let shape: Vec<usize> = file.shape().iter().map(|size| *size as usize).collect();
-    let count = shape.iter().fold(1usize, |count, size| count.saturating_mul(*size));
+    let count = tensor::element_count(&shape);
     if count > limit {
         return Err("it holds more elements than the budget allows".into());
     }
     let (strides, is_transposed) = (file.strides().to_vec(), file.order() == Order::Fortran);
     let mut bytes = Vec::new();
+    bytes.try_reserve_exact(count.saturating_mul(dtype.bytes())).map_err(|_| "it does not fit in memory")?;
     file.into_inner().take((count * dtype.bytes()) as u64).read_to_end(&mut bytes)?;
     if bytes.len() != count * dtype.bytes() {
         return Err("it is cut short".into());
@@ -77,17 +81,26 @@ pub fn read_array(mut entry: impl Read, limit: usize) -> Fallible<Tensor> {
     if code.endianness() == Endianness::Big {
         bytes.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
     }
-    let mut tensor = Tensor::from_bytes(dtype, shape, &bytes);
+    let tensor = Tensor { dtype, shape, bytes };
     if is_transposed {
         let stored = |position| {
             tensor.indices(position).iter().zip(&strides).map(|(index, stride)| index * *stride as usize).sum::<usize>()
         };
-        tensor.words = (0..count).map(|position| tensor.words[stored(position)]).collect();
+        return Ok(Tensor::new(
+            dtype,
+            tensor.shape.clone(),
+            (0..count).map(|position| tensor.element(stored(position))),
+        ));
     }
     Ok(tensor)
 }
 
-/// Replaces the file at once or not at all. NumPy has no bfloat16, so that is written as float32.
+/// NumPy has no bfloat16.
+pub fn written_as(dtype: DType) -> DType {
+    if dtype.class == Class::BFloat { DType::FLOAT32 } else { dtype }
+}
+
+/// Replaces the file at once or not at all. The arrays are named `arr_0`, `arr_1` and so on.
 pub fn write(path: &Path, tensors: &[Tensor]) -> Fallible<()> {
     let absolute = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let mut builder = tempfile::Builder::new();
@@ -99,11 +112,12 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Fallible<()> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         archive.start_file(format!("arr_{index}.npy"), options)?;
         let (out, float) = (&mut archive, f64::from_bits);
-        match (tensor.dtype.class, tensor.dtype.bits) {
+        let dtype = written_as(tensor.dtype);
+        match (dtype.class, dtype.bits) {
             (Class::Bool, _) => write_array(out, tensor, |word| word != 0),
             (Class::Float, 16) => write_array(out, tensor, |word| half::f16::from_f64(float(word))),
             (Class::Float, 64) => write_array(out, tensor, float),
-            (Class::Float | Class::BFloat, _) => write_array(out, tensor, |word| float(word) as f32),
+            (Class::Float, _) => write_array(out, tensor, |word| float(word) as f32),
             (Class::UInt, 8) => write_array(out, tensor, |word| word as u8),
             (Class::UInt, 16) => write_array(out, tensor, |word| word as u16),
             (Class::UInt, 32) => write_array(out, tensor, |word| word as u32),
@@ -122,6 +136,6 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Fallible<()> {
 fn write_array<T: AutoSerialize>(out: impl Write, tensor: &Tensor, element: impl Fn(u64) -> T) -> std::io::Result<()> {
     let shape: Vec<u64> = tensor.shape.iter().map(|size| *size as u64).collect();
     let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(BufWriter::new(out)).begin_nd()?;
-    writer.extend(tensor.words.iter().map(|word| element(*word)))?;
+    writer.extend(tensor.elements().map(|value| element(value.to_word())))?;
     writer.finish()
 }

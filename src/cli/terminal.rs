@@ -37,3 +37,8 @@ pub fn one_line(text: &str) -> String {
 pub fn printable_in_colour(text: &str) -> String {
     text.replace(|letter| steers(letter) && letter != ESCAPE, "\u{fffd}")
 }
+
+/// Tells the user something that is no part of a command's output.
+pub fn note(message: &str) {
+    eprintln!("note: {}", one_line(message));
+}

@@ -1,7 +1,7 @@
-//! Runs two versions of a function on the same seeded inputs, and says where their results first differ.
+//! Runs two versions of a function on the same seeded inputs, and says how their results differ.
 
-use crate::interp::{self, Budget, Fault};
-use crate::ir::{Definition, Module};
+use crate::interp::{self, Budget, Draw, Fault, Tolerance, Trial, Verdict, Version};
+use crate::ir::{Definition, Module, Origin, equal};
 use crate::text::TextSize;
 use crate::workspace::{Analysis, Document, Encoding, Purpose};
 
@@ -28,10 +28,16 @@ impl<'a> Side<'a> {
         }
     }
 
-    fn explain(&self, fault: Fault) -> String {
-        let place = self.analysis.definitions[self.site].locate(fault.origin);
-        let line = place.map(|range| self.analysis.document.position(range.start(), Encoding::Utf32).line + 1);
-        format!("in {}, {fault}{}", self.noun, line.map_or(String::new(), |line| format!(" (line {line})")))
+    fn line(&self, origin: Origin) -> Option<u32> {
+        let range = self.analysis.definitions[self.site].locate(origin)?;
+        Some(self.analysis.document.position(range.start(), Encoding::Utf32).line + 1)
+    }
+
+    fn explain(&self, fault: &Fault, sizes: &str) -> String {
+        let line = self.line(fault.origin).map_or(String::new(), |line| format!(" (line {line})"));
+        let other =
+            fault.other_place().and_then(|(origin, words)| Some(format!("; {words} at line {}", self.line(origin)?)));
+        format!("in {}, {fault}{sizes}{line}{}", self.noun, other.unwrap_or_default())
     }
 }
 
@@ -72,14 +78,21 @@ pub fn compare(
     let at_cursor = lowered.member_at(offset).and_then(|index| lowered.members[index].unit.definition());
     let shared =
         at_cursor.map(Definition::name).filter(|name| other.module.get(name).is_some()).map(|name| name.as_str());
-    let function = interp::entry(&own.module, shared)?;
-    let inputs = interp::seeded_inputs(function, 0, budget).map_err(|fault| own.explain(fault))?;
-    let results = |side: &Side| {
-        interp::run(&side.module, interp::entry(&side.module, shared)?, inputs.clone(), budget)
-            .map_err(|fault| side.explain(fault))
-    };
-    Ok(match interp::first_difference(&results(&own)?, &results(&other)?) {
-        None => format!("`{}` gives the same results as {} on seeded inputs", function.name(), other.noun),
-        Some(difference) => difference.describe("this version", other.noun),
-    })
+    let cannot_tell = |why: &str| format!("cannot tell whether the results are equal: {why}");
+    if equal::same(&own.module, &other.module) {
+        return Err(cannot_tell(&format!("this version and {} are the same program", other.noun)));
+    }
+    let sides = [&own, &other];
+    let [first, second] = sides
+        .map(|side| interp::entry(&side.module, shared).map(|function| Version { module: &side.module, function }));
+    let versions = [first?, second?];
+    let trial = Trial { versions, names: [own.noun, other.noun], tolerance: Tolerance::default(), budget };
+    match trial.on_draws(&Draw::default()) {
+        Verdict::Equal(inputs) => {
+            Ok(format!("`{}` gives the same results as {} {inputs}", versions[0].function.name(), other.noun))
+        }
+        Verdict::Different(how) => Ok(how),
+        Verdict::CannotTell(why) => Err(cannot_tell(&why)),
+        Verdict::Stopped(side, fault, sizes) => Err(sides[side].explain(&fault, &sizes)),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::lanes::Lane;
 use crate::ir::{Buffer, Origin, Var};
 
 /// One element of a buffer, as the program named it.
@@ -18,6 +19,10 @@ pub enum FaultKind {
     ReadOutOfBounds(Element),
     WriteOutOfBounds(Element),
     Uninitialised(Element),
+    /// A GPU thread uses a value that stems from memory which nothing has written.
+    Unset(String),
+    Race(String),
+    DivergentBarrier(String),
     DivisionByZero,
     /// Compiled code may do anything here, as for a shift or a conversion past the range of its type.
     Undefined(String),
@@ -26,6 +31,11 @@ pub enum FaultKind {
     Mismatch(String),
     /// The limit that was reached.
     OverSteps(u64),
+    /// The run has not been started, or not been finished, since it would take at least so many steps.
+    NeedsSteps {
+        least: u64,
+        limit: u64,
+    },
     OverMemory(usize),
     OverDepth(usize),
     Cancelled,
@@ -40,6 +50,10 @@ pub struct Report {
     pub origin: Origin,
     /// The enclosing loops' variables and their values, outermost first.
     pub loops: Vec<(Var, i64)>,
+    /// A second place that takes part in it. See [`Fault::other_place`].
+    other: Origin,
+    /// Which of the iterations that run in lock step has it.
+    lane: Option<Lane>,
 }
 
 /// Boxed, so that a result fits in two registers.
@@ -56,7 +70,7 @@ impl std::ops::Deref for Fault {
 impl From<FaultKind> for Fault {
     #[cold]
     fn from(kind: FaultKind) -> Fault {
-        Fault(Box::new(Report { kind, origin: Origin::none(), loops: Vec::new() }))
+        Fault(Box::new(Report { kind, origin: Origin::none(), loops: Vec::new(), other: Origin::none(), lane: None }))
     }
 }
 
@@ -67,6 +81,41 @@ impl Fault {
 
     pub(super) fn mismatch(message: impl Into<String>) -> Fault {
         FaultKind::Mismatch(message.into()).into()
+    }
+
+    pub(super) fn no_value(var: &Var) -> Fault {
+        Fault::unsupported(format!("with `{}`, which has no value", var.name))
+    }
+
+    /// Gives it a lane, unless it has one.
+    #[cold]
+    pub(super) fn in_lane(mut self, lane: Lane) -> Fault {
+        self.0.lane.get_or_insert(lane);
+        self
+    }
+
+    pub(super) fn lane(&self) -> Option<Lane> {
+        self.0.lane
+    }
+
+    pub(super) fn beside(mut self, other: Origin) -> Fault {
+        self.0.other = other;
+        self
+    }
+
+    /// A second place that takes part in it, and the words that "at line 12" completes.
+    pub fn other_place(&self) -> Option<(Origin, &'static str)> {
+        let words = match self.kind {
+            FaultKind::Race(_) => "the other access is",
+            FaultKind::Unset(_) => "it is read",
+            FaultKind::DivergentBarrier(_) => "they part",
+            _ => return None,
+        };
+        self.other.is_written().then_some((self.other, words))
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        matches!(self.kind, FaultKind::OverSteps(_) | FaultKind::NeedsSteps { .. } | FaultKind::OverMemory(_))
     }
 
     /// Gives it a place, unless it has one.
@@ -87,7 +136,7 @@ impl Fault {
     /// Whether the program is at fault, as opposed to its inputs, a budget or the interpreter.
     pub fn is_in_program(&self) -> bool {
         use FaultKind::*;
-        !matches!(self.kind, Mismatch(_) | OverSteps(_) | OverMemory(_) | OverDepth(_) | Cancelled | Unsupported(_))
+        !self.is_over_budget() && !matches!(self.kind, Mismatch(_) | OverDepth(_) | Cancelled | Unsupported(_))
     }
 }
 
@@ -125,10 +174,17 @@ impl fmt::Display for Fault {
             FaultKind::WriteOutOfBounds(element) => outside(out, "written", element),
             FaultKind::Uninitialised(element) => write!(out, "{element} is read before anything is written to it"),
             FaultKind::DivisionByZero => out.write_str("an integer is divided by zero"),
-            FaultKind::Undefined(message) | FaultKind::Mismatch(message) => out.write_str(message),
+            FaultKind::Undefined(message)
+            | FaultKind::Mismatch(message)
+            | FaultKind::Unset(message)
+            | FaultKind::Race(message)
+            | FaultKind::DivergentBarrier(message) => out.write_str(message),
             FaultKind::AssertionFailed(message) if message.is_empty() => out.write_str("an assertion fails"),
             FaultKind::AssertionFailed(message) => write!(out, "an assertion fails: {message}"),
             FaultKind::OverSteps(limit) => write!(out, "the run was stopped at its budget of {limit} steps"),
+            FaultKind::NeedsSteps { least, limit } => {
+                write!(out, "the run needs at least {least} steps, and its budget is {limit}")
+            }
             FaultKind::OverMemory(limit) => write!(out, "the run needs more than its budget of {limit} elements"),
             FaultKind::OverDepth(limit) => write!(out, "the run was stopped at its budget of {limit} nested calls"),
             FaultKind::Cancelled => out.write_str("the run was cancelled"),

@@ -4,16 +4,15 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::budget::Meter;
 use super::fault::shape_text;
 use super::value::Value;
-use super::{Fault, FaultKind, kernel};
-use crate::ir::{DType, PrimExpr, Shape, Type, Var};
+use super::{Fault, FaultKind, Mode, kernel};
+use crate::ir::{PrimExpr, Shape, Type, Var};
 use crate::tensor::Scalar;
 
 pub struct Frame {
     pub values: FxHashMap<Var, Value>,
-    pub meter: Rc<Meter>,
+    pub mode: Mode,
 }
 
 /// The sizes that a type asks for and those that a value has, with the variable that is to hold the value.
@@ -21,16 +20,13 @@ type Claim<'a> = (&'a Var, &'a Shape, Rc<[usize]>);
 
 impl Frame {
     pub fn get(&self, var: &Var) -> Result<Value, Fault> {
-        self.values
-            .get(var)
-            .cloned()
-            .ok_or_else(|| Fault::unsupported(format!("with `{}`, which has no value", var.name)))
+        self.values.get(var).cloned().ok_or_else(|| Fault::no_value(var))
     }
 
     pub fn scalar(&self, expr: &PrimExpr) -> Result<Scalar, Fault> {
         let value_of =
             |var: &Var| if let Value::Scalar(value, _) = self.values.get(var)? { Some(*value) } else { None };
-        kernel::evaluate(expr, value_of, &self.meter)
+        kernel::evaluate(expr, value_of)
     }
 
     pub fn sizes(&self, dims: &[PrimExpr]) -> Result<Rc<[usize]>, Fault> {
@@ -45,7 +41,7 @@ impl Frame {
     pub fn bind_checked(&mut self, vars: &[Var], values: Vec<Value>) -> Result<(), Fault> {
         let mut claims = Vec::new();
         for (var, value) in vars.iter().zip(values) {
-            check(var, &var.ty, &value, &mut claims)?;
+            check(var, &var.ty, &value, self.mode, &mut claims)?;
             self.values.insert(var.clone(), value);
         }
         for (dim, size) in claims
@@ -53,7 +49,7 @@ impl Frame {
             .flat_map(|(_, shape, sizes)| shape.dims().into_iter().flat_map(|dims| dims.iter().zip(sizes.iter())))
         {
             if let Some(var) = dim.as_var() {
-                self.values.entry(var.clone()).or_insert(Value::Scalar(Scalar::Int(*size as i64), DType::INT64));
+                self.values.entry(var.clone()).or_insert(Value::size(*size));
             }
         }
         for (var, shape, sizes) in claims {
@@ -72,17 +68,17 @@ impl Frame {
 }
 
 /// Checks all but the sizes, which it adds to `claims`.
-fn check<'a>(var: &'a Var, ty: &'a Type, value: &Value, claims: &mut Vec<Claim<'a>>) -> Result<(), Fault> {
+fn check<'a>(var: &'a Var, ty: &'a Type, value: &Value, mode: Mode, claims: &mut Vec<Claim<'a>>) -> Result<(), Fault> {
     let mismatch =
         |wanted: String| Err(Fault::mismatch(format!("`{}` {wanted}, but is given {}", var.name, value.describe())));
     let (shape, sizes) = match (ty, value) {
         (Type::Tensor(tensor), Value::Array(array)) => match tensor.dtype {
-            Some(dtype) if !dtype.may_equal(array.dtype) => return mismatch(format!("holds {dtype}")),
+            Some(dtype) if !mode.held(dtype).may_equal(array.dtype) => return mismatch(format!("holds {dtype}")),
             _ => (&tensor.shape, &array.shape),
         },
         (Type::Shape(shape), Value::Shape(sizes)) => (&**shape, sizes),
         (Type::Tuple(types), Value::Tuple(fields)) if types.len() == fields.len() => {
-            return types.iter().zip(fields.iter()).try_for_each(|(ty, field)| check(var, ty, field, claims));
+            return types.iter().zip(fields.iter()).try_for_each(|(ty, field)| check(var, ty, field, mode, claims));
         }
         (Type::Prim(_), Value::Scalar(..))
         | (Type::Func(_), Value::Global(..) | Value::Closure(_))

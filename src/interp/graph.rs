@@ -5,26 +5,38 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use smol_str::SmolStr;
 
-use super::budget::Meter;
+use super::array::Array;
 use super::frame::Frame;
-use super::kernel::{Argument, Program};
-use super::memory::Array;
+use super::kernel::{self, Argument, Given, Program};
+use super::mode::Engine;
+use super::operator::Prepared;
+use super::rehearsal::Calls;
 use super::value::{Closure, Value};
-use super::{Budget, Fault, FaultKind, Order, operator};
+use super::{Fault, FaultKind};
 use crate::ir::relax::{Binding, Call, Callee, Constant, Expr, Form, Function, Seq};
+use crate::ir::tir::PrimFunc;
 use crate::ir::walk::used_vars;
 use crate::ir::{Attr, Definition, Module, Type, Var};
 use crate::tensor::{Scalar, Tensor};
 
+/// A loop that passes its counter to a kernel would otherwise keep a program for each value.
+const MOST_PROGRAMS: usize = 1 << 14;
 const MAX_DEPTH: usize = 10_000;
 
 pub struct Graph<'a> {
     module: &'a Module,
     by_name: OnceCell<FxHashMap<&'a str, &'a Definition>>,
-    pub meter: Rc<Meter>,
-    kernels: FxHashMap<SmolStr, Program>,
+    pub engine: Engine,
+    /// Whether tensors have no elements, and kernels are only compiled and counted.
+    pub is_rehearsal: bool,
+    pub calls: Option<Calls>,
+    /// By the address of the kernel, which is kept alive with them.
+    programs: FxHashMap<(*const PrimFunc, Vec<Given>), (Arc<PrimFunc>, Rc<Program>)>,
+    /// By the address of the call, and what is known of its operands.
+    pub(super) operators: FxHashMap<(*const Call, Vec<Given>), Rc<Prepared>>,
+    /// For each binding of a body, the variables that are not used after it.
+    last_uses: FxHashMap<*const Seq, Rc<[Vec<Var>]>>,
     /// As in compiled code, each constant is one tensor for the whole run.
     constants: FxHashMap<*const Constant, (Arc<Constant>, Array)>,
     depth: usize,
@@ -34,33 +46,63 @@ impl<'a> Graph<'a> {
     /// Folding makes many short runs, which an index would not repay.
     fn named(&self, name: &str) -> Option<&'a Definition> {
         const FEW_KERNELS: usize = 16;
-        if self.kernels.len() < FEW_KERNELS {
+        if self.programs.len() < FEW_KERNELS {
             return self.module.get(name);
         }
         let index = || self.module.functions.iter().map(|function| (function.name().as_str(), function)).collect();
         self.by_name.get_or_init(index).get(name).copied()
     }
 
-    pub fn new(module: &'a Module, budget: &Budget) -> Graph<'a> {
+    pub fn new(module: &'a Module, engine: Engine) -> Graph<'a> {
         Graph {
             module,
             by_name: OnceCell::new(),
-            meter: Meter::new(budget),
-            kernels: FxHashMap::default(),
+            engine,
+            is_rehearsal: false,
+            calls: None,
+            programs: FxHashMap::default(),
+            operators: FxHashMap::default(),
+            last_uses: FxHashMap::default(),
             constants: FxHashMap::default(),
             depth: 0,
         }
     }
 
     pub fn frame(&self) -> Frame {
-        Frame { values: FxHashMap::default(), meter: self.meter.clone() }
+        Frame { values: FxHashMap::default(), mode: self.engine.mode }
     }
 
     pub fn has_overwritten_a_constant(&self) -> bool {
-        self.constants.values().any(|(constant, array)| array.to_tensor().ok() != Tensor::from_constant(constant))
+        self.constants
+            .values()
+            .any(|(constant, array)| array.clone().into_tensor().ok() != Tensor::from_constant(constant))
     }
 
-    pub fn function(&mut self, function: &Function, mut frame: Frame, args: Vec<Value>) -> Result<Value, Fault> {
+    /// Calls a function with its inputs, tuples flattened. See [`run`](super::run) for the result.
+    pub fn enter(&mut self, function: &Definition, inputs: Vec<Value>) -> Result<Value, Fault> {
+        match function {
+            Definition::Prim(kernel) => {
+                let returned = self.kernel(kernel, &inputs)?;
+                let buffers = inputs.into_iter().filter(|input| input.array().is_ok());
+                Ok(Value::Tuple(buffers.chain([returned]).collect()))
+            }
+            Definition::Relax(function) => {
+                let mut inputs = inputs.into_iter();
+                let mut next = |_: &Type| inputs.next().ok_or_else(|| Fault::mismatch("an input is missing"));
+                let args = function.params.iter().map(|param| Value::of_leaves(&param.ty, &mut next));
+                let result = self.function(function, self.frame(), args.collect::<Result<_, _>>()?);
+                Ok(result.map_err(|fault| fault.at(function.origin))?.sizes_apart())
+            }
+            Definition::Opaque(name, _) => Err(Fault::unsupported(format!("`{name}`, which is not TVMScript"))),
+        }
+    }
+
+    pub(super) fn allocate(&self, dtype: crate::ir::DType, shape: &[usize]) -> Result<Array, Fault> {
+        let allocate = if self.is_rehearsal { Array::stand_in } else { Array::unwritten };
+        allocate(dtype, shape, &self.engine)
+    }
+
+    fn function(&mut self, function: &Function, mut frame: Frame, args: Vec<Value>) -> Result<Value, Fault> {
         if args.len() != function.params.len() {
             let (name, wanted) = (&function.name, function.params.len());
             return Err(Fault::mismatch(format!("`{name}` has {wanted} parameters, but is given {}", args.len())));
@@ -70,20 +112,26 @@ impl<'a> Graph<'a> {
         }
         frame.bind_checked(&function.params, args)?;
         self.depth += 1;
-        let result = self.seq(&function.body, &mut frame);
+        let result = self.seq(&function.body, &function.params, &mut frame);
         self.depth -= 1;
         result
     }
 
-    fn seq(&mut self, seq: &Seq, frame: &mut Frame) -> Result<Value, Fault> {
-        for binding in seq.bindings() {
+    /// A tensor is freed after its last use.
+    fn seq(&mut self, seq: &Seq, params: &[Var], frame: &mut Frame) -> Result<Value, Fault> {
+        let dying = self.last_uses.entry(seq).or_insert_with(|| last_uses(seq, params)).clone();
+        for (binding, dying) in seq.bindings().zip(dying.iter()) {
             self.binding(binding, frame).map_err(|fault| fault.at(binding.origin))?;
+            // A number or a shape may still be named by a type.
+            for var in dying.iter().filter(|var| !matches!(var.ty, Type::Prim(_) | Type::Shape(_))) {
+                frame.values.remove(var);
+            }
         }
         self.expr(&seq.result.value, frame).map_err(|fault| fault.at(seq.result.origin))
     }
 
     fn binding(&mut self, Binding { var, value, form, .. }: &Binding, frame: &mut Frame) -> Result<(), Fault> {
-        self.meter.step()?;
+        self.engine.meter.spend(1)?;
         let value = match value {
             Expr::Func(function) => closure(function, Some(var), frame),
             _ => self.expr(value, frame)?,
@@ -115,7 +163,7 @@ impl<'a> Graph<'a> {
             Expr::Call(call) => self.call(call, frame).map_err(|fault| fault.at(call.origin))?,
             Expr::If(branch) => {
                 let holds = self.expr(&branch.condition, frame)?.truth()?;
-                self.seq(if holds { &branch.then } else { &branch.otherwise.value }, frame)?
+                self.seq(if holds { &branch.then } else { &branch.otherwise.value }, &[], frame)?
             }
             Expr::Func(function) => closure(function, None, frame),
             Expr::Opaque(code, _) => return Err(Fault::unsupported(format!("`{}`", code.text))),
@@ -127,17 +175,22 @@ impl<'a> Graph<'a> {
     }
 
     fn constant(&mut self, constant: &Arc<Constant>) -> Result<Array, Fault> {
+        if self.is_rehearsal && constant.bytes.len() > size_of::<u64>() {
+            return Array::stand_in(constant.dtype, &constant.shape, &self.engine);
+        }
         if let Some((_, array)) = self.constants.get(&Arc::as_ptr(constant)) {
             return Ok(array.clone());
         }
         let tensor = Tensor::from_constant(constant)
             .ok_or_else(|| Fault::unsupported(format!("with {} values", constant.dtype)))?;
-        let array = Array::filled(tensor, &self.meter)?;
-        self.constants.insert(Arc::as_ptr(constant), (constant.clone(), array.clone()));
+        let array = Array::filled(tensor, &self.engine)?;
+        if !self.is_rehearsal {
+            self.constants.insert(Arc::as_ptr(constant), (constant.clone(), array.clone()));
+        }
         Ok(array)
     }
 
-    fn apply(&mut self, callee: &Value, mut args: Vec<Value>) -> Result<Value, Fault> {
+    pub(super) fn apply(&mut self, callee: &Value, mut args: Vec<Value>) -> Result<Value, Fault> {
         let mut frame = self.frame();
         match callee {
             Value::Closure(closure) => {
@@ -153,27 +206,48 @@ impl<'a> Graph<'a> {
                     _ => Err(Fault::unsupported(format!("`{name}`, which is not TVMScript"))),
                 }
             }
-            Value::Str(name) => match (name.as_str(), &args[..]) {
-                ("vm.builtin.tensor_to_shape", [vector]) => to_shape(vector),
-                _ => Err(Fault::unsupported(format!("the packed function `{name}`"))),
-            },
+            Value::Str(name) => self.packed(name, &args),
             other => Err(other.is_not("a function")),
         }
     }
 
-    fn kernel(&mut self, kernel: &crate::ir::tir::PrimFunc, args: &[Value]) -> Result<Value, Fault> {
-        if !self.kernels.contains_key(&kernel.name) {
-            self.kernels.insert(kernel.name.clone(), Program::compile(kernel, self.module, Order::Forwards)?);
-        }
+    pub(super) fn kernel(&mut self, kernel: &Arc<PrimFunc>, args: &[Value]) -> Result<Value, Fault> {
         let argument = |arg: &Value| match arg {
             Value::Scalar(value, _) => Ok(Argument::Scalar(*value)),
             other => other.array().cloned().map(Argument::Array),
         };
         let arguments = args.iter().map(argument).collect::<Result<Vec<_>, _>>()?;
-        Ok(match (self.kernels[&kernel.name].run(&arguments, &self.meter)?, &kernel.ret) {
+        // A kernel on tensors that all have elements, such as the heap of shapes, gives sizes that a rehearsal needs.
+        let has_elements = args.iter().filter_map(|arg| arg.array().ok()).all(|array| array.window().is_ok());
+        let is_skipped = self.is_rehearsal && !has_elements;
+        if is_skipped && let Some(calls) = &mut self.calls {
+            calls.push((kernel.clone(), arguments));
+            return Ok(Value::void());
+        }
+        let program = self.program(kernel, kernel::signature(&arguments))?;
+        if is_skipped {
+            self.engine.meter.expect(program.least_steps)?;
+            self.engine.meter.spend(program.least_steps)?;
+            return Ok(Value::void());
+        }
+        Ok(match (program.run(&arguments, &self.engine)?, &kernel.ret) {
             (Some(word), Some(Type::Prim(dtype))) => Value::Scalar(Scalar::from_word(word, *dtype), *dtype),
             _ => Value::void(),
         })
+    }
+
+    fn program(&mut self, kernel: &Arc<PrimFunc>, signature: Vec<Given>) -> Result<Rc<Program>, Fault> {
+        let key = (Arc::as_ptr(kernel), signature);
+        if let Some((_, known)) = self.programs.get(&key) {
+            return Ok(known.clone());
+        }
+        if self.programs.len() >= MOST_PROGRAMS {
+            self.programs.clear();
+            self.operators.clear();
+        }
+        let program = Rc::new(Program::compile(kernel, self.module, &key.1, self.engine.mode)?);
+        self.programs.insert(key, (kernel.clone(), program.clone()));
+        Ok(program)
     }
 
     fn call(&mut self, call: &Call, frame: &mut Frame) -> Result<Value, Fault> {
@@ -185,6 +259,9 @@ impl<'a> Graph<'a> {
                 return self.apply(&callee, args);
             }
         };
+        if let Some(result) = self.storage_operator(name, &args) {
+            return result;
+        }
         match (name, &args[..]) {
             (
                 "call_tir" | "call_tir_inplace" | "call_tir_with_grad" | "call_dps_packed",
@@ -193,19 +270,27 @@ impl<'a> Graph<'a> {
             ("call_packed" | "call_pure_packed" | "call_inplace_packed", [callee, rest @ ..]) => {
                 self.apply(callee, rest.to_vec())
             }
-            ("invoke_closure" | "invoke_pure_closure", [callee, rest]) => self.apply(callee, rest.fields()?.to_vec()),
-            ("make_closure", [Value::Global(name, _), last]) => Ok(Value::Global(name.clone(), last.fields()?.into())),
-            ("builtin.alloc_tensor", [Value::Shape(sizes), Value::DType(dtype), ..]) => {
-                Array::empty(*dtype, sizes, &self.meter).map(Value::Array)
+            (
+                "invoke_closure" | "invoke_pure_closure" | "call_builtin_with_ctx" | "vm.call_tir_dyn",
+                [callee, rest],
+            ) => {
+                let operands = rest.fields()?.to_vec();
+                match name {
+                    "vm.call_tir_dyn" => {
+                        self.packed("vm.builtin.call_tir_dyn", &[vec![callee.clone()], operands].concat())
+                    }
+                    _ => self.apply(callee, operands),
+                }
             }
+            ("make_closure", [Value::Global(name, _), last]) => Ok(Value::Global(name.clone(), last.fields()?.into())),
             ("assert_op", [condition, .., Value::Str(message)]) if !condition.truth()? => {
                 Err(FaultKind::AssertionFailed(message.to_string()).into())
             }
-            ("assert_op" | "print" | "memory.kill_tensor" | "vm.kill_object", _) => Ok(Value::void()),
+            ("assert_op" | "print", _) => Ok(Value::void()),
             ("null_value", _) => Ok(Value::Null),
             ("shape_of", [data]) => Ok(Value::Shape(data.array()?.shape.clone())),
-            ("tensor_to_shape", [vector]) => to_shape(vector),
-            _ => operator::apply(call, args, &self.meter),
+            ("tensor_to_shape", [vector]) => vector.to_shape(),
+            _ => self.operator(call, args),
         }
     }
 
@@ -234,19 +319,33 @@ impl<'a> Graph<'a> {
             }
             let declared = ty.as_tensor().and_then(|tensor| tensor.dims().zip(tensor.dtype));
             let (dims, dtype) = declared.ok_or_else(|| Fault::unsupported("a call whose result has no known type"))?;
-            results.push(Value::Array(Array::empty(dtype, &frame.sizes(dims)?, &self.meter)?));
+            results.push(Value::Array(self.allocate(dtype, &frame.sizes(dims)?)?));
             args.extend(results.last().cloned());
         }
         if let Some(Value::Shape(sizes)) = sizes {
-            args.extend(sizes.iter().map(|size| Value::Scalar(Scalar::Int(*size as i64), crate::ir::DType::INT64)));
+            args.extend(sizes.iter().map(|size| Value::size(*size)));
         }
         self.apply(kernel, args)?;
         Ok(if is_tuple || results.len() != 1 { Value::Tuple(results.into()) } else { results.remove(0) })
     }
 }
 
-fn to_shape(vector: &Value) -> Result<Value, Fault> {
-    Value::shape(&vector.array()?.to_tensor()?).ok_or_else(|| vector.is_not("a vector of sizes"))
+/// For each binding, which of the parameters and of the body's own variables are used there for the last time.
+fn last_uses(seq: &Seq, params: &[Var]) -> Rc<[Vec<Var>]> {
+    let mut last: FxHashMap<Var, usize> = params.iter().map(|param| (param.clone(), 0)).collect();
+    let mut count = 0;
+    for binding in seq.bindings() {
+        for used in used_vars(&binding.value) {
+            last.entry(used).and_modify(|position| *position = count);
+        }
+        last.insert(binding.var.clone(), count);
+        count += 1;
+    }
+    let returned = used_vars(&seq.result.value);
+    last.retain(|var, _| !returned.contains(var));
+    let mut dying = vec![Vec::new(); count.max(1)];
+    last.into_iter().for_each(|(var, position)| dying[position].push(var));
+    dying.into()
 }
 
 fn closure(function: &Arc<Function>, itself: Option<&Var>, frame: &Frame) -> Value {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::Fault;
-use super::budget::Meter;
+use super::array::Array;
 use super::fault::shape_text;
-use super::memory::Array;
+use super::mode::Engine;
 use crate::ir::relax::Function;
 use crate::ir::{DType, Type, Var};
-use crate::tensor::{Scalar, Tensor};
+use crate::tensor::{Scalar, Tensor, element_count};
 
 #[derive(Clone)]
 pub enum Value {
@@ -63,10 +63,26 @@ impl Value {
     }
 
     pub fn truth(&self) -> Result<bool, Fault> {
-        match &self.tensors()?[..] {
-            [only] if only.words.len() == 1 => Ok(only.elements().any(|element| element.to(DType::BOOL).as_int() != 0)),
+        match &self.clone().into_tensors()?[..] {
+            [only] if let Some(element) = only.only_element() => Ok(element.to(DType::BOOL).as_int() != 0),
             _ => Err(self.is_not("one truth value")),
         }
+    }
+
+    pub fn integer(&self) -> Result<i64, Fault> {
+        if let Value::Scalar(Scalar::Int(value), _) = self { Ok(*value) } else { Err(self.is_not("an integer")) }
+    }
+
+    /// A number that is not negative, or the elements in a shape.
+    pub fn count(&self) -> Result<usize, Fault> {
+        match self {
+            Value::Shape(sizes) => Ok(element_count(sizes)),
+            _ => usize::try_from(self.integer()?).map_err(|_| self.is_not("a number that is not negative")),
+        }
+    }
+
+    pub fn size(size: usize) -> Value {
+        Value::Scalar(Scalar::Int(size as i64), DType::INT64)
     }
 
     pub fn is_not(&self, wanted: &str) -> Fault {
@@ -79,54 +95,53 @@ impl Value {
     }
 
     /// Its tensors, tuples flattened. A number is a tensor of no dimensions, and a shape one of one.
-    pub fn tensors(&self) -> Result<Vec<Tensor>, Fault> {
-        let tensor = |leaf: &Value| match leaf {
-            Value::Array(array) => array.to_tensor(),
-            Value::Scalar(value, dtype) => Ok(Tensor::new(*dtype, Vec::new(), [*value])),
-            Value::Shape(sizes) => Ok(Tensor::of_sizes(sizes)),
+    pub fn into_tensors(self) -> Result<Vec<Tensor>, Fault> {
+        let leaves: Vec<Value> = self.leaves().into_iter().cloned().collect();
+        // A tensor that nothing else refers to needs no copy.
+        drop(self);
+        let tensor = |leaf: Value| match leaf {
+            Value::Array(array) => array.into_tensor(),
+            Value::Scalar(value, dtype) => Ok(Tensor::new(dtype, Vec::new(), [value])),
+            Value::Shape(sizes) => Ok(Tensor::of_sizes(&sizes)),
             other => Err(Fault::unsupported(format!("a function whose result holds {}", other.describe()))),
         };
-        self.leaves().into_iter().map(tensor).collect()
+        leaves.into_iter().map(tensor).collect()
     }
 
     /// Each shape in it as a tuple of numbers, as TVM's virtual machine returns one.
     pub fn sizes_apart(&self) -> Value {
         match self {
-            Value::Shape(sizes) => {
-                Value::Tuple(sizes.iter().map(|size| Value::Scalar(Scalar::Int(*size as i64), DType::INT64)).collect())
-            }
+            Value::Shape(sizes) => Value::Tuple(sizes.iter().map(|size| Value::size(*size)).collect()),
             Value::Tuple(fields) => Value::Tuple(fields.iter().map(Value::sizes_apart).collect()),
             other => other.clone(),
         }
     }
 
     /// The shape that a vector of integers holds.
-    pub fn shape(vector: &Tensor) -> Option<Value> {
+    fn shape(vector: &Tensor) -> Option<Value> {
         let sizes = vector.elements().map(|size| usize::try_from(size.as_int()).ok()).collect::<Option<_>>();
         sizes.filter(|_| vector.shape.len() == 1 && vector.dtype.is_integer()).map(Value::Shape)
     }
 
-    /// How many tensors stand for a value of this type.
-    pub fn width(ty: &Type) -> usize {
-        if let Type::Tuple(fields) = ty { fields.iter().map(Value::width).sum() } else { 1 }
+    pub fn to_shape(&self) -> Result<Value, Fault> {
+        Value::shape(&self.array()?.clone().into_tensor()?).ok_or_else(|| self.is_not("a vector of sizes"))
     }
 
-    /// The reverse of [`tensors`](Self::tensors). What does not fit its type stays a tensor, for the caller to refuse.
-    pub fn of_type(ty: &Type, tensors: &mut impl Iterator<Item = Tensor>, meter: &Rc<Meter>) -> Result<Value, Fault> {
-        if let Type::Tuple(fields) = ty {
-            return fields
-                .iter()
-                .map(|field| Value::of_type(field, tensors, meter))
-                .collect::<Result<_, _>>()
-                .map(Value::Tuple);
-        }
-        let tensor = tensors.next().ok_or_else(|| Fault::mismatch("a tensor is missing"))?;
-        match (ty, &tensor.words[..]) {
-            (Type::Prim(dtype), [word]) if dtype.is_float() || !tensor.dtype.is_float() => {
-                Ok(Value::Scalar(Scalar::from_word(*word, tensor.dtype).to(*dtype), *dtype))
+    /// The reverse of [`into_tensors`](Self::into_tensors), for a type that is no tuple. What does not fit the type
+    /// stays a tensor, for the caller to refuse.
+    pub fn of_tensor(ty: &Type, tensor: Tensor, engine: &Engine) -> Result<Value, Fault> {
+        match (ty, tensor.only_element()) {
+            (Type::Prim(dtype), Some(value)) if dtype.is_float() || !tensor.dtype.is_float() => {
+                Ok(Value::Scalar(value.to(*dtype), *dtype))
             }
             (Type::Shape(_), _) if let Some(shape) = Value::shape(&tensor) => Ok(shape),
-            _ => Array::filled(tensor, meter).map(Value::Array),
+            _ => Array::filled(tensor, engine).map(Value::Array),
         }
+    }
+
+    /// Puts leaves together into the tuples of a type.
+    pub fn of_leaves(ty: &Type, leaf: &mut impl FnMut(&Type) -> Result<Value, Fault>) -> Result<Value, Fault> {
+        let Type::Tuple(fields) = ty else { return leaf(ty) };
+        fields.iter().map(|field| Value::of_leaves(field, leaf)).collect::<Result<_, _>>().map(Value::Tuple)
     }
 }

@@ -8,6 +8,7 @@
 //! | Which elements does this touch? | [`accesses`], [`footprint`] |
 //! | Is this read covered by a write? | [`flow`] |
 //! | Is this a reduction that may be regrouped? | [`reduction`] |
+//! | Where does TVM make the threads of a block wait? | [`barriers`] |
 //! | May these iterations run in another order, or at once? | [`dependence`] |
 //! | Which instances of a block run, and how do they stand to each other? | [`bindings`], [`instances`] |
 //!
@@ -15,6 +16,7 @@
 //! not overlap in memory.
 
 pub mod accesses;
+pub mod barriers;
 pub mod bindings;
 pub mod context;
 pub mod cost;

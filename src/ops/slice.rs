@@ -135,7 +135,7 @@ fn compute_dynamic_slice(_: Site, operands: &[Tensor]) -> Typed<Vec<Tensor>> {
     let [data, begins, ends, strides] = operands else { return Err(UNCOVERED) };
     let (mut positions, mut shape) = (vec![0], Vec::new());
     for (axis, size) in data.shape.iter().map(|size| *size as i64).enumerate() {
-        let [begin, end, stride] = [begins, ends, strides].map(|vector| vector.words[axis] as i64);
+        let [begin, end, stride] = [begins, ends, strides].map(|vector| vector.element(axis).as_int());
         require(stride != 0)?;
         let stride = stride.clamp(-size - 1, size + 1);
         let (start, count) =
@@ -147,5 +147,5 @@ fn compute_dynamic_slice(_: Site, operands: &[Tensor]) -> Typed<Vec<Tensor>> {
             .collect();
         shape.push(count.max(0) as usize);
     }
-    Ok(vec![Tensor { dtype: data.dtype, shape, words: positions.iter().map(|at| data.words[*at as usize]).collect() }])
+    Ok(vec![Tensor::new(data.dtype, shape, positions.iter().map(|at| data.element(*at as usize)))])
 }

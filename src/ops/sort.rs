@@ -34,7 +34,7 @@ fn ranked(site: Site, operands: &[Tensor], is_descending: bool, count: usize) ->
     let count = count.min(size);
     let (mut values, mut indices) = (vec![0; before * count * after], vec![0; before * count * after]);
     for (outer, inner) in (0..before).flat_map(|outer| (0..after).map(move |inner| (outer, inner))) {
-        let word = |index: usize| data.words[(outer * size + index) * after + inner];
+        let word = |index: usize| data.element((outer * size + index) * after + inner).to_word();
         let mut line: Vec<usize> = (0..size).collect();
         line.sort_by(|&a, &b| {
             if is_descending { order(data.dtype, word(b), word(a)) } else { order(data.dtype, word(a), word(b)) }
@@ -46,7 +46,7 @@ fn ranked(site: Site, operands: &[Tensor], is_descending: bool, count: usize) ->
     }
     let (shape, dtype) = (resized(&data.shape, axis, count), site.dtype("dtype")?.unwrap_or(data.dtype));
     Ok([
-        Tensor { dtype: data.dtype, shape: shape.clone(), words: values },
+        Tensor::from_words(data.dtype, shape.clone(), values),
         Tensor::new(dtype, shape, indices.into_iter().map(Scalar::Int)),
     ])
 }
@@ -74,10 +74,11 @@ pub fn unique(site: Site, operands: &[Tensor]) -> Typed<Vec<Tensor>> {
     let number = |index: usize| site.scalar(index)?.as_int().ok_or(UNCOVERED);
     let (shape, axis) = match site.0.args.len() {
         6.. => (data.shape.clone(), site.axis(number(5)?, data.shape.len())?),
-        _ => (vec![data.words.len()], 0),
+        _ => (vec![data.count()], 0),
     };
     let (before, size, after) = around(&shape, axis);
-    let row = |outer: usize, index: usize| &data.words[(outer * size + index) * after..][..after];
+    let words: Vec<u64> = data.elements().map(Scalar::to_word).collect();
+    let row = |outer: usize, index: usize| &words[(outer * size + index) * after..][..after];
     let slice = |index: usize| (0..before).flat_map(move |outer| row(outer, index));
     let compare = |a: &usize, b: &usize| {
         slice(*a)
@@ -94,9 +95,8 @@ pub fn unique(site: Site, operands: &[Tensor]) -> Typed<Vec<Tensor>> {
     }
     let mut inverse = vec![0; size];
     groups.iter().enumerate().for_each(|(place, group)| group.iter().for_each(|index| inverse[*index] = place));
-    let words =
-        (0..before).flat_map(|outer| groups.iter().flat_map(move |group| row(outer, group[0]))).copied().collect();
-    let mut results = vec![Tensor { dtype: data.dtype, shape: resized(&shape, axis, groups.len()), words }];
+    let distinct = (0..before).flat_map(|outer| groups.iter().flat_map(move |group| row(outer, group[0])));
+    let mut results = vec![Tensor::from_words(data.dtype, resized(&shape, axis, groups.len()), distinct.copied())];
     let [firsts, counts]: [Vec<usize>; 2] =
         [groups.iter().map(|group| group[0]).collect(), groups.iter().map(|group| group.len()).collect()];
     for (index, extra) in (2..).zip([firsts, inverse, counts]) {
@@ -113,5 +113,5 @@ pub fn nonzero(_: Site, operands: &[Tensor]) -> Typed<Vec<Tensor>> {
     let found: Vec<Vec<usize>> = set.map(|(position, _)| data.indices(position)).collect();
     let rank = data.shape.len().max(1);
     let words = (0..rank).flat_map(|axis| found.iter().map(move |at| at.get(axis).map_or(0, |index| *index as u64)));
-    Ok(vec![Tensor { dtype: DType::INT64, shape: vec![rank, found.len()], words: words.collect() }])
+    Ok(vec![Tensor::from_words(DType::INT64, vec![rank, found.len()], words)])
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tvmscript_analyzer::internals::ide::actions::actions;
-use tvmscript_analyzer::internals::interp::{self, Budget, Order};
+use tvmscript_analyzer::internals::interp::{self, Budget};
 use tvmscript_analyzer::internals::ir::{DType, Definition};
 use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
 use tvmscript_analyzer::internals::text::{apply_edits, size};
@@ -56,11 +56,10 @@ pub fn results(text: &str) -> Vec<Tensor> {
             (0..(SIZE * SIZE) as i64).map(|at| Scalar::Int((at + 1) * seed % 1009)),
         )
     };
-    interp::run_kernel(
-        kernel,
+    interp::run(
         &Default::default(),
+        &Definition::Prim(kernel.clone()),
         vec![input(7919), input(104_729)],
-        Order::Forwards,
         &Budget::DEFAULT,
     )
     .unwrap_or_else(|fault| panic!("{fault:?} in {text}"))

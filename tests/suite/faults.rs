@@ -5,11 +5,11 @@ use std::cell::Cell;
 use proptest::prelude::*;
 use serde_json::json;
 use tvmscript_analyzer::internals::diagnostic::Rule;
-use tvmscript_analyzer::internals::interp::{self, FaultKind, Order};
-use tvmscript_analyzer::internals::ir::Definition;
+use tvmscript_analyzer::internals::interp::{self, Budget, Concurrency, FaultKind, Mode, Threads};
 use tvmscript_analyzer::internals::warnings;
 
 use crate::client::Client;
+use crate::support::difference;
 use crate::support::{analyse, for_all};
 
 /// An affine function of `i` and `j`.
@@ -49,9 +49,13 @@ def main(A: T.Buffer(({size},), "float32"), B: T.Buffer(({size},), "float32")):
 fn found(text: &str) -> (Vec<warnings::Fault>, Option<Rule>) {
     let analysis = analyse(text);
     let module = analysis.definitions[0].module();
-    let function @ Definition::Prim(kernel) = &module.functions[0] else { panic!("{text}") };
-    let met = match [Order::Forwards, Order::Backwards].map(|order| interp::run_seeded(kernel, 1, order)) {
-        [Ok(forwards), Ok(backwards)] => interp::first_difference(&forwards, &backwards).map(|_| Rule::Race),
+    let function = &module.functions[0];
+    let run = |concurrency| {
+        let mode = Mode { concurrency, threads: Threads::AsLoops, ..Mode::default() };
+        interp::run_as(&module, function, interp::seeded_inputs(&module, function, 1).unwrap(), &Budget::DEFAULT, mode)
+    };
+    let met = match [Concurrency::Forwards, Concurrency::Backwards].map(run) {
+        [Ok(forwards), Ok(backwards)] => difference(&forwards, &backwards).map(|_| Rule::Race),
         [Err(fault), _] | [_, Err(fault)] => match fault.kind {
             FaultKind::Uninitialised(_) => Some(Rule::Uninitialised),
             FaultKind::ReadOutOfBounds(_) | FaultKind::WriteOutOfBounds(_) => Some(Rule::OutOfBounds),

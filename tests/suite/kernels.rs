@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tvmscript_analyzer::internals::interp::{self, Budget, Fault, FaultKind, Order};
-use tvmscript_analyzer::internals::ir::{DType, Definition, Module};
+use tvmscript_analyzer::internals::interp::{self, Budget, Concurrency, Fault, FaultKind, Mode};
+use tvmscript_analyzer::internals::ir::{DType, Module};
 use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
 
 use crate::support::analyse;
+use crate::support::difference;
 
 /// A module whose `main` has these parameters and this body.
 fn kernel(params: &str, body: &str) -> Module {
@@ -30,9 +31,8 @@ class Module:
     analysis.definitions[0].module()
 }
 
-fn run(module: &Module, inputs: Vec<Tensor>, order: Order, budget: &Budget) -> Result<Vec<Tensor>, Fault> {
-    let Some(Definition::Prim(main)) = module.get("main") else { panic!("no kernel") };
-    interp::run_kernel(main, module, inputs, order, budget)
+fn run(module: &Module, inputs: Vec<Tensor>, concurrency: Concurrency, budget: &Budget) -> Result<Vec<Tensor>, Fault> {
+    interp::run_as(module, module.get("main").unwrap(), inputs, budget, Mode { concurrency, ..Mode::default() })
 }
 
 fn counting(shape: &[usize]) -> Tensor {
@@ -42,7 +42,7 @@ fn counting(shape: &[usize]) -> Tensor {
 /// What a body leaves in `A`, which starts as 0 to 7, or its fault.
 fn outcome(body: &str) -> String {
     let module = kernel(r#"A: T.Buffer((8,), "int32")"#, body);
-    match run(&module, vec![counting(&[8])], Order::Forwards, &Budget { steps: 10_000, ..Budget::DEFAULT }) {
+    match run(&module, vec![counting(&[8])], Concurrency::Forwards, &Budget { steps: 10_000, ..Budget::DEFAULT }) {
         Ok(buffers) => format!("{:?}", buffers[0].elements().map(Scalar::as_int).collect::<Vec<_>>()),
         Err(fault) => fault.to_string(),
     }
@@ -100,7 +100,7 @@ fn a_fault_names_the_element_and_the_loop_indices() {
         ("while A[0] == 0:\n    A[1] = 1", "the run was stopped at its budget of 10000 steps"),
         (
             "B = T.alloc_buffer((1 << 30, 1 << 30))\nA[0] = 0",
-            "the run needs more than its budget of 100000000 elements",
+            "the run needs more than its budget of 2000000000 elements",
         ),
         ("T.evaluate(T.call_extern(\"int32\", \"f\"))", "the interpreter cannot run `T.call_extern`"),
     ];
@@ -113,28 +113,31 @@ fn a_fault_names_the_element_and_the_loop_indices() {
 fn symbolic_sizes_must_agree() {
     let body = "n = T.int64()\nA = T.match_buffer(a, (n,), \"int32\")\nB = T.match_buffer(b, (n * 2,), \"int32\")\nB[0] = A[n - 1]";
     let module = kernel("a: T.handle, b: T.handle", body);
-    let with = |a, b| run(&module, vec![counting(&[a]), counting(&[b])], Order::Forwards, &Budget::DEFAULT);
-    assert_eq!(with(3, 6).unwrap()[1].words[0], 2);
+    let with = |a, b| run(&module, vec![counting(&[a]), counting(&[b])], Concurrency::Forwards, &Budget::DEFAULT);
+    assert_eq!(with(3, 6).unwrap()[1].element(0), Scalar::Int(2));
     assert_eq!(with(3, 5).unwrap_err().to_string(), "`B` of `main` has shape (6,), but is given (5,)");
-    let drawn = interp::seeded_inputs(module.get("main").unwrap(), 1, &Budget::DEFAULT).unwrap();
+    let drawn = interp::seeded_inputs(&module, module.get("main").unwrap(), 1).unwrap();
     assert_eq!(drawn[0].shape[0] * 2, drawn[1].shape[0]);
 }
 
 #[test]
 fn running_backwards_exposes_a_dependence_in_a_parallel_loop() {
     let module = kernel(r#"A: T.Buffer((8,), "int32")"#, "for i in T.parallel(7):\n    A[i + 1] = A[i]");
-    let [forwards, backwards] = [Order::Forwards, Order::Backwards]
+    let [forwards, backwards] = [Concurrency::Forwards, Concurrency::Backwards]
         .map(|order| run(&module, vec![counting(&[8])], order, &Budget::DEFAULT).unwrap());
-    let difference = interp::first_difference(&forwards, &backwards).unwrap();
-    assert_eq!(difference.to_string(), "element [2] of result 0 is 0 in the first, and 1 in the second");
+    let difference = difference(&forwards, &backwards).unwrap();
+    assert_eq!(
+        difference.to_string(),
+        "result 0 differs in 6 of 8 elements, by up to 6: element [7] is 0 in the first, and 6 in the second"
+    );
 }
 
 #[test]
 fn an_endless_run_can_be_cancelled() {
     let module = kernel(r#"A: T.Buffer((8,), "int32")"#, "while A[0] == 0:\n    A[1] = 1");
     let flag = Arc::new(AtomicBool::new(false));
-    let budget = Budget { steps: u64::MAX, cancelled: Some(flag.clone()), ..Budget::DEFAULT };
-    let running = std::thread::spawn(move || run(&module, vec![counting(&[8])], Order::Forwards, &budget));
+    let budget = Budget { turns: u64::MAX, cancelled: Some(flag.clone()), ..Budget::DEFAULT };
+    let running = std::thread::spawn(move || run(&module, vec![counting(&[8])], Concurrency::Forwards, &budget));
     flag.store(true, std::sync::atomic::Ordering::Relaxed);
     assert!(matches!(running.join().unwrap().unwrap_err().kind, FaultKind::Cancelled));
 }

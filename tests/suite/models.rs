@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tvmscript_analyzer::internals::frontend::script::read_call;
-use tvmscript_analyzer::internals::interp;
 use tvmscript_analyzer::internals::rewrite::{Step, run_steps};
 use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
 use tvmscript_analyzer::internals::text::apply_edits;
 
 use crate::passes::{inputs, results};
+use crate::support::difference;
 use crate::support::{analyse, for_all};
 
 /// Three of its sizes are equal, so that a mix-up of axes changes values and no type.
@@ -136,7 +136,7 @@ fn layout_precision_and_fusion_keep_what_a_model_computes() {
             let found = results(&analyse(&edited).definitions[0].module(), &inputs)?;
             let is_kept = match pipeline.contains(&MIX) {
                 true => is_roughly(&expected[0], &found[0]),
-                false => interp::first_difference(&expected, &found).is_none(),
+                false => difference(&expected, &found).is_none(),
             };
             prop_assert!(is_kept, "{pipeline:?} makes\n{text}into\n{edited}");
             let marks = ["NHWC\"", "NCHW2c", "WNCH", "float16", "Primitive", "_intermediate"];

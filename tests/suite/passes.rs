@@ -13,6 +13,7 @@ use tvmscript_analyzer::internals::passes;
 use tvmscript_analyzer::internals::tensor::Tensor;
 use tvmscript_analyzer::internals::text::{TextRange, apply_edits, size};
 
+use crate::support::difference;
 use crate::support::{analyse, for_all};
 
 const PRELUDE: &str = r#"from tvm.script import ir as I
@@ -114,7 +115,7 @@ pub fn results(module: &Module, inputs: &[Tensor]) -> Result<Vec<Tensor>, TestCa
 }
 
 pub fn inputs(module: &Module, seed: u64) -> Vec<Tensor> {
-    interp::seeded_inputs(module.get("main").unwrap(), seed, &Budget::DEFAULT).unwrap()
+    interp::seeded_inputs(module, module.get("main").unwrap(), seed).unwrap()
 }
 
 /// Layout, precision and fusion need convolutions to work on, and have those in `models.rs`.
@@ -144,7 +145,7 @@ fn no_pass_changes_its_input_or_what_it_computes() {
             let result = passes::lookup(&call.name).unwrap().run(&module, &call);
             let result = result
                 .map_err(|refusal| TestCaseError::fail(format!("{}: {} in\n{text}", call.name, refusal.message)))?;
-            let difference = interp::first_difference(&expected, &results(&result, &inputs)?);
+            let difference = difference(&expected, &results(&result, &inputs)?);
             prop_assert!(difference.is_none(), "{}: {difference:?} in\n{text}", call.name);
             changed.borrow_mut().extend((!result.is(&module)).then_some(call.name));
         }
@@ -179,7 +180,7 @@ fn every_offered_action_gives_a_valid_file_with_the_same_results() {
             text = apply_edits(&text, &edits);
             let after = analyse(&text);
             prop_assert!(after.diagnostics().iter().all(|found| !found.is_error()), "{context}");
-            let difference = interp::first_difference(&expected, &results(&after.definitions[0].module(), &inputs)?);
+            let difference = difference(&expected, &results(&after.definitions[0].module(), &inputs)?);
             prop_assert!(difference.is_none(), "{difference:?}: {context}");
             applied.borrow_mut().insert(action.title.split(':').next().unwrap().to_string());
         }

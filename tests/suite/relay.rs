@@ -11,6 +11,7 @@ use tvmscript_analyzer::internals::{migrate, table};
 
 use crate::client::{Client, position, range};
 use crate::support::analyse;
+use crate::support::difference;
 
 fn tensor(dtype: DType, shape: &[usize], values: &[i64]) -> Tensor {
     let element = |value: &i64| if dtype.is_float() { Scalar::Float(*value as f64) } else { Scalar::Int(*value) };
@@ -128,7 +129,7 @@ fn the_relax_for_a_file_gives_its_results() {
     for module in [module(&text), analysis.definitions[0].module()] {
         let x = floats(&[2, 3], &[1, 1, 1, 0, 1, 0]);
         let results = interp::run(&module, module.get("main").unwrap(), vec![x], &Budget::DEFAULT).unwrap();
-        assert!(interp::first_difference(&results, &[floats(&[2, 1], &[2, 0])]).is_none());
+        assert!(difference(&results, &[floats(&[2, 1], &[2, 0])]).is_none());
     }
 }
 

@@ -66,7 +66,7 @@ fn a_wrong_input_is_named() {
     let with = |x: Vec<u8>| archive(&[("arr_0", &x), ("arr_1", &scale())]);
     let cases = [
         (archive(&[("arr_0", &scale())]), "`main` takes 2 inputs, but is given 1"),
-        (archive(&[("x", &scale())]), "there is no `arr_0`"),
+        (archive(&[("y", &scale())]), "no input is called `y`, and nothing is given for `x`, `scale`"),
         (with(array("<i2", false, "(1, 2)", &[0; 4])), "`x` has shape (1, 3), but is given (1, 2)"),
         (with(array("<i2", false, "(3,)", &[0; 6])), "`x` has rank 2, but is given int16 of shape (3,)"),
         (with(array("|u1", false, "(1, 3)", &[0; 3])), "`x` holds int16, but is given uint8 of shape (1, 3)"),
@@ -102,11 +102,12 @@ fn the_server_compares_a_function_with_another_version() {
         compare(json!({"text": text.replace("i, j, k in T.grid(M, 32, 64)", "k, j, i in T.grid(64, 32, M)")}))
             .contains("same results")
     );
-    assert!(compare(json!({"text": text.replace("= 0.0", "= 1.0")})).starts_with("element [0, 0] of result 2 is "));
+    assert!(compare(json!({"text": text.replace("= 0.0", "= 1.0")})).starts_with("`C` differs in "));
     assert_eq!(
         compare(json!({"text": text.replace("B[vk, vj]", "B[vk, vj + 1]")})),
         "in the other version, when i = 0, j = 31, k = 0, B[0, 32] is read, but B has shape (64, 32) (line 20)"
     );
+    assert!(compare(json!({"text": text})).ends_with("this version and the other version are the same program"));
     assert_eq!(compare(json!({"definition": "Expected"})), "this file has no other definition `Expected`");
 }
 
@@ -115,7 +116,7 @@ fn a_comparison_can_be_cancelled() {
     let endless = "@T.prim_func\ndef main(A: T.Buffer((1,), \"int32\")):\n    while A[0] > 0:\n        A[0] = 1\n";
     let mut client = Client::start(json!({}));
     client.open(endless);
-    let id = ask_to_compare(&mut client, 2, json!({"text": endless}));
+    let id = ask_to_compare(&mut client, 2, json!({"text": endless.replace("= 1", "= 2")}));
     // The answer to a later request shows that the server has taken this one up.
     client.actions([2, 4]);
     client.notify("$/cancelRequest", json!({"id": id}));

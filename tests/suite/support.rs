@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
+use tvmscript_analyzer::Tensor;
+use tvmscript_analyzer::internals::interp;
 use tvmscript_analyzer::internals::text::{TextSize, size};
 use tvmscript_analyzer::internals::workspace::{Analysis, Document, Language, Purpose, Settings};
 
@@ -103,4 +105,9 @@ pub fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
         std::fs::write(path, text).unwrap();
     }
     folder
+}
+
+/// How two lists of results differ by more than the default tolerance.
+pub fn difference(left: &[Tensor], right: &[Tensor]) -> Option<interp::Difference> {
+    interp::difference(left, right, interp::Tolerance::default())
 }

@@ -113,6 +113,11 @@ impl Lowerer<'_> {
                         return Err(self.repeated(args, arg));
                     }
                 }
+                // TVM prints the result's type here, which the operands give too.
+                None if keyword == "ty_args" && op.name == "builtin.alloc_tensor" => {
+                    let message = format!("TVM prints `{written}` here, but its own parser rejects it");
+                    self.report(Rule::OnlyPrinted, arg.at, message);
+                }
                 _ if takes_others => others.push(arg),
                 _ => return Err(self.unknown_keyword(args, arg, op.params.iter().map(|param| param.name))),
             }

@@ -64,6 +64,12 @@ impl Lowerer<'_> {
         if let Value::Path(path) = value {
             return numpy::decode(path).ok_or(Why::Host);
         }
+        // TVM prints a float that is not finite as a string, which NumPy reads back.
+        if let Value::Str(text) = value
+            && let Some(number) = text.parse::<f64>().ok().filter(|number| !number.is_finite())
+        {
+            return Ok(Tensor::new(DType::FLOAT64, Vec::new(), [Scalar::Float(number)]));
+        }
         let layers = std::iter::successors(Some(value), |layer| layer.as_items()?.first());
         let shape: Vec<usize> = layers.clone().filter_map(|layer| layer.as_items().map(<[Value]>::len)).collect();
         let mut elements = Vec::new();

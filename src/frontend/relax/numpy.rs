@@ -20,7 +20,7 @@ const ARRAY: &str = "numpy.ndarray ";
 const MAX_ELEMENTS: usize = 1 << 14;
 
 fn encode(array: &Tensor) -> Value {
-    let words = array.shape.iter().map(|size| *size as u64).chain(array.words.iter().copied());
+    let words = array.shape.iter().map(|size| *size as u64).chain(array.elements().map(Scalar::to_word));
     let payload = BASE64_STANDARD.encode(words.flat_map(u64::to_le_bytes).collect::<Vec<_>>());
     Value::Path(format!("{ARRAY}{} {} {payload}", array.dtype, array.shape.len()).into())
 }
@@ -31,7 +31,7 @@ pub fn decode(path: &str) -> Option<Tensor> {
     let bytes = BASE64_STANDARD.decode(parts.next()?).ok()?;
     let words: Vec<u64> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
     let (shape, words) = words.split_at_checked(rank)?;
-    Some(Tensor { dtype, shape: shape.iter().map(|size| *size as usize).collect(), words: words.to_vec() })
+    Some(Tensor::from_words(dtype, shape.iter().map(|size| *size as usize).collect(), words.iter().copied()))
 }
 
 fn generate(dtype: DType, shape: Vec<usize>, element: impl Fn(usize) -> Scalar) -> Eval<Tensor> {
@@ -57,8 +57,8 @@ impl Lowerer<'_> {
             let dtype = given(dtype).map_or(Ok(array.dtype), |dtype| lowerer.element_type(dtype))?;
             converted(array, dtype)
         })?;
-        self.spend(array.words.len())?;
-        if array.words.len() > MAX_ELEMENTS { Err(Why::Budget) } else { Ok(encode(&array)) }
+        self.spend(array.count())?;
+        if array.count() > MAX_ELEMENTS { Err(Why::Budget) } else { Ok(encode(&array)) }
     }
 
     /// The array, and the dtype that it is to be converted to.
@@ -98,7 +98,7 @@ impl Lowerer<'_> {
             (_, "astype") => Ok((decode(owner).ok_or(Why::Host)?, Some(self.one(args, "dtype")?))),
             (_, "reshape") => {
                 let (array, shape) = (decode(owner).ok_or(Why::Host)?, sizes(self.variadic(args, "*shape")?)?);
-                (element_count(&shape) == Some(array.words.len()))
+                (element_count(&shape) == Some(array.count()))
                     .then_some((Tensor { shape, ..array }, None))
                     .ok_or(Why::Host)
             }

@@ -126,6 +126,7 @@ impl Lowerer<'_> {
         let dtype = match args.keywords() {
             [] => None,
             [dtype] if dtype.keyword() == Some("dtype") => Some(dtype),
+            _ if name.starts_with("cuda.") => return self.foreign_call(name, args),
             _ => return Err(Why::Unmodelled),
         };
         let mut written: Vec<&Arg> = args.positional().iter().collect();

@@ -25,7 +25,7 @@ use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Definition, Module, PrimExpr, Type, Var};
 use crate::ops::{self, Compute};
-use crate::tensor::Tensor;
+use crate::tensor::{Scalar, Tensor};
 use crate::validate::Refusal;
 
 pub const PASS: Pass = Pass {
@@ -87,9 +87,9 @@ const MAX_ELEMENTS: usize = 4096;
 const MAX_CREATED: usize = 1024;
 
 /// For each call.
-const BUDGET: Budget = Budget { steps: 1 << 26, elements: 1 << 24, cancelled: None };
+const BUDGET: Budget = Budget { steps: 1 << 26, elements: 1 << 24, ..Budget::DEFAULT };
 /// Only enough to answer at once.
-const GLANCE: Budget = Budget { steps: 1 << 14, elements: 1 << 16, cancelled: None };
+const GLANCE: Budget = Budget { steps: 1 << 14, elements: 1 << 16, ..Budget::DEFAULT };
 
 fn name_of(var: &Var) -> &str {
     if var.naming == crate::ir::Naming::Temporary { "a nested call" } else { &var.name }
@@ -168,14 +168,9 @@ fn read_operands(value: &Expr) -> smallvec::SmallVec<[&Expr; 4]> {
 }
 
 /// The sign of a computed NaN depends on the hardware, and text cannot spell it.
-fn with_plain_nans(mut tensor: Tensor) -> Tensor {
-    let is_float = tensor.dtype.is_float();
-    tensor
-        .words
-        .iter_mut()
-        .filter(|word| is_float && f64::from_bits(**word).is_nan())
-        .for_each(|word| *word = f64::NAN.to_bits());
-    tensor
+fn with_plain_nans(tensor: Tensor) -> Tensor {
+    let plain = |element: Scalar| if element.as_float().is_nan() { Scalar::Float(f64::NAN) } else { element };
+    Tensor::new(tensor.dtype, tensor.shape.clone(), tensor.elements().map(plain))
 }
 
 /// Whether nested lists can spell it, in a length that can be read.

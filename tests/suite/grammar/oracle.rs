@@ -1,7 +1,7 @@
 //! What a kernel computes, by the interpreter.
 
 use fastrand::Rng;
-use tvmscript_analyzer::internals::interp::{self, Budget, Fault, Order};
+use tvmscript_analyzer::internals::interp::{self, Budget, Concurrency, Fault, LockStep, Mode, Threads};
 use tvmscript_analyzer::internals::ir::substitute::Substitution;
 use tvmscript_analyzer::internals::ir::tir::{Loop, LoopKind, PrimFunc, Stmt};
 use tvmscript_analyzer::internals::ir::walk::{Node, Walker};
@@ -14,6 +14,7 @@ use super::expand::pick;
 use super::kernels::{Kernel, holds_floats, holds_indices, rank};
 use super::report::{Kind, Problem};
 use super::trial::{kernel_of, run_pass};
+use crate::support::difference;
 
 /// Stops a generated `while` that never ends.
 const ORIGINAL_STEPS: u64 = 10_000;
@@ -43,9 +44,9 @@ impl Oracle {
         let mut cases = Vec::new();
         for &size in &sizes {
             let inputs: Vec<Tensor> = kernel.parameters.iter().map(|name| input(name, size, random)).collect();
-            let Ok(expected) = run(original, &inputs, Order::Forwards, ORIGINAL_STEPS) else { continue };
+            let Ok(expected) = run(original, &inputs, Concurrency::Forwards, ORIGINAL_STEPS) else { continue };
             let case = Case { size, inputs, expected };
-            if case.check(original, Order::Backwards).is_ok() {
+            if case.check(original, Concurrency::Backwards).is_ok() {
                 cases.push(case);
             }
         }
@@ -72,12 +73,15 @@ impl Oracle {
     }
 
     fn check_results(&self, edited: &PrimFunc, case: &Case) -> Result<(), Problem> {
-        let edited = PrimFunc { body: edited.body.rewritten(&mut ThreadsAsParallel), ..edited.clone() };
         let has_two_orders = edited.body.iter().any(|stmt| stmt.any(&mut is_concurrent));
-        let orders = if has_two_orders { &[Order::Forwards, Order::Backwards][..] } else { &[Order::Forwards] };
+        let orders = if has_two_orders {
+            &[Concurrency::Forwards, Concurrency::Backwards][..]
+        } else {
+            &[Concurrency::Forwards]
+        };
         for &order in orders {
-            case.check(&edited, order).map_err(|problem| {
-                let direction = if order == Order::Forwards { "forwards" } else { "backwards" };
+            case.check(edited, order).map_err(|problem| {
+                let direction = if order == Concurrency::Forwards { "forwards" } else { "backwards" };
                 let run = format!("on ({}) of size {}, {direction}", self.parameters, case.size);
                 Problem { detail: format!("{run}: {}", problem.detail), ..problem }
             })?;
@@ -87,18 +91,20 @@ impl Oracle {
 }
 
 impl Case {
-    fn check(&self, kernel: &PrimFunc, order: Order) -> Result<(), Problem> {
+    fn check(&self, kernel: &PrimFunc, order: Concurrency) -> Result<(), Problem> {
         let results = run(kernel, &self.inputs, order, EDITED_STEPS)
             .map_err(|fault| Problem { kind: Kind::Fault, detail: fault.to_string() })?;
-        match interp::first_difference(&self.expected, &results) {
-            Some(found) => Err(Problem { kind: Kind::Difference, detail: found.describe("the old", "the new") }),
+        match difference(&self.expected, &results) {
+            Some(found) => Err(Problem { kind: Kind::Difference, detail: found.describe(["the old", "the new"], &[]) }),
             None => Ok(()),
         }
     }
 }
 
-fn run(kernel: &PrimFunc, inputs: &[Tensor], order: Order, steps: u64) -> Result<Vec<Tensor>, Fault> {
-    interp::run_kernel(kernel, &Module::default(), inputs.to_vec(), order, &Budget { steps, ..Budget::DEFAULT })
+fn run(kernel: &PrimFunc, inputs: &[Tensor], order: Concurrency, steps: u64) -> Result<Vec<Tensor>, Fault> {
+    let mode = Mode { concurrency: order, threads: Threads::AsLoops, lock_step: LockStep::Never, ..Mode::default() };
+    let function = Definition::Prim(kernel.clone().into());
+    interp::run_as(&Module::default(), &function, inputs.to_vec(), &Budget { steps, ..Budget::DEFAULT }, mode)
 }
 
 fn input(name: &str, size: usize, random: &mut Rng) -> Tensor {
@@ -135,7 +141,7 @@ fn in_vectors(kernel: &PrimFunc, size: usize) -> Option<PrimFunc> {
 }
 
 fn is_concurrent(stmt: &Stmt) -> bool {
-    stmt.as_loop().is_some_and(|inner| matches!(inner.kind, LoopKind::Parallel | LoopKind::Vectorized))
+    stmt.as_loop().is_some_and(|inner| !inner.kind.is_sequential())
 }
 
 /// A loop that has one is not turned into vectors, since that would lose it.
@@ -147,22 +153,6 @@ impl Walker for WithoutAnnotations {
         match descended.as_ref().unwrap_or(stmt).as_loop() {
             Some(inner) => Some(Loop { annotations: Default::default(), ..inner.clone() }.at(stmt.origin)),
             None => descended,
-        }
-    }
-}
-
-/// The interpreter runs bound loops forwards in either order, which would hide a wrong `bind`. Loops on `threadIdx`
-/// stay, since they may reduce.
-struct ThreadsAsParallel;
-
-impl Walker for ThreadsAsParallel {
-    fn stmt(&mut self, stmt: &Stmt) -> Option<Stmt> {
-        let descended = stmt.descend(self);
-        match descended.as_ref().unwrap_or(stmt).as_loop() {
-            Some(bound @ Loop { kind: LoopKind::Thread(tag), .. }) if !tag.starts_with("threadIdx") => {
-                Some(Loop { kind: LoopKind::Parallel, ..bound.clone() }.at(stmt.origin))
-            }
-            _ => descended,
         }
     }
 }

@@ -1,0 +1,193 @@
+//! Draws inputs for a function.
+//!
+//! Floats are multiples of a power of two, whose short sums and products are exact in any order. What the function does
+//! with an input narrows its values: see [`demands`].
+
+mod demands;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use self::demands::Demand;
+use super::fault::joined;
+use super::{Budget, Fault, FaultKind, kernel};
+use crate::ir::tir::Param;
+use crate::ir::walk::used_vars;
+use crate::ir::{Class, DType, Definition, Module, PrimExpr, Shape, Type, Var};
+use crate::tensor::{self, Scalar, Tensor, element_count};
+
+/// What decides the inputs, besides the function.
+#[derive(Clone, Debug, Default)]
+pub struct Draw {
+    pub seed: u64,
+    /// The values of symbolic sizes and integer parameters, by name. Any other is from 4 to 9.
+    pub sizes: Vec<(SmolStr, i64)>,
+    pub values: Values,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Values {
+    /// Floats are multiples of 1/8 from -2 to 2, and integers are 1, 2 or 3.
+    #[default]
+    Simple,
+    /// Few are equal, no float is zero, and integers have either sign.
+    Varied,
+}
+
+/// One tensor for each parameter, tuples flattened. A number is a tensor of no dimensions, and a shape one of one.
+#[derive(Clone)]
+pub struct Inputs {
+    pub tensors: Vec<Tensor>,
+    /// The value that each symbolic size has got.
+    pub sizes: Vec<(SmolStr, i64)>,
+}
+
+/// An input whose elements may be still to draw.
+#[derive(Clone)]
+pub enum Blank {
+    Elements(DType, Vec<usize>),
+    Known(Tensor),
+}
+
+pub fn draw_inputs(module: &Module, function: &Definition, draw: &Draw, budget: &Budget) -> Result<Inputs, Fault> {
+    let mut drawer = Drawer { random: fastrand::Rng::with_seed(draw.seed), draw, sizes: Vec::new() };
+    let blanks = input_types(function)?.iter().map(|input| drawer.blank(input)).collect::<Result<Vec<_>, _>>()?;
+    let sizes: Vec<(SmolStr, i64)> = drawer.sizes.iter().map(|(var, size)| (var.name.clone(), *size)).collect();
+    if let Some((name, _)) = draw.sizes.iter().find(|(name, _)| sizes.iter().all(|(known, _)| known != name)) {
+        let known = if sizes.is_empty() { "none".into() } else { joined(sizes.iter().map(|(known, _)| known)) };
+        return Err(Fault::mismatch(format!("`{}` has no symbolic size `{name}`; it has {known}", function.name())));
+    }
+    let count = |blank: &Blank| if let Blank::Elements(_, shape) = blank { element_count(shape) } else { 0 };
+    if blanks.iter().map(count).fold(0, usize::saturating_add) > budget.elements {
+        return Err(FaultKind::OverMemory(budget.elements).into());
+    }
+    let demands = demands::of_inputs(module, function, &blanks, budget)?;
+    let tensors = blanks.into_iter().zip(demands).map(|(blank, demand)| drawer.fill(blank, demand)).collect();
+    Ok(Inputs { tensors, sizes })
+}
+
+/// The inputs that `tvmscript run --seed` draws.
+pub fn seeded_inputs(module: &Module, function: &Definition, seed: u64) -> Result<Vec<Tensor>, Fault> {
+    draw_inputs(module, function, &Draw { seed, ..Draw::default() }, &Budget::DEFAULT).map(|inputs| inputs.tensors)
+}
+
+/// A parameter, or a field of one that is a tuple.
+pub struct InputType {
+    /// A field is called `name.0`.
+    pub name: SmolStr,
+    pub ty: Type,
+    /// The parameter, if it is an integer. It may be a size too.
+    pub integer: Option<Var>,
+}
+
+pub fn input_types(function: &Definition) -> Result<Vec<InputType>, Fault> {
+    fn flatten(name: &SmolStr, ty: &Type) -> Vec<InputType> {
+        let Type::Tuple(fields) = ty else {
+            return vec![InputType { name: name.clone(), ty: ty.clone(), integer: None }];
+        };
+        fields
+            .iter()
+            .enumerate()
+            .flat_map(|(index, field)| flatten(&format_smolstr!("{name}.{index}"), field))
+            .collect()
+    }
+
+    let of_var = |var: &Var| match var.dtype().is_integer() {
+        true => vec![InputType { name: var.name.clone(), ty: var.ty.clone(), integer: Some(var.clone()) }],
+        false => flatten(&var.name, &var.ty),
+    };
+    let of_param = |param: &Param| match param {
+        Param::Scalar(var) => of_var(var),
+        Param::Buffer { buffer, .. } => {
+            let lanes = (!buffer.dtype.is_scalar()).then(|| PrimExpr::dim(buffer.dtype.lanes.into()));
+            let shape = buffer.dims().iter().cloned().chain(lanes).collect();
+            flatten(&buffer.name, &Type::tensor(shape, Some(buffer.dtype.element())))
+        }
+    };
+    match function {
+        Definition::Prim(kernel) => Ok(kernel.params.iter().flat_map(of_param).collect()),
+        Definition::Relax(function) => Ok(function.params.iter().flat_map(of_var).collect()),
+        Definition::Opaque(name, _) => Err(Fault::unsupported(format!("`{name}`, which is not TVMScript"))),
+    }
+}
+
+struct Drawer<'a> {
+    random: fastrand::Rng,
+    draw: &'a Draw,
+    sizes: Vec<(Var, i64)>,
+}
+
+impl Drawer<'_> {
+    fn integer(&mut self, size: &PrimExpr) -> Result<i64, Fault> {
+        for var in used_vars(size) {
+            if self.sizes.iter().all(|(known, _)| *known != var) {
+                let drawn = self.random.i64(4..=9);
+                let fixed = self.draw.sizes.iter().rfind(|(name, _)| *name == var.name);
+                self.sizes.push((var, fixed.map_or(drawn, |(_, size)| *size)));
+            }
+        }
+        let value_of =
+            |var: &Var| self.sizes.iter().find(|(known, _)| known == var).map(|(_, size)| Scalar::Int(*size));
+        Ok(kernel::evaluate(size, value_of)?.as_int())
+    }
+
+    fn shape(&mut self, shape: &Shape) -> Result<Vec<usize>, Fault> {
+        match shape.known_dims() {
+            Some(dims) => dims.iter().map(|dim| Ok(self.integer(dim)?.max(0) as usize)).collect(),
+            None => Ok(vec![4; shape.rank().unwrap_or(1)]),
+        }
+    }
+
+    fn blank(&mut self, InputType { name, ty, integer }: &InputType) -> Result<Blank, Fault> {
+        let (dtype, shape) = match (ty, integer) {
+            (_, Some(var)) if tensor::is_supported(var.dtype()) => {
+                let value = Scalar::Int(self.integer(&var.into())?);
+                return Ok(Blank::Known(Tensor::new(var.dtype(), Vec::new(), [value])));
+            }
+            (Type::Tensor(tensor), _) => (tensor.dtype.unwrap_or(DType::FLOAT32), self.shape(&tensor.shape)?),
+            (Type::Prim(dtype), _) if tensor::is_supported(*dtype) => {
+                return Ok(Blank::Known(self.fill(Blank::Elements(*dtype, Vec::new()), Demand::None)));
+            }
+            (Type::Prim(dtype), _) => (*dtype, Vec::new()),
+            (Type::Shape(shape), _) => return Ok(Blank::Known(Tensor::of_sizes(&self.shape(shape)?))),
+            _ => {
+                let what = format!("with `{name}`, since no input can be drawn for {}", ty.noun());
+                return Err(Fault::unsupported(what));
+            }
+        };
+        match tensor::is_supported(dtype) {
+            true => Ok(Blank::Elements(dtype, shape)),
+            false => Err(Fault::unsupported(format!("with `{name}`, which holds {dtype}"))),
+        }
+    }
+
+    fn fill(&mut self, blank: Blank, demand: Demand) -> Tensor {
+        let (dtype, shape) = match blank {
+            Blank::Known(tensor) => return tensor,
+            Blank::Elements(dtype, shape) => (dtype, shape),
+        };
+        let count = element_count(&shape);
+        let is_varied = self.draw.values == Values::Varied;
+        let random = &mut self.random;
+        if !dtype.is_float() {
+            let range = match demand {
+                _ if dtype.is_bool() => 0..=1,
+                Demand::Index(size) => 0..=(size - 1).clamp(0, i64::MAX >> (64 - dtype.bits)),
+                Demand::None | Demand::Factor { .. } if is_varied && dtype.class == Class::UInt => 0..=100,
+                Demand::None | Demand::Factor { .. } if is_varied => -50..=50,
+                _ => 1..=3,
+            };
+            return Tensor::new(dtype, shape, (0..count).map(|_| Scalar::Int(random.i64(range.clone()))));
+        }
+        // The whole numbers from `-2 * unit` to `2 * unit` are drawn, and then divided by it.
+        let unit = if is_varied { 1 << 16 } else { 8 };
+        let (range, scale) = match demand {
+            Demand::Positive | Demand::Divisor => (unit / 4..=2 * unit, 1.0),
+            Demand::Fraction => (1..=unit - unit / 8, 1.0),
+            Demand::Factor { terms, .. } => (-2 * unit..=2 * unit, 0.5f64.powi(terms.max(1).ilog2() as i32 / 2)),
+            _ => (-2 * unit..=2 * unit, 1.0),
+        };
+        let step = scale / f64::from(unit);
+        let element = |_| Scalar::Float(f64::from(random.i32(range.clone()) | i32::from(is_varied)) * step);
+        Tensor::new(dtype, shape, (0..count).map(element))
+    }
+}

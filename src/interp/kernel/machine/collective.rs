@@ -1,0 +1,320 @@
+//! Runs the threads of a block, and what they do together.
+//!
+//! The threads lie along the innermost axes, so in a table over all open lanes each block of threads is contiguous.
+
+use std::rc::Rc;
+
+use super::races::Intent;
+use super::storage::Copies;
+use super::unset::Unset;
+use super::{Machine, Ran};
+use crate::interp::kernel::code::{
+    AllReduce, Atomic, Barrier, Group, Jump, Shuffle, Source, StorageId, THREAD_AXES, ThreadBlock, WARP_SIZE,
+};
+use crate::interp::lanes::{Grid, Lane, Lanes, Table};
+use crate::interp::{Fault, FaultKind};
+use crate::ir::DType;
+
+const MOST_THREADS: usize = 1 << 20;
+
+pub struct Threads {
+    pub grid: Grid,
+    /// What [`Machine::threads_of`] has answered, by the extents of the thread axes.
+    numberings: Vec<([u32; 3], Rc<[u32]>)>,
+}
+
+impl Threads {
+    pub fn count(&self) -> usize {
+        self.grid.count()
+    }
+}
+
+impl<'a> Machine<'a> {
+    pub(super) fn run_threads(&mut self, block: &'a ThreadBlock) -> Ran {
+        let mut grid = Grid::POINT;
+        for ((extent, slot), axis) in block.axes.iter().zip(THREAD_AXES) {
+            let extent = self.uniform(extent, "an extent")? as usize;
+            if extent.saturating_mul(grid.count()) > MOST_THREADS {
+                return Err(Fault::unsupported(format!("a block of more than {MOST_THREADS} threads")));
+            }
+            if extent == 0 {
+                return Ok(());
+            }
+            grid.0[axis] = extent as u32;
+            self.slots[*slot] = Lanes::of_ints(Table::counting(Grid::POINT.with(axis, extent as u32)));
+        }
+        self.log.open_block(&block.watched, grid.count())?;
+        self.threads = Some(Threads { grid, numberings: Vec::new() });
+        self.grid = grid;
+        self.width = grid.count() as u64;
+        self.body(&block.body)?;
+
+        self.log.close_block(&block.watched);
+        self.threads = None;
+        self.grid = Grid::POINT;
+        self.width = 1;
+        self.active = Lanes::ALL;
+        self.halted = Lanes::NONE;
+        self.finished = Lanes::NONE;
+        self.unset = Unset::default();
+        Ok(())
+    }
+
+    fn thread_grid(&self) -> Grid {
+        self.threads.as_ref().map_or(Grid::POINT, |threads| threads.grid)
+    }
+
+    /// The number of a lane's thread in its block.
+    pub(super) fn thread_of(&self, lane: &Lane) -> usize {
+        self.thread_grid().position(lane)
+    }
+
+    /// The lane that differs from this one only in being in another thread.
+    pub(super) fn in_thread(&self, mut lane: Lane, thread: u32) -> Lane {
+        if let Some(threads) = &self.threads {
+            let own = threads.grid.lane(thread as usize);
+            THREAD_AXES.iter().for_each(|axis| lane[*axis] = own[*axis]);
+        }
+        lane
+    }
+
+    /// The first thread that each lane of a grid stands for, as a list that repeats, and how much higher the last is.
+    pub(super) fn threads_of(&mut self, grid: Grid) -> (Rc<[u32]>, u32) {
+        let Some(threads) = &mut self.threads else { return (Rc::new([0]), 0) };
+        let extents = THREAD_AXES.map(|axis| grid.0[axis]);
+        let known = threads.numberings.iter().position(|(own, _)| *own == extents).unwrap_or_else(|| {
+            let own = THREAD_AXES.iter().fold(Grid::POINT, |own, axis| own.with(*axis, grid.0[*axis]));
+            let numbers = (0..own.count()).map(|position| threads.grid.position(&own.lane(position)) as u32);
+            threads.numberings.push((extents, numbers.collect()));
+            threads.numberings.len() - 1
+        });
+        let numbers = threads.numberings[known].1.clone();
+        let to_last = threads.count() as u32 - 1 - numbers[numbers.len() - 1];
+        (numbers, to_last)
+    }
+
+    /// Whether every lane that is not proved independent of the others has a copy to itself.
+    pub(super) fn has_own_copies(&self, storage: StorageId) -> bool {
+        let owners = match self.storages[storage].as_ref().map(|held| &held.copies) {
+            Some(Copies::Apart(owners) | Copies::Interleaved(owners, _)) => owners.grid(),
+            Some(Copies::Sparse(sparse)) => sparse.owners.grid(),
+            _ => Grid::POINT,
+        };
+        let is_warp =
+            self.storages[storage].as_ref().is_some_and(|held| held.scope == crate::ir::gpu::StorageScope::Warp);
+        !is_warp && owners.union(self.unproved).union(self.thread_grid()) == owners
+    }
+
+    /// A word for each open lane.
+    fn in_every_lane(&self, lanes: &Lanes) -> Rc<Table<i64>> {
+        lanes.words().spread(self.grid)
+    }
+
+    /// For each thread, whether it is in a mask with any of its lanes.
+    fn per_thread(&self, mask: &Lanes) -> Vec<bool> {
+        let mut found = vec![false; self.thread_grid().count()];
+        for block in self.in_every_lane(mask).values.chunks(found.len()) {
+            found.iter_mut().zip(block).for_each(|(found, is_in)| *found |= *is_in != 0);
+        }
+        found
+    }
+
+    pub(super) fn barrier(&mut self, barrier: &'a Barrier) -> Ran {
+        if matches!((barrier, &self.active), (Barrier::Inserted, _) | (Barrier::Block, Lanes::Same(_))) {
+            return self.log.all_meet();
+        }
+        let arrives = self.per_thread(&self.active);
+        let warps = arrives.chunks(WARP_SIZE).enumerate().filter(|(_, warp)| warp.contains(&true));
+        let warps: Vec<usize> = warps.map(|(number, _)| number).collect();
+        match barrier {
+            Barrier::Warp => self.log.warps_meet(&warps.chunks(1).map(<[usize]>::to_vec).collect::<Vec<_>>()),
+            Barrier::Group(count) => {
+                let wanted = (self.uniform(count, "a count of threads")? as usize / WARP_SIZE).max(1);
+                if warps.len() % wanted != 0 {
+                    return Err(Fault::unsupported("a barrier that threads reach by way of different statements"));
+                }
+                self.log.warps_meet(&warps.chunks(wanted).map(<[usize]>::to_vec).collect::<Vec<_>>())
+            }
+            Barrier::Block | Barrier::Inserted => {
+                self.require_all(&arrives)?;
+                self.log.all_meet()
+            }
+        }
+    }
+
+    /// A barrier does not wait for a thread that has returned.
+    fn require_all(&self, arrives: &[bool]) -> Ran {
+        let has_left = self.per_thread(&self.finished);
+        let Some(missing) = (0..arrives.len()).find(|thread| !arrives[*thread] && !has_left[*thread]) else {
+            return Ok(());
+        };
+        let first = arrives.iter().position(|arrives| *arrives).unwrap_or(0);
+        let message = format!("thread {first} waits at a barrier that thread {missing} does not reach");
+        Err(Fault::from(FaultKind::DivergentBarrier(message)).beside(self.narrowed_at))
+    }
+
+    pub(super) fn active_mask(&self) -> Lanes {
+        let mut masks = Vec::new();
+        for warp in self.per_thread(&self.active).chunks(WARP_SIZE) {
+            let bits = warp.iter().rev().fold(0, |bits, is_active| bits << 1 | i64::from(*is_active));
+            masks.resize(masks.len() + warp.len(), bits);
+        }
+        Lanes::of_ints(Table::new(self.thread_grid(), masks))
+    }
+
+    pub(super) fn shuffle(&mut self, shuffle: &'a Shuffle) -> Ran<Lanes> {
+        let (values, causes) = self.tracked(&shuffle.value)?;
+        let operands = self.used(&shuffle.operand)?;
+        let width = self.uniform(&shuffle.width, "a width")?;
+        if !(1..=WARP_SIZE as i64).contains(&width) || width.count_ones() != 1 {
+            return Err(FaultKind::Undefined(format!("a shuffle has the width {width}")).into());
+        }
+        let [values, causes, operands, active] =
+            [&values, &causes, &operands, &self.active].map(|own| self.in_every_lane(own));
+        let threads = self.thread_grid().count();
+        let mut absent = None;
+        let mut take = |position: usize| {
+            let thread = (position % threads) as i64;
+            let source = source_thread(shuffle.source, thread, operands.values[position], width) as usize;
+            let from = position - thread as usize + source;
+            match active.values[position] != 0 {
+                false => (0, 0),
+                true if source < threads && active.values[from] != 0 => (values.values[from], causes.values[from]),
+                true => {
+                    let description = || "a shuffle from a thread that takes no part in it".into();
+                    (0, *absent.get_or_insert_with(|| self.unset.cause(description(), shuffle.origin)))
+                }
+            }
+        };
+        let (values, causes) = (0..values.values.len()).map(&mut take).unzip();
+        self.unset.lanes = self.unset.lanes.or(&Lanes::of_ints(Table::new(self.grid, causes)));
+        Ok(Lanes::of_words(Table::new(self.grid, values), shuffle.dtype))
+    }
+
+    pub(super) fn atomic(&mut self, Atomic { access, update, operands }: &'a Atomic) -> Ran<Lanes> {
+        let located = self.locate(access)?;
+        let [first, second] = [self.used(&operands[0])?, self.used(&operands[1])?].map(|own| self.in_every_lane(&own));
+        let touched = self.touched(&located, self.grid);
+        let places = touched.places();
+        let window = self.storage(located.storage)?.window.clone();
+        if self.log.watches(located.storage) {
+            self.log_each(&located, places, |_, _| Intent::Atomic)?;
+        }
+        if !window.are_written(access.dtype.bytes(), places) {
+            let ((), causes) = self.tracking(|machine| machine.read_unset(&located, places))?;
+            self.require_set(&causes)?;
+        }
+        let mut olds = vec![0; places.grid.count()];
+        for (lane, position) in places.each() {
+            let old = window.get(access.dtype, position);
+            let new = (update.on_words)(old, first.values[lane] as u64, second.values[lane] as u64)?;
+            window.set(access.dtype, position, new);
+            olds[lane] = old as i64;
+        }
+        Ok(Lanes::of_words(Table::new(places.grid, olds), access.dtype))
+    }
+
+    pub(super) fn all_reduce(&mut self, reduction: &'a AllReduce) -> Ran {
+        let gives = self.used(&reduction.condition)?;
+        let (values, causes) = self.tracking(|machine| {
+            reduction.values.iter().map(|(value, _)| machine.masked(&gives, value)).collect::<Ran<Vec<_>>>()
+        })?;
+        let values: Vec<_> = values.iter().map(|value| self.in_every_lane(value)).collect();
+        let [gives, causes, active] =
+            [&gives.and(&self.active), &causes, &self.active].map(|own| self.in_every_lane(own));
+
+        let blank = vec![0; self.grid.count()];
+        let mut totals = vec![blank.clone(); values.len()];
+        let [mut has_totals, mut is_leader, mut total_causes] = [(); 3].map(|()| blank.clone());
+        for members in self.groups(reduction.group) {
+            if let Some(leader) = members.iter().find(|member| active.values[**member] != 0) {
+                is_leader[*leader] = 1;
+            }
+            let givers = || members.iter().filter(|member| gives.values[**member] != 0);
+            let mut terms: Vec<u64> = givers().flat_map(|at| values.iter().map(|own| own.values[*at] as u64)).collect();
+            if terms.is_empty() {
+                continue;
+            }
+            self.combine(reduction, &mut terms)?;
+            let cause = givers().map(|member| causes.values[*member]).find(|cause| *cause != 0).unwrap_or(0);
+            for &member in &members {
+                totals.iter_mut().zip(&terms).for_each(|(total, word)| total[member] = *word as i64);
+                has_totals[member] = 1;
+                total_causes[member] = cause;
+            }
+        }
+
+        let grid = self.grid;
+        let lanes = |words: Vec<i64>, dtype: DType| Lanes::of_words(Table::new(grid, words), dtype);
+        let causes = lanes(total_causes, DType::INT64);
+        for ((slot, total), (_, dtype)) in reduction.totals.iter().zip(totals).zip(&reduction.values) {
+            self.bind(*slot, lanes(total, *dtype), causes.clone());
+        }
+        self.slots[reduction.has_totals] = lanes(has_totals, DType::BOOL);
+        self.slots[reduction.is_leader] = lanes(is_leader, DType::BOOL);
+        Ok(())
+    }
+
+    /// The positions of each group's lanes in a table over all open lanes.
+    fn groups(&self, group: Group) -> Vec<Vec<usize>> {
+        let threads = self.thread_grid().count();
+        let positions: Vec<usize> = (0..self.grid.count()).collect();
+        let axes = match group {
+            Group::Consecutive(width) => {
+                return positions
+                    .chunks(threads)
+                    .flat_map(|block| block.chunks(width))
+                    .map(<[usize]>::to_vec)
+                    .collect();
+            }
+            Group::Along(axes) => THREAD_AXES.into_iter().zip(axes).filter(|(_, is_reduced)| *is_reduced),
+        };
+        let kept = axes.fold(self.grid, |grid, (axis, _)| grid.with(axis, 1));
+        let mut groups = vec![Vec::new(); kept.count()];
+        for (position, group) in Rc::new(Table::counting(kept)).spread(self.grid).values.iter().enumerate() {
+            groups[*group as usize].push(position);
+        }
+        groups
+    }
+
+    /// Combines lists of values that lie end to end, pair by pair as a GPU does. The totals end up in the first list.
+    fn combine(&mut self, reduction: &'a AllReduce, terms: &mut [u64]) -> Ran {
+        let length = reduction.values.len();
+        let mut distance = length;
+        while distance < terms.len() {
+            for left in (0..terms.len() - distance).step_by(2 * distance) {
+                for (slots, start) in reduction.operands.iter().zip([left, left + distance]) {
+                    slots.iter().zip(&terms[start..]).for_each(|(slot, word)| self.slots[*slot] = Lanes::Same(*word));
+                }
+                for (term, combined) in terms[left..].iter_mut().zip(&reduction.combined) {
+                    *term = self.word(combined)?;
+                }
+            }
+            distance *= 2;
+        }
+        Ok(())
+    }
+
+    /// Notes the lanes that leave the kernel.
+    pub(super) fn finish(&mut self, jump: Jump) {
+        if jump == Jump::Return && self.threads.is_some() {
+            let gone = self.per_thread(&self.active).into_iter().map(i64::from).collect();
+            self.finished = self.finished.or(&Lanes::of_ints(Table::new(self.thread_grid(), gone)));
+        }
+    }
+}
+
+/// The thread whose value a shuffle takes. One that would reach outside its segment of `width` lanes takes its own.
+fn source_thread(source: Source, thread: i64, operand: i64, width: i64) -> i64 {
+    let segment = thread - thread % width;
+    let distance = operand.rem_euclid(WARP_SIZE as i64);
+    let wanted = match source {
+        Source::Lane => segment + operand.rem_euclid(width),
+        Source::Up => thread - distance,
+        Source::Down => thread + distance,
+        Source::Xor => thread ^ distance,
+    };
+    // A butterfly may reach into an earlier segment.
+    let lowest = if matches!(source, Source::Xor) { 0 } else { segment };
+    if (lowest..segment + width).contains(&wanted) { wanted } else { thread }
+}

@@ -1,0 +1,333 @@
+//! Finds two accesses to one element, at least one of which changes it, that nothing puts in an order.
+//!
+//! Each watched element keeps its last write and two of its reads. A clock ticks at every barrier and at every
+//! iteration of a concurrent loop, so a stamp's time and thread tell whether it is ordered before the present.
+
+use super::access::Located;
+use super::{Machine, Ran};
+use crate::interp::kernel::code::{Access, SiteId, StorageId, WARP_SIZE, Watch};
+use crate::interp::lanes::{Lane, Lanes};
+use crate::interp::memory::{Places, Window};
+use crate::interp::{Fault, FaultKind};
+use crate::ir::DType;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Intent {
+    #[default]
+    Read,
+    Change,
+    /// A store of the value that is there already. Threads that all store one value do not race.
+    Repeat,
+    Atomic,
+}
+
+impl Intent {
+    pub fn of_store(window: &Window, dtype: DType, position: usize, word: u64) -> Intent {
+        let is_there = window.is_written(dtype.bytes(), position, 1) && window.get(dtype, position) == word;
+        if is_there { Intent::Repeat } else { Intent::Change }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Stamp {
+    /// Zero if there has been no such access.
+    time: u32,
+    site: u32,
+    thread: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct LastWrite {
+    stamp: Stamp,
+    intent: Intent,
+}
+
+const PAGE: usize = 256;
+
+/// An entry for each element, kept only around those that are touched.
+#[derive(Clone, Default)]
+struct Pages<T>(Vec<Option<Box<[T; PAGE]>>>);
+
+impl<T: Copy + Default> Pages<T> {
+    #[inline]
+    fn get(&self, key: usize) -> T {
+        self.0.get(key / PAGE).and_then(Option::as_ref).map_or_else(T::default, |page| page[key % PAGE])
+    }
+
+    #[inline]
+    fn entry(&mut self, key: usize) -> &mut T {
+        if self.0.len() <= key / PAGE {
+            self.0.resize(key / PAGE + 1, None);
+        }
+        &mut self.0[key / PAGE].get_or_insert_with(|| Box::new([T::default(); PAGE]))[key % PAGE]
+    }
+}
+
+#[derive(Clone, Default)]
+struct History {
+    /// How many loops and blocks of threads watch it.
+    watchers: usize,
+    writes: Pages<LastWrite>,
+    reads: Pages<[Stamp; 2]>,
+}
+
+/// A concurrent loop that is running.
+struct Concurrent<'a> {
+    watch: &'a Watch,
+    /// When each iteration began.
+    starts: Vec<u32>,
+    /// The number of iterations, if they run backwards.
+    reversed: Option<u64>,
+}
+
+/// What orders the threads of the block that is running.
+struct Barriers {
+    start: u32,
+    /// When all threads last met.
+    last: u32,
+    warps: usize,
+    /// For each pair of warps, the time before which the first has seen what the second did. Empty until needed.
+    seen: Vec<u32>,
+}
+
+pub struct Log<'a> {
+    now: u32,
+    histories: Vec<History>,
+    loops: Vec<Concurrent<'a>>,
+    barriers: Option<Barriers>,
+}
+
+/// The earlier of two accesses that race, and the thread of the later.
+pub struct Race {
+    earlier: Stamp,
+    thread: u32,
+}
+
+impl<'a> Log<'a> {
+    pub fn new(storages: usize) -> Log<'a> {
+        Log { now: 1, histories: vec![History::default(); storages], loops: Vec::new(), barriers: None }
+    }
+
+    pub fn is_on(&self) -> bool {
+        !self.loops.is_empty() || self.barriers.is_some()
+    }
+
+    #[inline]
+    pub fn watches(&self, storage: StorageId) -> bool {
+        self.histories[storage].watchers > 0
+    }
+
+    pub fn forget(&mut self, storage: StorageId) {
+        self.histories[storage] = History { watchers: self.histories[storage].watchers, ..History::default() };
+    }
+
+    fn tick(&mut self) -> Ran<u32> {
+        self.now = self.now.checked_add(1).ok_or_else(|| Fault::unsupported("a launch with so many barriers"))?;
+        Ok(self.now)
+    }
+
+    fn watch(&mut self, storages: &[StorageId]) {
+        storages.iter().for_each(|storage| self.histories[*storage].watchers += 1);
+    }
+
+    fn unwatch(&mut self, storages: &[StorageId]) {
+        for &storage in storages {
+            self.histories[storage].watchers -= 1;
+            if !self.watches(storage) {
+                self.forget(storage);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn open_loop(&mut self, watch: Option<&'a Watch>, reversed: Option<u64>) {
+        if let Some(watch) = watch {
+            self.watch(&watch.storages);
+            self.loops.push(Concurrent { watch, starts: Vec::new(), reversed });
+        }
+    }
+
+    pub fn next_iteration(&mut self) -> Ran {
+        let now = self.tick()?;
+        self.loops.last_mut().into_iter().for_each(|inner| inner.starts.push(now));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn close_loop(&mut self, watch: Option<&Watch>) {
+        if let Some(watch) = watch {
+            self.loops.pop();
+            self.unwatch(&watch.storages);
+        }
+    }
+
+    pub fn open_block(&mut self, storages: &[StorageId], threads: usize) -> Ran {
+        self.watch(storages);
+        let start = self.tick()?;
+        self.barriers = Some(Barriers { start, last: start, warps: threads.div_ceil(WARP_SIZE), seen: Vec::new() });
+        Ok(())
+    }
+
+    pub fn close_block(&mut self, storages: &[StorageId]) {
+        self.barriers = None;
+        self.unwatch(storages);
+    }
+
+    pub fn all_meet(&mut self) -> Ran {
+        let now = self.tick()?;
+        self.barriers.iter_mut().for_each(|barriers| barriers.last = now);
+        Ok(())
+    }
+
+    /// The warps of each group meet. Each then has seen all that any of its group has.
+    pub fn warps_meet(&mut self, groups: &[Vec<usize>]) -> Ran {
+        /// As many as a GPU has in a block.
+        const MOST_WARPS: usize = 32;
+        let now = self.tick()?;
+        let Some(Barriers { warps, seen, .. }) = self.barriers.as_mut().filter(|own| own.warps <= MOST_WARPS) else {
+            return Err(Fault::unsupported("a barrier for part of a block that has more than 1,024 threads"));
+        };
+        seen.resize(*warps * *warps, 0);
+        for group in groups {
+            for other in 0..*warps {
+                let latest = group.iter().map(|warp| seen[warp * *warps + other]).max().unwrap_or(0);
+                let time = if group.contains(&other) { now } else { latest };
+                group.iter().for_each(|warp| seen[warp * *warps + other] = time);
+            }
+        }
+        Ok(())
+    }
+
+    /// The loop in an earlier iteration of which an access was made.
+    fn loop_of(&self, storage: StorageId, stamp: Stamp) -> Option<&Concurrent<'a>> {
+        let is_earlier = |inner: &&Concurrent| match inner.starts[..] {
+            [first, .., present] => (first..present).contains(&stamp.time) && inner.watch.storages.contains(&storage),
+            _ => false,
+        };
+        self.loops.iter().find(is_earlier)
+    }
+
+    /// Whether an access may yet happen after what a thread does now.
+    #[inline]
+    fn is_unordered(&self, storage: StorageId, stamp: Stamp, thread: u32) -> bool {
+        match &self.barriers {
+            _ if stamp.time == 0 => false,
+            Some(barriers) if stamp.time >= barriers.start => {
+                let [own, other] = [thread, stamp.thread].map(|thread| thread as usize / WARP_SIZE);
+                let seen = || barriers.seen.get(own * barriers.warps + other).copied().unwrap_or(0);
+                stamp.time >= barriers.last && stamp.thread != thread && stamp.time >= seen()
+            }
+            _ => self.loop_of(storage, stamp).is_some(),
+        }
+    }
+
+    #[inline]
+    pub fn record(
+        &mut self,
+        storage: StorageId,
+        key: usize,
+        site: SiteId,
+        thread: u32,
+        intent: Intent,
+    ) -> Result<(), Race> {
+        let stamp = Stamp { time: self.now, site: site as u32, thread };
+        let history = &self.histories[storage];
+        let last = history.writes.get(key);
+        let reads = history.reads.get(key);
+        let is_unordered = |earlier: Stamp| self.is_unordered(storage, earlier, thread);
+        let meets_write = is_unordered(last.stamp);
+        let is_harmless = match intent {
+            // After several have stored one value, the reader may be one of them.
+            Intent::Read => last.intent == Intent::Repeat,
+            Intent::Repeat => true,
+            Intent::Atomic => last.intent == Intent::Atomic,
+            Intent::Change => false,
+        };
+        if meets_write && !is_harmless {
+            return Err(Race { earlier: last.stamp, thread });
+        }
+        if matches!(intent, Intent::Change | Intent::Atomic) {
+            if let Some(earlier) = reads.into_iter().find(|read| is_unordered(*read)) {
+                return Err(Race { earlier, thread });
+            }
+            *self.histories[storage].writes.entry(key) = LastWrite { stamp, intent };
+            return Ok(());
+        }
+        // A read that is ordered before this one has nothing more to show.
+        let kept = usize::from(is_unordered(reads[0]));
+        let history = &mut self.histories[storage];
+        history.reads.entry(key)[kept] = stamp;
+        if intent == Intent::Repeat && meets_write {
+            history.writes.entry(key).intent = Intent::Repeat;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Machine<'a> {
+    /// Where the log keeps an element.
+    #[inline]
+    pub(super) fn log_key(&self, access: &Access, position: usize) -> usize {
+        self.program.mixed_grain.map_or(position, |grain| position * access.dtype.bytes() / grain)
+    }
+
+    pub(super) fn log_reads(&mut self, located: &Located, places: Places) -> Ran {
+        self.log_each(located, places, |_, _| Intent::Read)
+    }
+
+    pub(super) fn write_logged(&mut self, located: &Located, places: Places, values: &Lanes) -> Ran {
+        let dtype = located.access.dtype;
+        let words = values.words().spread(places.grid);
+        let window = self.storage(located.storage)?.window.clone();
+        self.log_each(located, places, |lane, position| {
+            let word = words.values[lane] as u64;
+            let intent = Intent::of_store(&window, dtype, position, word);
+            window.set(dtype, position, word);
+            intent
+        })
+    }
+
+    /// Logs what `act` does for each lane and its element. A lane that stands for several threads acts as the first
+    /// of them and as the last.
+    pub(super) fn log_each(
+        &mut self,
+        located: &Located,
+        places: Places,
+        mut act: impl FnMut(usize, usize) -> Intent,
+    ) -> Ran {
+        let (threads, to_last) = self.threads_of(places.grid);
+        for run in places.runs {
+            let own_threads = threads.iter().cycle().skip(run.lane % threads.len());
+            for ((lane, position), first) in (run.lane..).zip(run.positions(places.base)).zip(own_threads) {
+                let key = self.log_key(located.access, position);
+                let mut record =
+                    |thread| self.log.record(located.storage, key, located.access.site, thread, act(lane, position));
+                let recorded = record(*first).and_then(|()| if to_last > 0 { record(first + to_last) } else { Ok(()) });
+                if let Err(race) = recorded {
+                    return Err(self.race(located, self.in_thread(places.grid.lane(lane), race.thread), &race));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn race(&self, located: &Located, lane: Lane, Race { earlier, thread }: &Race) -> Fault {
+        let other = &self.program.sites[earlier.site as usize];
+        let [verb, earlier_verb] = [&self.program.sites[located.access.site], other]
+            .map(|site| if site.is_write { "written" } else { "read" });
+        let element = self.element(located, &lane);
+        let by = |thread: u32| if self.threads.is_some() { format!(" by thread {thread}") } else { String::new() };
+        let circumstance = match self.log.loop_of(located.storage, *earlier) {
+            Some(Concurrent { watch, starts, reversed }) => {
+                let turn = starts.partition_point(|start| *start <= earlier.time) as u64 - 1;
+                let value = watch.first + reversed.map_or(turn, |count| count - 1 - turn) as i64;
+                format!("when {} = {value}, which may run at the same time", watch.name)
+            }
+            None => "with no barrier in between".into(),
+        };
+        let message =
+            format!("{element} is {verb}{}, and {earlier_verb}{} {circumstance}", by(*thread), by(earlier.thread));
+        self.fault_at(located.access.site, FaultKind::Race(message), lane).beside(other.origin)
+    }
+}

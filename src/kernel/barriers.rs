@@ -1,0 +1,197 @@
+//! Where TVM's default pipeline makes the threads of a block wait for each other.
+//!
+//! It parts a read of shared memory from an earlier write, and a write from an earlier read, by a barrier before the
+//! outermost statement that holds only the later one. It does nothing about two writes, about one statement, about the
+//! back edge of a `while`, or about global memory.
+
+use rustc_hash::FxHashSet;
+
+use super::memory::{Memory, Storage};
+use crate::ir::gpu::{StorageScope, ThreadAxis};
+use crate::ir::tir::{LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind, StmtNode};
+use crate::ir::walk::{Node, Walker, uses_var};
+use crate::ir::{Buffer, PrimExpr, PrimKind, Var, equal};
+
+/// The statements that get a barrier before them.
+#[derive(Default)]
+pub struct Barriers(FxHashSet<usize>);
+
+fn address(stmt: &Stmt) -> usize {
+    std::ptr::from_ref::<StmtNode>(stmt).addr()
+}
+
+impl Barriers {
+    /// Those of one launch in a function. TIRx gets none.
+    pub fn inserted(function: &PrimFunc, launch: &Stmt) -> Barriers {
+        let mut has_ids = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Ids { .. });
+        if launch.any(&mut has_ids) {
+            return Barriers::default();
+        }
+        let mut planner = Planner {
+            memory: Memory::of(function),
+            barriers: Barriers::default(),
+            clock: 0,
+            open: Vec::new(),
+            pending: Vec::new(),
+            thread: None,
+            is_repeating: false,
+        };
+        planner.stmt(launch);
+        planner.barriers
+    }
+
+    pub fn is_before(&self, stmt: &Stmt) -> bool {
+        self.0.contains(&address(stmt))
+    }
+}
+
+/// An access to shared memory that no barrier has followed yet.
+#[derive(Clone)]
+struct Pending {
+    /// Absent for `shared.dyn`, all of which counts as one buffer.
+    storage: Option<Storage>,
+    indices: Vec<PrimExpr>,
+    is_write: bool,
+    time: usize,
+}
+
+struct Planner<'a> {
+    memory: Memory,
+    barriers: Barriers,
+    /// Counts the statements that have been entered.
+    clock: usize,
+    /// The statements around the place at hand, each with the time at which it was entered.
+    open: Vec<(&'a Stmt, usize)>,
+    pending: Vec<Pending>,
+    /// The variable of the innermost thread axis.
+    thread: Option<&'a Var>,
+    /// Whether this is the second walk through a loop, which stands for all later iterations.
+    is_repeating: bool,
+}
+
+impl<'a> Planner<'a> {
+    fn body(&mut self, body: &'a [Stmt]) {
+        body.iter().for_each(|stmt| self.stmt(stmt));
+    }
+
+    fn stmt(&mut self, stmt: &'a Stmt) {
+        self.clock += 1;
+        self.open.push((stmt, self.clock));
+        if self.barriers.is_before(stmt) {
+            self.part(self.open.len() - 1);
+        }
+        match &stmt.kind {
+            StmtKind::Store { buffer, indices, value } => {
+                self.reads(indices);
+                self.reads(value);
+                self.access(buffer, indices, true);
+            }
+            // One that is written in a branch counts whether or not the branch is taken.
+            StmtKind::Eval(value) if is_block_barrier(value) => self.pending.clear(),
+            StmtKind::Eval(value) | StmtKind::Bind { value, .. } => self.reads(value),
+            StmtKind::For(inner) if let LoopKind::Thread(tag) = &inner.kind => self.bound(&inner.var, tag, &inner.body),
+            StmtKind::For(inner) => {
+                self.reads(&inner.range);
+                self.body(&inner.body);
+                if !self.is_repeating && !inner.range.extent.is_one() {
+                    self.is_repeating = true;
+                    self.body(&inner.body);
+                    self.is_repeating = false;
+                }
+            }
+            StmtKind::While { condition, body } => {
+                self.reads(condition);
+                self.body(body);
+            }
+            StmtKind::If(branch) => {
+                self.reads(&branch.condition);
+                stmt.children().for_each(|child| self.stmt(child));
+            }
+            StmtKind::Block(block) => {
+                block.predicate.iter().for_each(|predicate| self.reads(&predicate.value));
+                block.axes.iter().for_each(|axis| self.reads(&axis.value));
+                stmt.children().for_each(|child| self.stmt(child));
+            }
+            StmtKind::Scope(scope) => match &scope.kind {
+                ScopeKind::Launch { var, tag, .. } => self.bound(var, tag, &scope.body),
+                ScopeKind::Attr { key, .. } if key == "hand_threaded" => {}
+                ScopeKind::Attr { .. } => self.body(&scope.body),
+            },
+            _ => {}
+        }
+        self.open.pop();
+    }
+
+    fn bound(&mut self, var: &'a Var, tag: &str, body: &'a [Stmt]) {
+        let outer = self.thread;
+        if ThreadAxis::named(tag).is_some_and(ThreadAxis::is_thread_idx) {
+            self.thread = Some(var);
+        }
+        self.body(body);
+        self.thread = outer;
+    }
+
+    /// A barrier has been inserted before the statement at this depth, and is sure to be reached from the accesses
+    /// that are in the same branch.
+    fn part(&mut self, depth: usize) {
+        let is_branch =
+            |stmt: &Stmt| matches!(stmt.kind, StmtKind::If(_) | StmtKind::While { .. } | StmtKind::Block(_));
+        let branch = self.open[..depth].iter().rfind(|(stmt, _)| is_branch(stmt));
+        let parted = branch.map_or(0, |(_, entered)| *entered)..self.open[depth].1;
+        self.pending.retain(|own| !parted.contains(&own.time));
+    }
+
+    fn reads(&mut self, node: &impl Node) {
+        struct Loads(Vec<PrimExpr>);
+
+        impl Walker for Loads {
+            fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
+                match expr.kind()? {
+                    PrimKind::Load(..) => self.0.push(expr.clone()),
+                    PrimKind::Intrinsic(name, args) if name == "address_of" => return args.first()?.descend(self),
+                    _ => {}
+                }
+                expr.descend(self)
+            }
+        }
+
+        let mut loads = Loads(Vec::new());
+        node.walk(&mut loads);
+        for load in &loads.0 {
+            if let Some(PrimKind::Load(buffer, indices)) = load.kind() {
+                self.access(buffer, indices, false);
+            }
+        }
+    }
+
+    fn access(&mut self, buffer: &Buffer, indices: &[PrimExpr], is_write: bool) {
+        let storage = self.memory.storage(buffer);
+        let owner = if let Storage::Buffer(owner) = &storage { owner } else { buffer };
+        if owner.storage_scope() != Some(StorageScope::Shared) {
+            return;
+        }
+        let storage = (!owner.scope.ends_with(".dyn")).then(|| storage.clone());
+        let own = Pending { storage, indices: indices.to_vec(), is_write, time: self.clock };
+        let is_per_thread = uses_var(&own.indices, |var| Some(var) == self.thread);
+        let is_alike = |other: &Pending| other.storage == own.storage && equal::same(&other.indices, &own.indices);
+        let conflicts = |other: &&Pending| {
+            let is_own_element = is_per_thread && is_alike(other);
+            other.storage == own.storage && other.is_write != is_write && other.time < own.time && !is_own_element
+        };
+        if let Some(latest) = self.pending.iter().filter(conflicts).map(|other| other.time).max()
+            && let Some(depth) = self.open.iter().position(|(_, entered)| *entered > latest)
+        {
+            self.barriers.0.insert(address(self.open[depth].0));
+            self.part(depth);
+        }
+        self.pending.retain(|other| other.is_write != is_write || !is_alike(other));
+        self.pending.push(own);
+    }
+}
+
+fn is_block_barrier(call: &PrimExpr) -> bool {
+    let Some(PrimKind::Intrinsic(name, args)) = call.kind() else { return false };
+    let is_shared =
+        matches!(args.first().and_then(PrimExpr::kind), Some(PrimKind::Str(scope)) if scope.starts_with("shared"));
+    name == "tvm_storage_sync" && is_shared
+}
