@@ -39,8 +39,10 @@ impl Array {
 
     pub fn filled(tensor: Tensor, engine: &Engine) -> Result<Array, Fault> {
         let dtype = held(tensor.dtype, engine)?;
-        let lease = engine.meter.lease(element_count(&tensor.shape))?;
-        if element_count(&tensor.shape).checked_mul(tensor.dtype.bytes()) != Some(tensor.bytes.len()) {
+        let lease = engine.meter.lease(tensor.count())?;
+        let wanted = element_count(&tensor.shape).checked_mul(tensor.dtype.bytes());
+        let repeats = engine.mode.repeats_inputs && wanted.is_some_and(|wanted| (1..wanted).contains(&tensor.count()));
+        if wanted != Some(tensor.bytes.len()) && !repeats {
             return Err(Fault::mismatch("a tensor holds fewer or more elements than its shape says"));
         }
         let Tensor { shape, bytes, .. } = if dtype == tensor.dtype { tensor } else { tensor.cast(dtype) };

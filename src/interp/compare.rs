@@ -15,6 +15,10 @@ pub struct Tolerance {
     pub absolute: Option<f64>,
 }
 
+impl Tolerance {
+    pub const NONE: Tolerance = Tolerance { relative: Some(0.0), absolute: Some(0.0) };
+}
+
 #[derive(Clone, Debug)]
 pub enum Difference {
     /// The numbers of results.

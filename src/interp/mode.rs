@@ -12,8 +12,10 @@ pub struct Mode {
     pub threads: Threads,
     pub concurrency: Concurrency,
     pub lock_step: LockStep,
-    /// New buffers hold zeros, so that a run which leaves out some iterations can go on.
-    pub zeroes_buffers: bool,
+    /// New buffers hold a pattern, so that a run which leaves out some iterations can go on.
+    pub fills_buffers: bool,
+    /// An input of a kernel may hold fewer elements than its shape says. They then repeat, and cannot be written.
+    pub repeats_inputs: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,8 +42,11 @@ pub enum Concurrency {
     #[default]
     Forwards,
     Backwards,
-    /// A race between parallel iterations is a fault, and the lanes of a vector run in lock step.
+    /// A race between parallel iterations is a fault, and the lanes of a vector run in lock step. As TVM
+    /// allows, iterations may store one value, reduce across threads, and share scratch that it gives each a copy of.
     Checked,
+    /// Any element that one concurrent iteration writes and another touches is a fault.
+    Strict,
 }
 
 /// When independent iterations run as lanes. No program can tell, except by which of several faults it meets.

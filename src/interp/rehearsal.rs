@@ -34,7 +34,7 @@ pub fn calls(
     budget: &Budget,
 ) -> Result<(Vec<Option<usize>>, Calls), Fault> {
     // The list keeps every tensor alive.
-    let budget = Budget { elements: usize::MAX, observer: None, ..budget.clone() };
+    let budget = Budget { steps: u64::MAX, elements: usize::MAX, observer: None, ..budget.clone() };
     let mut graph = Graph::new(module, Engine::new(&budget, Mode::default()));
     graph.is_rehearsal = true;
     graph.calls = Some(Vec::new());

@@ -61,11 +61,11 @@ pub fn sizes_text(sizes: &[(SmolStr, i64)]) -> String {
     }
 }
 
-/// Further draws after one that gave these sizes. They have odd sizes, and sizes of 1 and of 0 in turn.
-pub fn further_draws(first: &Draw, sizes: &[(SmolStr, i64)]) -> Vec<Draw> {
+/// Further draws for a function with these symbolic sizes. They have odd sizes, and sizes of 1 and of 0 in turn.
+pub fn further_draws(first: &Draw, sizes: &[SmolStr]) -> Vec<Draw> {
     /// So many sizes get their turn.
     const MOST_SIZES: usize = 3;
-    let free = sizes.iter().map(|(name, _)| name).filter(|name| first.sizes.iter().all(|(fixed, _)| fixed != *name));
+    let free = sizes.iter().filter(|name| first.sizes.iter().all(|(fixed, _)| fixed != *name));
     let free: Vec<&SmolStr> = free.collect();
     let all = |sizes: &[i64]| free.iter().map(|name| (*name).clone()).zip(sizes.iter().copied().cycle()).collect();
     let mut choices: Vec<Vec<(SmolStr, i64)>> = vec![all(&[7, 5, 11, 3])];
@@ -81,6 +81,7 @@ pub fn further_draws(first: &Draw, sizes: &[(SmolStr, i64)]) -> Vec<Draw> {
         seed: first.seed.wrapping_add(number),
         sizes: [first.sizes.clone(), sizes].concat(),
         values: Values::Varied,
+        most_elements: first.most_elements,
     };
     choices.into_iter().zip(1..).map(draw).collect()
 }
@@ -137,7 +138,7 @@ impl Trial<'_> {
             Ok(inputs) => inputs,
             Err(fault) => return Verdict::Stopped(0, fault, String::new()),
         };
-        let further = further_draws(first, &inputs.sizes);
+        let further = further_draws(first, &inputs.sizes.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>());
         let mut evidence = Evidence::default();
         let mut agreed = Vec::new();
         let first_stop = match self.once(&inputs, self.budget, &mut evidence) {

@@ -14,6 +14,7 @@ use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Definition, Module};
 use crate::text::nearest;
 use crate::validate::Refusal;
+use crate::validate::gate::{self, Results};
 
 pub struct Pass {
     /// The TVM namespace that it is in.
@@ -21,6 +22,7 @@ pub struct Pass {
     pub name: &'static str,
     pub doc: &'static str,
     transform: fn(&Module, &Invocation) -> Result<Module, Refusal>,
+    results: Results,
     /// What it would do to this function of the module, if anything. Much cheaper than running it.
     pub offer: fn(&Module, &Definition) -> Option<String>,
 }
@@ -108,6 +110,13 @@ impl Pass {
     /// Whether it takes each kernel by itself, and leaves Relax functions alone.
     pub fn is_for_kernels(&self) -> bool {
         self.namespace != "relax"
+    }
+
+    /// Also tries the result by running it, as is done before an edit is offered.
+    pub fn run_gated(&self, module: &Module, call: &Invocation) -> Result<Module, Refusal> {
+        let changed = self.run(module, call)?;
+        gate::pass_keeps_results(module, &changed, self.results)?;
+        Ok(changed)
     }
 
     /// Functions that it leaves alone are returned as the same nodes.

@@ -23,7 +23,7 @@ const PROBE: &str = "print";
 
 fn run(pass: &Pass, module: &Module) -> Result<Module, Declined> {
     let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
-    pass.run(module, &call).map_err(|Refusal { code, message, origin, .. }| {
+    pass.run_gated(module, &call).map_err(|Refusal { code, message, origin, .. }| {
         Declined::new(code, message, origin.line.map(|_| origin.range))
     })
 }

@@ -11,6 +11,7 @@ use crate::ir::tir::PrimFunc;
 use crate::ir::{Definition, LineId, Module};
 use crate::passes::{Local, Nearness, Pass, Selection, simplify_at};
 use crate::text::{TextEdit, TextRange, TextSize};
+use crate::validate::gate::{self, Results};
 use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered, Member};
 
@@ -66,7 +67,10 @@ pub fn simplified_at(analysis: &Analysis, member: &Member, offset: TextSize) -> 
 
 pub fn run_simplify_at(analysis: &Analysis, site: usize, offset: TextSize) -> Result<Vec<TextEdit>, Declined> {
     change_member(analysis, site, offset, |member| {
-        Ok(simplified_at(analysis, member, offset).map(|(kernel, _)| Definition::Prim(kernel.into())))
+        let Some((kernel, _)) = simplified_at(analysis, member, offset) else { return Ok(None) };
+        let new = Definition::Prim(kernel.into());
+        gate::pass_keeps_results(&alone(member.unit.definition()), &alone(Some(&new)), Results::Kept)?;
+        Ok(Some(new))
     })
 }
 
@@ -79,9 +83,12 @@ pub fn run_on_kernel(
 ) -> Result<Vec<TextEdit>, Declined> {
     let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
     change_member(analysis, site, offset, |member| {
-        let alone = Module { functions: member.unit.definition().cloned().into_iter().collect(), ..Module::default() };
-        Ok(pass.run(&alone, &call)?.functions.pop())
+        Ok(pass.run_gated(&alone(member.unit.definition()), &call)?.functions.pop())
     })
+}
+
+fn alone(function: Option<&Definition>) -> Module {
+    Module { functions: function.cloned().into_iter().collect(), ..Module::default() }
 }
 
 fn change_member(

@@ -9,7 +9,7 @@ use crate::ir::Module;
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::tir::Stmt;
 use crate::passes;
-use crate::schedule::{Assume, Note, Path, Schedule, Trace, menu, script_of_json};
+use crate::schedule::{Assume, Checks, Note, Path, Schedule, Trace, menu, script_of_json};
 use crate::text::{TextEdit, TextRange, lines};
 use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered};
@@ -28,7 +28,7 @@ pub fn run_steps(analysis: &Analysis, site: usize, steps: &[Step]) -> Result<Vec
 pub fn run_on_module(module: Module, steps: &[Step], lowered: Option<&Lowered>) -> Result<Module, Declined> {
     steps.iter().try_fold(module, |module, step| match step {
         Step::Pass(call) => passes::lookup(&call.name)
-            .and_then(|pass| pass.run(&module, call))
+            .and_then(|pass| pass.run_gated(&module, call))
             .map_err(|refusal| Declined::of(refusal, lowered)),
         Step::Script(text, assumed) => run_script(text, *assumed, module, lowered).map(Schedule::into_module),
     })
@@ -55,7 +55,7 @@ pub fn run_in_place(
     assumed: Assume,
 ) -> Result<Scheduled, Declined> {
     traced(analysis, site, |lowered| {
-        let mut schedule = Schedule::new(lowered.module()).assuming(assumed);
+        let mut schedule = Schedule::new(lowered.module()).assuming(assumed).checking(Checks::ForEditing);
         let step = step.try_map(|range| find(lowered, &mut schedule, *range));
         let step = step.ok_or_else(|| {
             Declined::new(Code::NotApplicable, "this loop or block is not written out in the function itself", None)
@@ -140,7 +140,8 @@ pub fn run_script(
             }
         });
     }
-    let mut runner = Runner { schedule: Schedule::new(module).assuming(assumed), refused: None };
+    let mut runner =
+        Runner { schedule: Schedule::new(module).assuming(assumed).checking(Checks::ForEditing), refused: None };
     let finished = script::run(text, &mut runner);
     match (runner.refused, finished) {
         (Some((refusal, at)), _) => Err(Declined { script_range: Some(at), ..Declined::of(refusal, lowered) }),

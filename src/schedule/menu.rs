@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::Checks;
 use super::path::Role;
 use super::queries::Address;
 use super::scope::Scope;
@@ -275,9 +276,10 @@ impl Menu {
     }
 
     fn trial(&self, step: &Step, assumed: Assume) -> Outcome<Schedule> {
-        let mut schedule = self.schedule().assuming(assumed);
+        let mut schedule = self.schedule().assuming(assumed).checking(Checks::ForListing);
         let call = step.invocation(|path| schedule.handle_on(path, &path.stmt));
-        schedule.perform(&call)?;
+        let result = schedule.perform(&call);
+        schedule.settle(result, &self.schedule.kernels)?;
         Ok(schedule)
     }
 }

@@ -21,7 +21,8 @@ use std::sync::Arc;
 
 use args::Args;
 use handles::Handle;
-pub use legality::{Assume, Note};
+use legality::Open;
+pub use legality::{Assume, Checks, Note};
 use menu::{Cursor, Offer};
 pub use path::Path;
 use rustc_hash::FxHashMap;
@@ -116,6 +117,9 @@ pub struct Schedule {
     random: sampling::Random,
     assumed: Assume,
     notes: Vec<Note>,
+    checks: Checks,
+    /// What the model has left open of the step at hand.
+    open: Open,
 }
 
 impl Schedule {
@@ -129,12 +133,18 @@ impl Schedule {
             random: sampling::Random::default(),
             assumed: Assume::Nothing,
             notes: Vec::new(),
+            checks: Checks::Model,
+            open: Open::default(),
         }
     }
 
     /// A schedule that also takes the steps whose legality depends on what the model cannot tell.
     pub fn assuming(self, assumed: Assume) -> Schedule {
         Schedule { assumed, ..self }
+    }
+
+    pub fn checking(self, checks: Checks) -> Schedule {
+        Schedule { checks, ..self }
     }
 
     /// What the steps so far have assumed or trusted.
@@ -186,6 +196,7 @@ impl Schedule {
         let steps = self.trace.0.len();
         let notes = self.notes.len();
         let result = self.perform(call);
+        let result = self.settle(result, &kernels);
         if result.is_err() {
             self.kernels = kernels;
             self.handles.truncate(handles);

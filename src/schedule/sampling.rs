@@ -177,14 +177,14 @@ fn compute_location(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.block_at(args, "block")?;
     let block = schedule.handle_on(&path, &path.stmt);
     let mut places = Vec::new();
-    if schedule.clone().step("compute_inline", [block.clone()]).is_ok() {
+    if schedule.clone().proves("compute_inline", [block.clone()]) {
         places.push((INLINE, Handle::Inline));
     }
     places.push((STAY, Handle::Root));
     for (position, outer) in candidate_loops(&path)? {
         let mut trial = schedule.clone();
         let place = trial.handle_on(&outer, &outer.stmt);
-        if trial.step("compute_at", [block.clone(), place, Datum::Attr(Attr::Bool(true))]).is_ok() {
+        if trial.proves("compute_at", [block.clone(), place, Datum::Attr(Attr::Bool(true))]) {
             places.push((position as i64, Handle::Loop(path.position, outer.the_loop()?.var.clone())));
         }
     }

@@ -1,5 +1,6 @@
 //! What every transformation must pass, and how it says no.
 
+pub mod gate;
 mod kernel;
 mod refusal;
 mod unknown_code;

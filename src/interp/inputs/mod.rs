@@ -22,6 +22,8 @@ pub struct Draw {
     /// The values of symbolic sizes and integer parameters, by name. Any other is from 4 to 9.
     pub sizes: Vec<(SmolStr, i64)>,
     pub values: Values,
+    /// Only so many elements of each input are drawn, for a run in which inputs repeat.
+    pub most_elements: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub enum Values {
     Simple,
     /// Few are equal, no float is zero, and integers have either sign.
     Varied,
+    /// As the simple ones, but integers are from -1 to 2, so that tests for a particular value go both ways.
+    NearZero,
 }
 
 /// One tensor for each parameter, tuples flattened. A number is a tensor of no dimensions, and a shape one of one.
@@ -56,13 +60,20 @@ pub fn draw_inputs(module: &Module, function: &Definition, draw: &Draw, budget: 
         let known = if sizes.is_empty() { "none".into() } else { joined(sizes.iter().map(|(known, _)| known)) };
         return Err(Fault::mismatch(format!("`{}` has no symbolic size `{name}`; it has {known}", function.name())));
     }
-    let count = |blank: &Blank| if let Blank::Elements(_, shape) = blank { element_count(shape) } else { 0 };
+    let count = |blank: &Blank| if let Blank::Elements(_, shape) = blank { drawer.count(shape) } else { 0 };
     if blanks.iter().map(count).fold(0, usize::saturating_add) > budget.elements {
         return Err(FaultKind::OverMemory(budget.elements).into());
     }
     let demands = demands::of_inputs(module, function, &blanks, budget)?;
     let tensors = blanks.into_iter().zip(demands).map(|(blank, demand)| drawer.fill(blank, demand)).collect();
     Ok(Inputs { tensors, sizes })
+}
+
+/// The names that [`Draw::sizes`] may hold.
+pub fn symbolic_sizes(function: &Definition) -> Result<Vec<SmolStr>, Fault> {
+    let mut drawer = Drawer { random: fastrand::Rng::with_seed(0), draw: &Draw::default(), sizes: Vec::new() };
+    input_types(function)?.iter().try_for_each(|input| drawer.blank(input).map(drop))?;
+    Ok(drawer.sizes.iter().map(|(var, _)| var.name.clone()).collect())
 }
 
 /// The inputs that `tvmscript run --seed` draws.
@@ -117,6 +128,10 @@ struct Drawer<'a> {
 }
 
 impl Drawer<'_> {
+    fn count(&self, shape: &[usize]) -> usize {
+        element_count(shape).min(self.draw.most_elements.unwrap_or(usize::MAX))
+    }
+
     fn integer(&mut self, size: &PrimExpr) -> Result<i64, Fault> {
         for var in used_vars(size) {
             if self.sizes.iter().all(|(known, _)| *known != var) {
@@ -165,7 +180,7 @@ impl Drawer<'_> {
             Blank::Known(tensor) => return tensor,
             Blank::Elements(dtype, shape) => (dtype, shape),
         };
-        let count = element_count(&shape);
+        let count = self.count(&shape);
         let is_varied = self.draw.values == Values::Varied;
         let random = &mut self.random;
         if !dtype.is_float() {
@@ -174,6 +189,7 @@ impl Drawer<'_> {
                 Demand::Index(size) => 0..=(size - 1).clamp(0, i64::MAX >> (64 - dtype.bits)),
                 Demand::None | Demand::Factor { .. } if is_varied && dtype.class == Class::UInt => 0..=100,
                 Demand::None | Demand::Factor { .. } if is_varied => -50..=50,
+                Demand::None if self.draw.values == Values::NearZero && dtype.class == Class::Int => -1..=2,
                 _ => 1..=3,
             };
             return Tensor::new(dtype, shape, (0..count).map(|_| Scalar::Int(random.i64(range.clone()))));

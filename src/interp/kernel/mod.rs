@@ -2,19 +2,21 @@
 
 mod code;
 mod compile;
+mod hashes;
 mod machine;
 mod operation;
 
 use std::rc::Rc;
 
 use self::code::{Expr, Site, Slot, Stmt};
+pub use self::hashes::{COMMUTATIVE_HASH, ORDERED_HASH};
 use self::machine::Machine;
 use super::array::Array;
 use super::mode::{Engine, Mode};
 use super::{Budget, Fault};
 use crate::ir::tir::{self, Clause, Param, PrimFunc, StmtKind};
 use crate::ir::walk::used_vars;
-use crate::ir::{DType, Module, Origin, PrimExpr, Var};
+use crate::ir::{Buffer, DType, Module, Origin, PrimExpr, Var};
 use crate::tensor::Scalar;
 
 pub enum Argument {
@@ -97,6 +99,17 @@ impl Program {
         };
         run().map_err(|fault| fault.at(self.origin))
     }
+}
+
+/// The steps that a kernel takes for certain on buffers of these shapes, unless it cannot be run.
+pub fn least_steps(kernel: &PrimFunc, shapes: &[Vec<usize>]) -> Option<u64> {
+    let given = |(group, (buffer, shape)): (usize, (&Buffer, &Vec<usize>))| Given::Array {
+        dtype: buffer.dtype.element(),
+        shape: shape[..].into(),
+        group,
+    };
+    let signature: Vec<Given> = kernel.buffers().zip(shapes).enumerate().map(given).collect();
+    Some(Program::compile(kernel, &Module::default(), &signature, Mode::default()).ok()?.least_steps)
 }
 
 /// The value of an expression whose variables have the given values.

@@ -15,6 +15,7 @@ use crate::ir::relax::{Form, Function};
 use crate::ir::{Attr, Module, Origin, PrimExpr, Var};
 use crate::ops::relation::defined_sizes;
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -22,6 +23,7 @@ pub const PASS: Pass = Pass {
     doc: "Gives symbolic sizes fixed values, as in `BindSymbolicVars({\"n\": 16})`.",
     transform,
     // It needs values, which a list of actions cannot guess.
+    results: Results::Kept,
     offer: |_, _| None,
 };
 

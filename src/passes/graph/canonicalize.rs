@@ -20,12 +20,14 @@ use crate::ir::relax::{Binding, Block, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, used_vars};
 use crate::ir::{Definition, Module, Naming, PrimExpr, Type, Var, equal};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "CanonicalizeBindings",
     doc: "Removes bindings that only give a value another name.",
     transform: |module, call| call.bind([]).map_err(Refusal::misuse).and_then(|[]| all(module)),
+    results: Results::Kept,
     offer,
 };
 

@@ -24,12 +24,14 @@ use crate::ir::relax::{Binding, Expr, Form, Function, Seq};
 use crate::ir::walk::{Node, Walker, each};
 use crate::ir::{Definition, Module, Var, equal};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "EliminateCommonSubexpr",
     doc: "Computes a repeated value once.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

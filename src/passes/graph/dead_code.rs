@@ -14,12 +14,14 @@ use crate::graph::uses;
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Definition, Module, Naming};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "DeadCodeElimination",
     doc: "Removes unused bindings, and private functions that nothing calls.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

@@ -20,6 +20,7 @@ use crate::ir::relax::{Binding, Call, Expr, Form};
 use crate::ir::{Attr, DType, Definition, Module, Naming, Origin, PrimExpr, Shape, Type, Var};
 use crate::ops::{self, Site};
 use crate::tensor::{self, Scalar, Tensor};
+use crate::validate::gate::Results;
 use crate::validate::{Code, Refusal};
 
 pub const PASS: Pass = Pass {
@@ -27,6 +28,7 @@ pub const PASS: Pass = Pass {
     name: "DecomposeOpsForInference",
     doc: "Spells out `batch_norm` with its moving statistics, and `tensor_to_shape`.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

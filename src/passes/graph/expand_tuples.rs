@@ -14,12 +14,14 @@ use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, Type, Var};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "ExpandTupleArguments",
     doc: "Passes the fields of a tuple to a private function one by one.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

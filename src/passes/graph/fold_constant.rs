@@ -27,12 +27,14 @@ use crate::ir::{Definition, Module, PrimExpr, Type, Var};
 use crate::ops::{self, Compute};
 use crate::tensor::{Scalar, Tensor};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "FoldConstant",
     doc: "Computes calls whose operands are all constants.",
     transform: |module, call| fold(module, call, Policy::Relax),
+    results: Results::Kept,
     offer,
 };
 

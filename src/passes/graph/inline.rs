@@ -22,12 +22,14 @@ use crate::ir::relax::{Binding, Block, Call, Expr, Form, Function, Seq};
 use crate::ir::{Definition, Module, Naming, Type, Var};
 use crate::ops::relation::{defined_sizes, matched_sizes};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "InlinePrivateFunctions",
     doc: "Replaces the calls to private functions by their bodies.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

@@ -22,12 +22,14 @@ use crate::ir::walk::{Node, Walker};
 use crate::ir::{Definition, Module, Opaque, Symbol, Type, Var};
 use crate::ops::relation;
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "LambdaLift",
     doc: "Moves nested functions to the top of the module.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

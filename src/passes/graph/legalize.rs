@@ -20,6 +20,7 @@ use crate::ir::walk::uses_var;
 use crate::ir::{DType, Definition, Module, Naming, Shape, Type, Var, equal};
 use crate::ops::{self, LoopProgram};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -29,6 +30,7 @@ pub const PASS: Pass = Pass {
         call.bind([]).map_err(Refusal::misuse)?;
         legalize(module, |binding| binding.value.as_call().is_some_and(is_legalized_by_tvm))
     },
+    results: Results::Kept,
     offer: |module, function| {
         let Definition::Relax(function) = function else { return None };
         let changes =

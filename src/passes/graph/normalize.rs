@@ -13,6 +13,7 @@ use crate::graph::bindings;
 use crate::ir::relax::{Binding, Form};
 use crate::ir::{Definition, Naming};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -28,6 +29,7 @@ pub const PASS: Pass = Pass {
             loosened(function, &nested)
         })
     },
+    results: Results::Kept,
     offer: |_, function| {
         let Definition::Relax(function) = function else { return None };
         bindings::any(&function.body, is_nested).then(|| "give the nested calls names".into())

@@ -14,12 +14,14 @@ use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Callee, Expr, Function};
 use crate::ir::{Attr, Attrs, Definition, Module};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "RemovePurityChecking",
     doc: "Marks pure functions with `relax.force_pure`, and turns pure packed calls into plain ones.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

@@ -5,6 +5,7 @@ use crate::ir::relax::{Binding, Function};
 use crate::ir::walk::uses_var;
 use crate::ir::{Module, Naming};
 use crate::validate::Refusal;
+use crate::validate::gate::{self, Results};
 
 /// Consecutive bindings of one block.
 pub struct Selection<'a> {
@@ -51,6 +52,8 @@ pub const LOCAL: &[Local] = &[extract::SELECTED, fold_constant::ONE, inline::ONE
 
 impl Local {
     pub fn run(&self, module: &Module, selection: &Selection) -> Result<Module, Refusal> {
-        finish(module, &(self.transform)(module, selection)?)
+        let changed = finish(module, &(self.transform)(module, selection)?)?;
+        gate::pass_keeps_results(module, &changed, Results::Kept)?;
+        Ok(changed)
     }
 }

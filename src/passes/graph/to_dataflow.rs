@@ -12,6 +12,7 @@
 
 use super::blocks::{block, joined, map_seqs, with_bindings};
 use super::{Pass, canonicalize, each_function};
+use crate::validate::gate::Results;
 
 use crate::graph::overwrites::Overwrites;
 use crate::graph::{bindings, effects, views};
@@ -25,6 +26,7 @@ pub const PASS: Pass = Pass {
     name: "ConvertToDataflow",
     doc: "Puts each run of pure bindings in a dataflow block.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

@@ -13,6 +13,7 @@ use crate::graph::bindings;
 use crate::ir::Definition;
 use crate::ir::relax::{Block, Seq};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -22,6 +23,7 @@ pub const PASS: Pass = Pass {
         call.bind([]).map_err(Refusal::misuse)?;
         each_function(module, |function| Ok(map_seqs(function, &mut |seq, _| dissolved(seq))))
     },
+    results: Results::Kept,
     offer: |_, function| {
         let Definition::Relax(function) = function else { return None };
         bindings::find(&function.body, &mut |_, in_dataflow| in_dataflow.then(|| "dissolve the dataflow blocks".into()))

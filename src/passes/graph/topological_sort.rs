@@ -21,12 +21,14 @@ use crate::ir::walk::{each, used_vars, uses_var};
 use crate::ir::{Attr, Definition, Module, Var};
 use crate::ops::relation::defined_sizes;
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "TopologicalSort",
     doc: "Reorders the bindings of each dataflow block.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

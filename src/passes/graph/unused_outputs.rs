@@ -19,12 +19,14 @@ use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Definition, Module, Naming, Type, Var};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "RemoveUnusedOutputs",
     doc: "Removes the fields of a private function's result that no caller uses.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

@@ -18,12 +18,14 @@ use crate::ir::relax::{Binding, Call, Expr, Function};
 use crate::ir::{Attr, Definition, Module, Naming, PrimExpr, Shape, Type, Var};
 use crate::ops::relation::{defined_sizes, matched_sizes};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "RemoveUnusedParameters",
     doc: "Removes the parameters that private functions do not use.",
     transform,
+    results: Results::Kept,
     offer,
 };
 

@@ -22,6 +22,7 @@ use crate::kernel::Model;
 use crate::passes::{Pass, flag};
 use crate::validate::Dissolves;
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",
@@ -32,6 +33,7 @@ pub const PASS: Pass = Pass {
         let is_strict = strict.is_none() || flag(strict, "is_strict")?;
         each_kernel(module, Dissolves::Nothing, |kernel| compacted(kernel, is_strict))
     },
+    results: Results::Kept,
     offer: |_, function| {
         let allocates = |stmt: &Stmt| {
             matches!(stmt.kind, StmtKind::Alloc { .. }) || stmt.as_block().is_some_and(|block| !block.allocs.is_empty())

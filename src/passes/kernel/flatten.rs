@@ -21,12 +21,14 @@ use crate::kernel::Model;
 use crate::kernel::effects::is_pure;
 use crate::passes::Pass;
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",
     name: "FlattenBuffer",
     doc: "Gives every buffer one dimension.",
     transform: |module, call| plain(module, call, flattened),
+    results: Results::Kept,
     offer: |_, function| {
         let is_nested = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { indices, .. } if indices.len() != 1);
         offer(function, "give every buffer one dimension", |kernel| {

@@ -11,6 +11,7 @@ use super::{has_block, offer, plain};
 use crate::ir::tir::{AxisKind, Block, Stmt};
 use crate::ir::{BinOp, PrimExpr};
 use crate::passes::Pass;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",
@@ -19,6 +20,7 @@ pub const PASS: Pass = Pass {
     transform: |module, call| {
         plain(module, call, |kernel| replace_all(&kernel.function.body, |stmt| Ok(lowered(stmt).map(|new| vec![new]))))
     },
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "turn T.init into a condition", |kernel| {
             has_block(&kernel.function.body, |block| block.init.is_some())

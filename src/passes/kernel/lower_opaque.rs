@@ -18,6 +18,7 @@ use crate::kernel::Model;
 use crate::kernel::effects::Jumps;
 use crate::kernel::memory::Memory;
 use crate::passes::Pass;
+use crate::validate::gate::Results;
 use crate::validate::{Dissolves, Refusal};
 
 pub const PASS: Pass = Pass {
@@ -28,6 +29,7 @@ pub const PASS: Pass = Pass {
         call.bind([]).map_err(Refusal::misuse)?;
         each_kernel(module, Dissolves::BlocksAndPragmas, lowered)
     },
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "dissolve the blocks", |kernel| {
             has(&kernel.function.body, |stmt| stmt.as_block().is_some())

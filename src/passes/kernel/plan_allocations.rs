@@ -21,12 +21,14 @@ use crate::kernel::dependence::Nest;
 use crate::kernel::effects::is_pure;
 use crate::kernel::{memory, regions};
 use crate::passes::Pass;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "s_tir",
     name: "PlanAndUpdateBufferAllocationLocation",
     doc: "Moves each block's buffers to the innermost loop or block that holds all their uses.",
     transform: |module, call| plain(module, call, planned),
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "allocate each buffer where it is used", |kernel| {
             require_no_init(kernel).is_ok() && {

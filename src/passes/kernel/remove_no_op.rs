@@ -16,6 +16,7 @@ use crate::ir::{PrimExpr, PrimKind, equal};
 use crate::kernel::Model;
 use crate::kernel::effects::has_effect;
 use crate::passes::Pass;
+use crate::validate::gate::Results;
 use crate::validate::has_unknown_code;
 
 pub const PASS: Pass = Pass {
@@ -23,6 +24,7 @@ pub const PASS: Pass = Pass {
     name: "RemoveNoOp",
     doc: "Removes the statements that do nothing.",
     transform: |module, call| plain(module, call, pruned),
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "remove the statements that do nothing", |kernel| would_change(kernel, pruned))
     },

@@ -15,6 +15,7 @@ use crate::ir::{Buffer, PrimExpr, PrimKind, equal};
 use crate::kernel::Model;
 use crate::kernel::effects::has_effect;
 use crate::passes::Pass;
+use crate::validate::gate::Results;
 use crate::validate::has_unknown_code;
 
 pub const PASS: Pass = Pass {
@@ -22,6 +23,7 @@ pub const PASS: Pass = Pass {
     name: "StmtSimplify",
     doc: "Simplifies indices and conditions, and removes the branches that cannot be taken.",
     transform: |module, call| plain(module, call, simplified),
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "simplify all indices and conditions", |kernel| would_change(kernel, simplified))
     },

@@ -12,6 +12,7 @@ use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Stmt};
 use crate::kernel::memory::Memory;
 use crate::passes::Pass;
+use crate::validate::gate::Results;
 use crate::validate::{Code, Refusal};
 
 pub const PASS: Pass = Pass {
@@ -24,6 +25,7 @@ pub const PASS: Pass = Pass {
                 .and_then(|()| replace_all(&kernel.function.body, |stmt| without_axes(kernel.memory(), stmt)))
         })
     },
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "replace the axes by their values", |kernel| {
             require_no_init(kernel).is_ok() && has_block(&kernel.function.body, |block| !block.axes.is_empty())

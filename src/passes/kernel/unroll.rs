@@ -19,12 +19,14 @@ use crate::kernel::effects::Jumps;
 use crate::kernel::memory::Memory;
 use crate::passes::Pass;
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "tirx",
     name: "UnrollLoop",
     doc: "Writes out the iterations of the loops that are marked for unrolling.",
     transform: |module, call| plain(module, call, unrolled),
+    results: Results::Kept,
     offer: |_, function| {
         let is_marked = |stmt: &Stmt| match &stmt.kind {
             StmtKind::For(inner) => inner.kind == LoopKind::Unrolled,

@@ -19,6 +19,7 @@ use crate::kernel::effects::{Jumps, has_effect, is_pure};
 use crate::kernel::{Model, Verdict};
 use crate::passes::{Pass, flag};
 use crate::validate::Dissolves;
+use crate::validate::gate::Results;
 use crate::validate::{Code, Refusal};
 
 pub const PASS: Pass = Pass {
@@ -30,6 +31,7 @@ pub const PASS: Pass = Pass {
         let is_enabled = enabled.is_none() || flag(enabled, "enable_vectorize")?;
         each_kernel(module, Dissolves::Nothing, |kernel| vectorized(kernel, is_enabled))
     },
+    results: Results::Kept,
     offer: |_, function| {
         offer(function, "write the vectorized loops as vector operations", |kernel| {
             has(&kernel.function.body, |stmt| stmt.as_loop().is_some_and(|inner| inner.kind == LoopKind::Vectorized))

@@ -12,13 +12,16 @@ pub use pipeline::Uses;
 
 use super::path::describe;
 use super::scope::Scope;
-use super::{Outcome, Path, Schedule};
+use rustc_hash::FxHashMap;
+
+use super::{Kernel, Outcome, Path, Schedule};
+use crate::ir::invocation::Datum;
 use crate::ir::tir::{Region, Stmt};
 use crate::ir::{Buffer, Origin};
 use crate::kernel::Model;
 use crate::kernel::accesses::Evidence;
 use crate::kernel::dependence::Concurrency;
-use crate::validate::Code;
+use crate::validate::{Code, Refusal, gate};
 
 #[derive(Clone, Copy)]
 pub enum Obligation<'a> {
@@ -173,6 +176,27 @@ pub enum Assume {
     Independence,
 }
 
+/// How the steps of a schedule are checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checks {
+    /// By the model. Where that cannot work a small case out, a complete run decides.
+    Model,
+    /// Nothing is run, and a step that a complete run can decide counts as legal.
+    ForListing,
+    /// By the model, and then by the gate.
+    ForEditing,
+    /// Not at all, to measure what the gate finds by itself.
+    Nothing,
+}
+
+/// What the model has not proved of a step that goes on all the same.
+#[derive(Clone, Default)]
+pub struct Open {
+    /// It stands unless a complete run shows that the step is right.
+    doubt: Option<Refusal>,
+    is_assumed: bool,
+}
+
 /// Something that a step has taken on trust.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Note {
@@ -183,11 +207,12 @@ pub struct Note {
 impl Schedule {
     /// Refuses unless all these hold, or depend only on what the user has chosen to assume.
     pub(super) fn require(&mut self, obligations: &[Obligation]) -> Outcome<()> {
+        if self.checks == Checks::Nothing {
+            return Ok(());
+        }
         for obligation in obligations {
             if let Err(refusal) = obligation.discharge() {
-                let is_assumed = self.assumed == Assume::Independence && refusal.code != Code::ChangesResults;
-                let Some(assumption) = refusal.assumption.as_ref().filter(|_| is_assumed) else { return Err(refusal) };
-                self.note(refusal.origin, format!("this assumes that {assumption}"));
+                self.leave_open(refusal)?;
             }
             if let Some(block) = obligation.trusted_block() {
                 let trusted = "holds code whose effects cannot be seen, so its regions and axis kinds are trusted";
@@ -195,6 +220,56 @@ impl Schedule {
             }
         }
         Ok(())
+    }
+
+    /// Goes on past an obligation that is not proved, if the user vouches for it or a run may yet decide it.
+    fn leave_open(&mut self, refusal: Refusal) -> Outcome<()> {
+        let is_assumed = self.assumed == Assume::Independence && refusal.code != Code::ChangesResults;
+        if let Some(assumption) = refusal.assumption.as_ref().filter(|_| is_assumed) {
+            self.note(refusal.origin, format!("this assumes that {assumption}"));
+            self.open.is_assumed = true;
+            return Ok(());
+        }
+        let is_decidable = |kernel: &Kernel| gate::is_decidable(&kernel.current.function);
+        if refusal.code != Code::Unproved || !self.kernels.values().any(is_decidable) {
+            return Err(refusal);
+        }
+        self.open.doubt.get_or_insert(refusal);
+        Ok(())
+    }
+
+    /// Puts what a step has made of these kernels to the gate, and decides what the model has left open.
+    pub(super) fn settle(&mut self, result: Outcome, before: &FxHashMap<usize, Kernel>) -> Outcome {
+        let Open { doubt, is_assumed } = std::mem::take(&mut self.open);
+        let datum = match (result, &doubt) {
+            (Ok(datum), _) => datum,
+            (Err(refusal), _) if refusal.code == Code::ChangesResults => return Err(refusal),
+            (Err(refusal), _) => return Err(doubt.unwrap_or(refusal)),
+        };
+        for (position, kernel) in &self.kernels {
+            let old = &before.get(position).map_or(&kernel.initial, |old| &old.current).function;
+            let new = &kernel.current.function;
+            if std::sync::Arc::ptr_eq(old, new) {
+                continue;
+            }
+            // Random inputs need not be such as the user has vouched for.
+            if self.checks == Checks::ForEditing && !is_assumed {
+                gate::step_keeps_results(&self.module, old, new)?;
+            }
+            let is_decided = || match self.checks {
+                Checks::ForListing => gate::is_decidable(old),
+                _ => gate::computes_the_same(old, new),
+            };
+            if let Some(doubt) = doubt.as_ref().filter(|_| !is_decided()) {
+                return Err(doubt.clone());
+            }
+        }
+        Ok(datum)
+    }
+
+    /// Whether the model proves a step legal.
+    pub(super) fn proves<const N: usize>(mut self, name: &str, arguments: [Datum; N]) -> bool {
+        self.step(name, arguments).is_ok() && self.open.doubt.is_none()
     }
 
     fn note(&mut self, origin: Origin, message: String) {

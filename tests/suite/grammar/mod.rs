@@ -4,6 +4,7 @@
 //! seed. `GRAMMAR_SEED=n GRAMMAR_EDITS=1` repeats what happened to that seed's kernel.
 
 mod expand;
+mod gate;
 mod kernels;
 mod oracle;
 mod report;

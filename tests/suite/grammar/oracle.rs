@@ -1,7 +1,7 @@
 //! What a kernel computes, by the interpreter.
 
 use fastrand::Rng;
-use tvmscript_analyzer::internals::interp::{self, Budget, Concurrency, Fault, LockStep, Mode, Threads};
+use tvmscript_analyzer::internals::interp::{self, Budget, Concurrency, Fault, LockStep, Mode, Threads, Tolerance};
 use tvmscript_analyzer::internals::ir::substitute::Substitution;
 use tvmscript_analyzer::internals::ir::tir::{Loop, LoopKind, PrimFunc, Stmt};
 use tvmscript_analyzer::internals::ir::walk::{Node, Walker};
@@ -94,6 +94,9 @@ impl Case {
     fn check(&self, kernel: &PrimFunc, order: Concurrency) -> Result<(), Problem> {
         let results = run(kernel, &self.inputs, order, EDITED_STEPS)
             .map_err(|fault| Problem { kind: Kind::Fault, detail: fault.to_string() })?;
+        if order == Concurrency::Forwards {
+            check_lock_step(kernel, &self.inputs, &results)?;
+        }
         match difference(&self.expected, &results) {
             Some(found) => Err(Problem { kind: Kind::Difference, detail: found.describe(["the old", "the new"], &[]) }),
             None => Ok(()),
@@ -105,6 +108,17 @@ fn run(kernel: &PrimFunc, inputs: &[Tensor], order: Concurrency, steps: u64) -> 
     let mode = Mode { concurrency: order, threads: Threads::AsLoops, lock_step: LockStep::Never, ..Mode::default() };
     let function = Definition::Prim(kernel.clone().into());
     interp::run_as(&Module::default(), &function, inputs.to_vec(), &Budget { steps, ..Budget::DEFAULT }, mode)
+}
+
+/// Running many iterations at once must not change a bit of the results.
+fn check_lock_step(kernel: &PrimFunc, inputs: &[Tensor], expected: &[Tensor]) -> Result<(), Problem> {
+    let mode = Mode { threads: Threads::AsLoops, lock_step: LockStep::Always, ..Mode::default() };
+    let function = Definition::Prim(kernel.clone().into());
+    let detail = match interp::run_as(&Module::default(), &function, inputs.to_vec(), &Budget::DEFAULT, mode) {
+        Ok(results) => interp::difference(expected, &results, Tolerance::NONE).map(|found| found.to_string()),
+        Err(fault) => Some(fault.to_string()),
+    };
+    detail.map_or(Ok(()), |detail| Err(Problem { kind: Kind::Difference, detail: format!("in lock step, {detail}") }))
 }
 
 fn input(name: &str, size: usize, random: &mut Rng) -> Tensor {

@@ -30,7 +30,7 @@ const SERIES_PER_KERNEL: usize = 5;
 const TRIES_PER_PRIMITIVE: usize = 3;
 
 /// How often a primitive is tried. Those that are nearly always accepted would crowd out the others.
-fn weight(primitive: &str) -> usize {
+pub fn weight(primitive: &str) -> usize {
     match primitive {
         "annotate" | "unroll" | "storage_align" | "set_scope" | "reorder_block_iter_var" => 1,
         "compute_at" | "reverse_compute_at" => 20,
@@ -186,7 +186,7 @@ impl Trial {
         }
     }
 
-    fn printed(&self, module: &Module) -> String {
+    pub fn printed(&self, module: &Module) -> String {
         let script = print::script(module, &Style { faithful: true, ..Style::canonical(self.analysis.dialect) });
         let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#');
         script.lines().filter(is_code).collect::<Vec<_>>().join("\n")

@@ -2,9 +2,10 @@
 
 use super::expr::{select, supported};
 use super::{Compiled, Compiler};
-use crate::interp::kernel::code::Expr;
+use crate::interp::kernel::code::{Expr, Kind};
+use crate::interp::kernel::hashes;
 use crate::interp::kernel::operation::{Operation, is_wide_unsigned};
-use crate::interp::{Fault, FaultKind};
+use crate::interp::{Concurrency, Fault, FaultKind};
 use crate::ir::{Attr, BinOp, DType, Origin, PrimExpr, PrimKind};
 use crate::ops::intrinsics::{self, Meaning};
 use crate::tensor::Scalar;
@@ -47,6 +48,12 @@ impl Compiler<'_> {
             ("if_then_else" | "Select", [condition, then, otherwise]) => {
                 let condition = self.lane(condition, lane)?;
                 Ok(select([condition, self.typed(then, dtype, lane)?, self.typed(otherwise, dtype, lane)?], dtype))
+            }
+            // Inputs that break what the author has vouched for refute nothing.
+            ("assume", [condition]) if self.mode.concurrency == Concurrency::Checked => {
+                let fail = vec![Kind::Fail("`T.assume` does not hold".into()).into()];
+                let check = Kind::If(self.lane(condition, lane)?, Vec::new(), fail);
+                Ok(Expr::After(vec![check.into()], Box::new(Expr::Word(1))))
             }
             ("likely" | "assume" | "ignore_loop_partition" | "tvm_thread_invariant" | "Broadcast", [value, ..])
             | ("vectorlow", [_, value]) => self.lane(value, lane),
@@ -121,6 +128,7 @@ impl Compiler<'_> {
                 let operation = Operation::total(dtype, move |x, _, _| Scalar::from_bits(bits(x), dtype).to_word());
                 (operation, as_given(&args[1..]))
             }
+            _ if let Some(operation) = hashes::operation(name) => (operation, as_result()),
             ("isnan", [value]) if value.dtype().is_float() => {
                 (Operation::total(dtype, |x, _, _| f64::from_bits(x).is_nan().into()), as_given(args))
             }

@@ -40,9 +40,9 @@ impl Compiler<'_> {
         if let (LoopKind::Thread(tag), Some(_)) = (&inner.kind, &self.launch) {
             return self.bound_loop(inner, tag, out);
         }
-        let is_checked = self.mode.concurrency == Concurrency::Checked;
+        let is_checked = matches!(self.mode.concurrency, Concurrency::Checked | Concurrency::Strict);
         let header = self.header(inner, out)?;
-        let is_vector = is_checked && inner.kind == LoopKind::Vectorized;
+        let is_vector = self.mode.concurrency == Concurrency::Checked && inner.kind == LoopKind::Vectorized;
         self.reserved_axes += usize::from(is_vector);
         let unplanned = self.counted(header.count, |compiler, counter, shown| {
             compiler.loop_body(inner, &header, Atom::Slot(counter), shown)
@@ -54,7 +54,8 @@ impl Compiler<'_> {
         if !inner.kind.is_sequential() && !is_vector && !code.plan.is_independent {
             // The threads of a block may reduce, which takes its first step first.
             let may_reduce = inner.kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx);
-            code.plan.is_reversed = self.mode.concurrency != Concurrency::Forwards && !may_reduce;
+            code.plan.is_reversed =
+                matches!(self.mode.concurrency, Concurrency::Backwards | Concurrency::Checked) && !may_reduce;
             if is_checked {
                 let first = Expr::from(header.min).as_int().unwrap_or(0);
                 let storages = self.contended(inner, first_touch);
@@ -192,11 +193,14 @@ impl Compiler<'_> {
 
     /// The storages in which the iterations of a concurrent loop must not meet.
     fn contended(&self, inner: &tir::Loop, first_touch: usize) -> Vec<StorageId> {
+        let mut storages = self.written(&self.touches[first_touch..], self.depth() + 1);
+        if self.mode.concurrency == Concurrency::Strict {
+            return storages;
+        }
         let mut reduced = FxHashSet::default();
         if inner.kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx) {
             inner.body.iter().for_each(|stmt| add_reduced(stmt, &mut reduced));
         }
-        let mut storages = self.written(&self.touches[first_touch..], self.depth() + 1);
         storages.retain(|storage| {
             let buffer = &self.storages[*storage].buffer;
             let is_staged = buffer.storage_scope() != Some(StorageScope::Global) && inner.kind.thread_axis().is_some();

@@ -104,7 +104,7 @@ impl<'a> Machine<'a> {
             _ => usize::MAX,
         };
         let end = position.saturating_add(1).saturating_mul(view.unit as usize);
-        if is_inside && end <= self.storage(view.storage)?.bytes {
+        if is_inside && end <= self.storage(view.storage)?.window.size() {
             return Ok((view.storage, position));
         }
         let located = self.locate(access)?;

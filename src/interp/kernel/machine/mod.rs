@@ -22,8 +22,9 @@ use super::code::{Expr, Jump, Kind, Stmt};
 use crate::interp::array::Array;
 use crate::interp::lanes::{AXES, Adder, Grid, Lane, Lanes, Table};
 use crate::interp::mode::Engine;
-use crate::interp::{Fault, FaultKind};
+use crate::interp::{Concurrency, Fault, FaultKind};
 use crate::ir::{DType, Origin};
+use crate::tensor::element_count;
 
 type Ran<T = ()> = Result<T, Fault>;
 
@@ -84,7 +85,7 @@ impl<'a> Machine<'a> {
             threads: None,
             finished: Lanes::NONE,
             narrowed_at: Origin::none(),
-            log: Log::new(counts.storages),
+            log: Log::new(counts.storages, engine.mode.concurrency == Concurrency::Strict),
             unset: Unset::default(),
             // Two elements could then share the flag that says whether they are written.
             may_fork: program.mixed_grain.is_none(),
@@ -98,7 +99,8 @@ impl<'a> Machine<'a> {
     /// Answers the word that the program returns, if it returns one.
     pub fn run<'e>(mut self, arrays: impl Iterator<Item = &'e Array>) -> Ran<Option<u64>> {
         for (storage, array) in self.storages.iter_mut().zip(arrays) {
-            *storage = Some(Storage::global(array.window()?.clone(), array.dtype.bytes()));
+            let unit = array.dtype.bytes();
+            *storage = Some(Storage::global(array.window()?.clone(), element_count(&array.shape) * unit, unit));
         }
         for stmt in &self.program.body {
             if matches!(stmt.kind, Kind::Loop(_)) {

@@ -95,6 +95,8 @@ pub struct Log<'a> {
     histories: Vec<History>,
     loops: Vec<Concurrent<'a>>,
     barriers: Option<Barriers>,
+    /// Whether even a store of the value that is there counts as a change.
+    is_strict: bool,
 }
 
 /// The earlier of two accesses that race, and the thread of the later.
@@ -104,8 +106,8 @@ pub struct Race {
 }
 
 impl<'a> Log<'a> {
-    pub fn new(storages: usize) -> Log<'a> {
-        Log { now: 1, histories: vec![History::default(); storages], loops: Vec::new(), barriers: None }
+    pub fn new(storages: usize, is_strict: bool) -> Log<'a> {
+        Log { now: 1, histories: vec![History::default(); storages], loops: Vec::new(), barriers: None, is_strict }
     }
 
     pub fn is_on(&self) -> bool {
@@ -230,6 +232,7 @@ impl<'a> Log<'a> {
         thread: u32,
         intent: Intent,
     ) -> Result<(), Race> {
+        let intent = if self.is_strict && intent == Intent::Repeat { Intent::Change } else { intent };
         let stamp = Stamp { time: self.now, site: site as u32, thread };
         let history = &self.histories[storage];
         let last = history.writes.get(key);

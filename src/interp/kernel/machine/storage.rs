@@ -67,6 +67,8 @@ pub struct Storage {
 
 pub enum Copies {
     One,
+    /// One, of which the window holds only the start. The rest repeats that.
+    Repeating,
     /// One after another. The lanes say which is theirs.
     Apart(Lanes),
     /// The copies of each element lie side by side, so that neighbouring threads touch neighbouring memory.
@@ -87,8 +89,10 @@ pub struct Sparse {
 }
 
 impl Storage {
-    pub fn global(window: Window, unit: usize) -> Storage {
-        Storage { bytes: window.size(), window, unit, scope: StorageScope::Global, copies: Copies::One }
+    /// A window that is shorter than `bytes` repeats.
+    pub fn global(window: Window, bytes: usize, unit: usize) -> Storage {
+        let copies = if window.size() < bytes { Copies::Repeating } else { Copies::One };
+        Storage { window, bytes, unit, scope: StorageScope::Global, copies }
     }
 
     pub fn settle(&mut self) {
@@ -223,9 +227,13 @@ impl<'a> Machine<'a> {
 
     fn window(&self, count: usize, unit: usize) -> Ran<Window> {
         let meter = &self.engine.meter;
-        if self.engine.mode.zeroes_buffers {
+        if self.engine.mode.fills_buffers {
             let lease = meter.lease(count)?;
-            return Ok(Window::written(vec![0; count * unit], lease));
+            // In any float type, such bytes make positive numbers that are not large.
+            let pattern: Vec<u8> = (0..251u32).map(|at| 0x3c + (at.pow(3) % 251 % 4) as u8).collect();
+            let mut bytes = pattern.repeat((count * unit).div_ceil(pattern.len()));
+            bytes.truncate(count * unit);
+            return Ok(Window::written(bytes, lease));
         }
         Window::unwritten(count, unit, self.program.mixed_grain.unwrap_or(unit), meter)
     }
@@ -241,6 +249,13 @@ impl<'a> Machine<'a> {
         let Some(held) = &self.storages[storage] else { return Ok(positions) };
         let terms = match &held.copies {
             Copies::One => return Ok(positions),
+            Copies::Repeating if self.program.sites[site].is_write => {
+                return Err(Fault::unsupported("a store into an input that is only a pattern"));
+            }
+            Copies::Repeating => {
+                let period = (held.window.size() / unit).max(1) as i64;
+                return Ok(Lanes::of_ints(positions.words().map(|position| position.rem_euclid(period))));
+            }
             Copies::Apart(owners) => {
                 [(1, &positions), ((held.bytes.next_multiple_of(size_of::<u64>()) / unit) as i64, owners)]
             }
@@ -294,13 +309,13 @@ impl<'a> Machine<'a> {
 pub struct Snapshot {
     slots: Vec<u64>,
     views: Vec<View<u64>>,
-    storages: Vec<Option<(Window, usize, StorageScope)>>,
+    storages: Vec<Option<(Window, [usize; 2], StorageScope)>>,
 }
 
 impl Snapshot {
     pub fn of(machine: &Machine) -> Snapshot {
         let word = |lanes: &Lanes| lanes.at(&FIRST_LANE);
-        let shared = |held: &Storage| (held.window.clone(), held.unit, held.scope);
+        let shared = |held: &Storage| (held.window.clone(), [held.bytes, held.unit], held.scope);
         Snapshot {
             slots: machine.slots.iter().map(word).collect(),
             views: machine.views.iter().map(|view| view.map(word)).collect(),
@@ -310,7 +325,10 @@ impl Snapshot {
 
     pub fn restored<'a>(&self, machine: Machine<'a>) -> Machine<'a> {
         let lanes = |word: &u64| Lanes::Same(*word);
-        let own = |(window, unit, scope)| Storage { scope, ..Storage::global(window, unit) };
+        let own = |(window, [bytes, unit], scope): (Window, [usize; 2], _)| Storage {
+            scope,
+            ..Storage::global(window, bytes, unit)
+        };
         Machine {
             slots: self.slots.iter().map(lanes).collect(),
             views: self.views.iter().map(|view| view.map(lanes)).collect(),

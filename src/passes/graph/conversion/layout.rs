@@ -21,12 +21,14 @@ use crate::ops::relation::{Fit, fit};
 use crate::ops::{self, Layout, LayoutRule, Layouts, Relayout, Typed};
 use crate::passes::graph::{Pass, each_function, rebind, settle};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "ConvertLayout",
     doc: "Gives convolutions another layout, and carries it through the operators after them.",
     transform,
+    results: Results::Kept,
     offer: |_, _| None,
 };
 

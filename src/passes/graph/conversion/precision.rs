@@ -22,6 +22,7 @@ use crate::passes::graph::blocks::{block, joined, plain};
 use crate::passes::graph::{Pass, each_function, rebind};
 use crate::tensor::{Scalar, Tensor};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
@@ -29,6 +30,7 @@ pub const PASS: Pass = Pass {
     doc: "Runs convolutions and matrix products on `float16` operands.",
     transform,
     // It changes results by rounding, so it is only run when asked for by name.
+    results: Results::Approximated,
     offer: |_, _| None,
 };
 

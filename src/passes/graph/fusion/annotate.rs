@@ -11,12 +11,14 @@ use crate::ir::invocation::Invocation;
 use crate::ir::{Attr, Definition, Module};
 use crate::passes::graph::{Pass, calls};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "AnnotateTIROpPattern",
     doc: "Records in each kernel how it may be fused.",
     transform,
+    results: Results::Kept,
     offer: |module, function| {
         let Definition::Prim(kernel) = function else { return None };
         (kernel.attrs.value.get(pattern::KEY).is_none() && calls::relax_functions(module).next().is_some())

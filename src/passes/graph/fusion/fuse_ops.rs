@@ -26,12 +26,14 @@ use crate::ops::relation::defined_sizes;
 use crate::passes::graph::blocks::{with_bindings, with_body};
 use crate::passes::graph::{Pass, calls, legalize};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "FuseOps",
     doc: "Moves each group of kernel calls that can be fused to a function of its own.",
     transform,
+    results: Results::Kept,
     offer: |module, function| {
         let Definition::Relax(function) = function else { return None };
         let kernels = Kernels::of(module);

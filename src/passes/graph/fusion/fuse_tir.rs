@@ -23,12 +23,14 @@ use crate::kernel::effects;
 use crate::passes::graph::blocks::{emit, expand};
 use crate::passes::graph::{Pass, calls, dead_code, each_function, expand_tuples, legalize, unused_parameters};
 use crate::validate::Refusal;
+use crate::validate::gate::Results;
 
 pub const PASS: Pass = Pass {
     namespace: "relax",
     name: "FuseTIR",
     doc: "Makes one kernel of each group that `FuseOps` has formed.",
     transform,
+    results: Results::Kept,
     offer: |module, function| {
         let Definition::Relax(function) = function else { return None };
         let is_ready = is_group(function) && Builder::new(&Kernels::of(module)).kernel(function).is_ok();
