@@ -116,6 +116,10 @@ pub struct Tensor {
 impl Tensor {
     pub fn new(dtype: DType, shape: Vec<usize>, elements: impl IntoIterator<Item = Scalar>) -> Tensor {
         let elements = elements.into_iter();
+        if dtype == DType::FLOAT32 {
+            let single = |element: Scalar| (element.to(DType::FLOAT32).as_float() as f32).to_le_bytes();
+            return Tensor { dtype, shape, bytes: elements.map(single).collect::<Vec<_>>().into_flattened() };
+        }
         let mut bytes = Vec::with_capacity(elements.size_hint().0 * dtype.bytes() + size_of::<u64>());
         for element in elements {
             // A copy of a fixed length is much quicker than one of the element's own.

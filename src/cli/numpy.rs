@@ -111,21 +111,22 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Fallible<()> {
     for (index, tensor) in tensors.iter().enumerate() {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         archive.start_file(format!("arr_{index}.npy"), options)?;
-        let (out, float) = (&mut archive, f64::from_bits);
-        let dtype = written_as(tensor.dtype);
-        match (dtype.class, dtype.bits) {
-            (Class::Bool, _) => write_array(out, tensor, |word| word != 0),
-            (Class::Float, 16) => write_array(out, tensor, |word| half::f16::from_f64(float(word))),
-            (Class::Float, 64) => write_array(out, tensor, float),
-            (Class::Float, _) => write_array(out, tensor, |word| float(word) as f32),
-            (Class::UInt, 8) => write_array(out, tensor, |word| word as u8),
-            (Class::UInt, 16) => write_array(out, tensor, |word| word as u16),
-            (Class::UInt, 32) => write_array(out, tensor, |word| word as u32),
-            (Class::UInt, _) => write_array(out, tensor, |word| word),
-            (_, 8) => write_array(out, tensor, |word| word as i8),
-            (_, 16) => write_array(out, tensor, |word| word as i16),
-            (_, 32) => write_array(out, tensor, |word| word as i32),
-            _ => write_array(out, tensor, |word| word as i64),
+        let widened = (written_as(tensor.dtype) != tensor.dtype).then(|| tensor.cast(written_as(tensor.dtype)));
+        let tensor = widened.as_ref().unwrap_or(tensor);
+        let out = &mut archive;
+        match (tensor.dtype.class, tensor.dtype.bits) {
+            (Class::Bool, _) => write_array(out, tensor, |[byte]| byte != 0),
+            (Class::Float, 16) => write_array(out, tensor, half::f16::from_le_bytes),
+            (Class::Float, 32) => write_array(out, tensor, f32::from_le_bytes),
+            (Class::Float, _) => write_array(out, tensor, f64::from_le_bytes),
+            (Class::UInt, 8) => write_array(out, tensor, u8::from_le_bytes),
+            (Class::UInt, 16) => write_array(out, tensor, u16::from_le_bytes),
+            (Class::UInt, 32) => write_array(out, tensor, u32::from_le_bytes),
+            (Class::UInt, _) => write_array(out, tensor, u64::from_le_bytes),
+            (_, 8) => write_array(out, tensor, i8::from_le_bytes),
+            (_, 16) => write_array(out, tensor, i16::from_le_bytes),
+            (_, 32) => write_array(out, tensor, i32::from_le_bytes),
+            _ => write_array(out, tensor, i64::from_le_bytes),
         }?;
     }
     archive.finish()?.flush()?;
@@ -133,9 +134,13 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Fallible<()> {
     Ok(())
 }
 
-fn write_array<T: AutoSerialize>(out: impl Write, tensor: &Tensor, element: impl Fn(u64) -> T) -> std::io::Result<()> {
+fn write_array<const SIZE: usize, T: AutoSerialize>(
+    out: impl Write,
+    tensor: &Tensor,
+    element: impl Fn([u8; SIZE]) -> T,
+) -> std::io::Result<()> {
     let shape: Vec<u64> = tensor.shape.iter().map(|size| *size as u64).collect();
     let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(BufWriter::new(out)).begin_nd()?;
-    writer.extend(tensor.elements().map(|value| element(value.to_word())))?;
+    writer.extend(tensor.bytes.as_chunks().0.iter().copied().map(element))?;
     writer.finish()
 }

@@ -15,7 +15,7 @@ use super::rehearsal::Calls;
 use super::value::{Closure, Value};
 use super::{Fault, FaultKind};
 use crate::ir::relax::{Binding, Call, Callee, Constant, Expr, Form, Function, Seq};
-use crate::ir::tir::PrimFunc;
+use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::used_vars;
 use crate::ir::{Attr, Definition, Module, Type, Var};
 use crate::tensor::{Scalar, Tensor};
@@ -217,9 +217,7 @@ impl<'a> Graph<'a> {
             other => other.array().cloned().map(Argument::Array),
         };
         let arguments = args.iter().map(argument).collect::<Result<Vec<_>, _>>()?;
-        // A kernel on tensors that all have elements, such as the heap of shapes, gives sizes that a rehearsal needs.
-        let has_elements = args.iter().filter_map(|arg| arg.array().ok()).all(|array| array.window().is_ok());
-        let is_skipped = self.is_rehearsal && !has_elements;
+        let is_skipped = self.is_rehearsal && !computes_sizes(kernel, args);
         if is_skipped && let Some(calls) = &mut self.calls {
             calls.push((kernel.clone(), arguments));
             return Ok(Value::void());
@@ -328,6 +326,13 @@ impl<'a> Graph<'a> {
         self.apply(kernel, args)?;
         Ok(if is_tuple || results.len() != 1 { Value::Tuple(results.into()) } else { results.remove(0) })
     }
+}
+
+/// Whether a rehearsal can afford to run a kernel. Such ones fill the heap of shapes, which it then needs.
+fn computes_sizes(kernel: &PrimFunc, args: &[Value]) -> bool {
+    let mut is_loop = |stmt: &Stmt| matches!(stmt.kind, StmtKind::For(_) | StmtKind::While { .. } | StmtKind::Scope(_));
+    args.iter().filter_map(|arg| arg.array().ok()).all(|array| array.window().is_ok())
+        && !kernel.body.iter().any(|stmt| stmt.any(&mut is_loop))
 }
 
 /// For each binding, which of the parameters and of the body's own variables are used there for the last time.

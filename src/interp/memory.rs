@@ -184,6 +184,11 @@ impl Window {
     }
 
     #[inline]
+    pub fn is_element_written(&self, dtype: DType, position: usize) -> bool {
+        self.is_complete || self.is_written(usize::from(dtype.bits / 8), position, 1)
+    }
+
+    #[inline]
     pub fn mark(&self, size: usize, position: usize, count: usize, is_written: bool) {
         self.flags(size, position, count).iter().for_each(|flag| flag.set([is_written.into()]));
     }
@@ -207,6 +212,9 @@ impl Window {
 
     #[inline]
     pub fn get(&self, dtype: DType, position: usize) -> u64 {
+        if dtype == DType::FLOAT32 {
+            return f64::from(f32::from_le_bytes(self.cells()[position].get())).to_bits();
+        }
         let bits = match dtype.bits {
             8 => u8::from_le_bytes(self.cells()[position].get()).into(),
             16 => u16::from_le_bytes(self.cells()[position].get()).into(),
@@ -218,14 +226,19 @@ impl Window {
 
     #[inline]
     pub fn set(&self, dtype: DType, position: usize, word: u64) {
-        let bits = Scalar::from_word(word, dtype).to_bits(dtype);
+        let bits = match dtype {
+            DType::FLOAT32 => (f64::from_bits(word) as f32).to_bits().into(),
+            _ => Scalar::from_word(word, dtype).to_bits(dtype),
+        };
         match dtype.bits {
             8 => self.cells()[position].set((bits as u8).to_le_bytes()),
             16 => self.cells()[position].set((bits as u16).to_le_bytes()),
             32 => self.cells()[position].set((bits as u32).to_le_bytes()),
             _ => self.cells()[position].set(bits.to_le_bytes()),
         }
-        self.mark(usize::from(dtype.bits / 8), position, 1, true);
+        if !self.is_complete {
+            self.mark(usize::from(dtype.bits / 8), position, 1, true);
+        }
     }
 
     /// A lane that touches no element gets zero.

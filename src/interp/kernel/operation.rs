@@ -1,6 +1,5 @@
 //! What each operator and pure intrinsic computes: on one word, and on many lanes.
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::interp::lanes::{Lanes, Table, is_single};
@@ -131,14 +130,22 @@ fn convert(word: u64, from: DType, to: DType) -> Result<u64, Fault> {
 fn rounded(mut table: Table<f32>, dtype: DType) -> Lanes {
     match (dtype.class, dtype.bits) {
         (Class::BFloat, _) => table.values.iter_mut().for_each(|value| *value = bf16::from_f32(*value).to_f32()),
-        (_, 16) => {
-            let mut halves = vec![f16::ZERO; table.values.len()];
-            halves.convert_from_f32_slice(&table.values);
-            halves.convert_to_f32_slice(&mut table.values);
-        }
+        (_, 16) => table.values.iter_mut().for_each(|value| *value = to_half_precision(*value)),
         _ => {}
     }
     Lanes::of_singles(table)
+}
+
+/// The nearest `float16`. Adding a large power of two drops the digits that it lacks, in code that has no branch.
+#[inline]
+fn to_half_precision(value: f32) -> f32 {
+    const EXPONENT: u32 = f32::INFINITY.to_bits();
+    const DROPPED_DIGITS: u32 = f32::MANTISSA_DIGITS - f16::MANTISSA_DIGITS;
+    let leading = f32::from_bits(value.to_bits() & EXPONENT);
+    let leading = least(greatest(leading, f16::MIN_POSITIVE.to_f32_const()), 65536.0);
+    let large = leading * (1 << DROPPED_DIGITS) as f32;
+    let size = value.abs() + large - large;
+    if size > f16::MAX.to_f32_const() { f32::INFINITY } else { size }.copysign(value)
 }
 
 /// As in compiled code, a NaN on either side gives the second.
@@ -191,4 +198,19 @@ fn on_integers(op: BinOp, dtype: DType, left: &Lanes, right: &Lanes) -> Option<L
         _ if op.is_comparison() => Lanes::of_ints(left.words().zip(&right.words(), |x, y| op.compare(x, y).into())),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lanes_round_to_half_precision_as_words_do() {
+        // Every float16, every tie between two, and what lies just beside those.
+        let ties = (0..=u32::MAX >> 12).map(|high| high << 12);
+        for value in ties.flat_map(|bits| [bits.wrapping_sub(1), bits, bits + 1]).map(f32::from_bits) {
+            let (found, expected) = (to_half_precision(value), f16::from_f32(value).to_f32());
+            assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{value}");
+        }
+    }
 }

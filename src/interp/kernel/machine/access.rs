@@ -9,7 +9,7 @@ use super::{FIRST_LANE, Machine, Ran};
 use crate::interp::kernel::code::{Access, Accumulation, Expr, SiteId, StorageId};
 use crate::interp::kernel::operation;
 use crate::interp::lanes::{Adder, Grid, Lane, Lanes};
-use crate::interp::memory::{Places, Run};
+use crate::interp::memory::{Places, Run, Window};
 use crate::interp::{Element, Fault, FaultKind};
 use crate::ir::BinOp;
 use crate::ir::gpu::StorageScope;
@@ -84,64 +84,71 @@ impl Touched {
 }
 
 impl<'a> Machine<'a> {
-    /// The storage and the position in it, where there is one lane.
-    #[inline]
-    fn locate_word(&mut self, access: &'a Access) -> Ran<(StorageId, usize)> {
-        let mut position = 0i64;
-        let mut is_inside = true;
-        for (axis, index) in access.indices.iter().enumerate() {
-            let index = self.word(index)?;
-            let dim = self.views[access.view].dims[axis];
-            is_inside &= index < dim.size as u64;
-            position = position.wrapping_add((index as i64).wrapping_mul(dim.stride));
-        }
+    /// The window and the position in it, where there is one lane, its indices are at hand, and nothing is amiss or
+    /// to be logged. Serial loops spend their time here.
+    #[inline(always)]
+    fn plain_element(&self, access: &Access) -> Option<(&Window, usize)> {
         let view = &self.views[access.view];
-        let position = match (&view.start, &view.offset) {
-            (Lanes::Same(start), Lanes::Same(offset)) => {
-                let element = position.wrapping_add(*offset as i64).wrapping_mul(access.lanes);
-                element.wrapping_add(access.lane).wrapping_add(*start as i64) as usize
-            }
-            _ => usize::MAX,
-        };
-        let end = position.saturating_add(1).saturating_mul(view.unit as usize);
-        if is_inside && end <= self.storage(view.storage)?.window.size() {
-            return Ok((view.storage, position));
+        let (Lanes::Same(start), Lanes::Same(offset)) = (&view.start, &view.offset) else { return None };
+        let mut element = *offset as i64;
+        for (index, dim) in access.indices.iter().zip(&view.dims) {
+            let index = self.ready_word(index).filter(|index| *index < dim.size as u64)?;
+            element = element.wrapping_add((index as i64).wrapping_mul(dim.stride));
         }
-        let located = self.locate(access)?;
-        Ok((located.storage, located.positions.at(&FIRST_LANE) as usize))
+        let position =
+            element.wrapping_mul(access.lanes).wrapping_add(access.lane).wrapping_add(*start as i64) as usize;
+        let window = &self.storages.get(view.storage)?.as_ref()?.window;
+        let is_inside = position < window.size() >> view.unit.trailing_zeros();
+        (is_inside && !self.log.watches(view.storage)).then_some((window, position))
     }
 
+    #[inline]
     pub(super) fn load_word(&mut self, access: &'a Access) -> Ran<u64> {
-        let (storage, position) = self.locate_word(access)?;
-        let window = &self.storage(storage)?.window;
-        if !window.is_written(usize::from(access.dtype.bits / 8), position, 1) {
-            return Ok(self.load(access)?.at(&FIRST_LANE));
+        match self.plain_element(access) {
+            Some((window, position)) if window.is_element_written(access.dtype, position) => {
+                Ok(window.get(access.dtype, position))
+            }
+            _ => self.load_checked_word(access),
+        }
+    }
+
+    #[inline(never)]
+    fn load_checked_word(&mut self, access: &'a Access) -> Ran<u64> {
+        let located = self.locate(access)?;
+        let position = located.positions.at(&FIRST_LANE) as usize;
+        let window = &self.storage(located.storage)?.window;
+        if !window.is_element_written(access.dtype, position) {
+            return Ok(self.read(&located)?.at(&FIRST_LANE));
         }
         let word = window.get(access.dtype, position);
-        self.log_word(access, storage, position, Intent::Read)?;
+        self.log_word(&located, position, Intent::Read)?;
         Ok(word)
     }
 
+    #[inline]
     fn store_word(&mut self, access: &'a Access, word: u64) -> Ran {
-        let (storage, position) = self.locate_word(access)?;
-        if self.log.watches(storage) {
-            let intent = Intent::of_store(&self.storage(storage)?.window, access.dtype, position, word);
-            self.log_word(access, storage, position, intent)?;
-        }
-        self.storage(storage)?.window.set(access.dtype, position, word);
+        let Some((window, position)) = self.plain_element(access) else { return self.store_checked_word(access, word) };
+        window.set(access.dtype, position, word);
         Ok(())
     }
 
-    #[inline]
-    fn log_word(&mut self, access: &'a Access, storage: StorageId, position: usize, intent: Intent) -> Ran {
-        if !self.log.watches(storage) {
+    #[inline(never)]
+    fn store_checked_word(&mut self, access: &'a Access, word: u64) -> Ran {
+        let located = self.locate(access)?;
+        let position = located.positions.at(&FIRST_LANE) as usize;
+        let intent = Intent::of_store(&self.storage(located.storage)?.window, access.dtype, position, word);
+        self.log_word(&located, position, intent)?;
+        self.storage(located.storage)?.window.set(access.dtype, position, word);
+        Ok(())
+    }
+
+    fn log_word(&mut self, located: &Located, position: usize, intent: Intent) -> Ran {
+        if !self.log.watches(located.storage) {
             return Ok(());
         }
-        let Err(race) = self.log.record(storage, self.log_key(access, position), access.site, 0, intent) else {
-            return Ok(());
-        };
-        let located = self.locate(access)?;
-        Err(self.race(&located, FIRST_LANE, &race))
+        let key = self.log_key(located.access, position);
+        let recorded = self.log.record(located.storage, key, located.access.site, 0, intent);
+        recorded.map_err(|race| self.race(located, FIRST_LANE, &race))
     }
 
     fn indices(&mut self, access: &'a Access) -> Ran<SmallVec<[Lanes; 6]>> {

@@ -12,10 +12,19 @@ impl<'a> Machine<'a> {
     /// The value of an expression in which every slot has one word.
     #[inline(always)]
     pub(super) fn word(&mut self, expr: &'a Expr) -> Ran<u64> {
+        match (self.ready_word(expr), expr) {
+            (Some(word), _) => Ok(word),
+            (None, Expr::Load(access)) => self.load_word(access),
+            (None, _) => self.computed_word(expr),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn ready_word(&self, expr: &Expr) -> Option<u64> {
         match expr {
-            Expr::Word(word) => Ok(*word),
-            Expr::Slot(slot) if let Lanes::Same(word) = self.slots[*slot] => Ok(word),
-            _ => self.computed_word(expr),
+            Expr::Word(word) => Some(*word),
+            Expr::Slot(slot) if let Lanes::Same(word) = self.slots[*slot] => Some(word),
+            _ => None,
         }
     }
 
@@ -27,6 +36,10 @@ impl<'a> Machine<'a> {
                     total = total.wrapping_add(factor.wrapping_mul(self.word(term)? as i64));
                 }
                 Ok(sum.dtype.wrap(total) as u64)
+            }
+            Expr::Apply(operation, operands) if let [left, right] = &operands[..] => {
+                let left = self.word(left)?;
+                (operation.on_words)(left, self.word(right)?, 0)
             }
             Expr::Apply(operation, operands) => {
                 let mut words = [0; 3];
@@ -40,7 +53,6 @@ impl<'a> Machine<'a> {
                 let picked = if self.word(condition)? != 0 { then } else { otherwise };
                 self.word(picked)
             }
-            Expr::Load(access) => self.load_word(access),
             _ => Ok(self.lanes(expr)?.at(&FIRST_LANE)),
         }
     }

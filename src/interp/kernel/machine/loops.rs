@@ -88,13 +88,19 @@ impl<'a> Machine<'a> {
         tiles.map_init(worker, run).find_first(Result::is_err).unwrap_or(Ok(()))
     }
 
-    /// Runs some iterations in lock step.
+    /// Runs one iteration, or a tile of them.
+    #[inline]
     fn iterations(&mut self, inner: &'a Loop, counters: Range<u64>) -> Ran {
+        if let Some(tiling) = inner.plan.tiling.filter(|_| counters.end - counters.start > 1) {
+            return self.in_lock_step(inner, tiling, counters);
+        }
+        self.slots[inner.counter] = Lanes::Same(counters.start);
+        self.turn(&inner.body).map_err(|fault| self.name_iteration(fault, inner))
+    }
+
+    #[inline(never)]
+    fn in_lock_step(&mut self, inner: &'a Loop, Tiling { axis, is_fold, .. }: Tiling, counters: Range<u64>) -> Ran {
         let extent = (counters.end - counters.start) as u32;
-        let Some(Tiling { axis, is_fold, .. }) = inner.plan.tiling.filter(|_| extent > 1) else {
-            self.slots[inner.counter] = Lanes::Same(counters.start);
-            return self.turn(&inner.body).map_err(|fault| self.name_iteration(fault, inner));
-        };
         let counting = || Rc::new(Table::counting(Grid::POINT.with(axis, extent)));
         let table = self.counters.entry((axis, extent)).or_insert_with(counting).clone();
         self.slots[inner.counter] = Lanes::Words(counters.start as i64, table);

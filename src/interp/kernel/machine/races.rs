@@ -23,7 +23,7 @@ pub enum Intent {
 
 impl Intent {
     pub fn of_store(window: &Window, dtype: DType, position: usize, word: u64) -> Intent {
-        let is_there = window.is_written(dtype.bytes(), position, 1) && window.get(dtype, position) == word;
+        let is_there = window.is_element_written(dtype, position) && window.get(dtype, position) == word;
         if is_there { Intent::Repeat } else { Intent::Change }
     }
 }
