@@ -97,6 +97,14 @@ impl Session {
 
     fn actions(&mut self, name: &str, at: [u32; 2]) {
         let actions = self.samples.time(&format!("codeAction, on {name}"), || self.client.actions(at));
+        // Primitives have names in lower case, and passes do not.
+        let is_step = |action: &&Value| {
+            let is_taken = action["disabled"].is_null() && action["data"].is_object();
+            is_taken && action["title"].as_str().is_some_and(|title| title.starts_with(char::is_lowercase))
+        };
+        for step in actions.iter().filter(is_step) {
+            self.ask("codeAction/resolve, of a schedule step", "codeAction/resolve", step.clone());
+        }
         if let Some(action) = actions.into_iter().find(|action| action["disabled"].is_null()) {
             self.ask(&format!("codeAction/resolve, on {name}"), "codeAction/resolve", action);
         }

@@ -79,8 +79,8 @@ impl Setup {
             steps: self.max_steps.unwrap_or(Budget::DEFAULT.steps),
             turns: self.max_steps.unwrap_or(Budget::DEFAULT.turns),
             elements: self.max_elements,
-            cancelled: None,
             observer: Some(Arc::new(move |taken, expected| progress.reach(taken, expected))),
+            ..Budget::DEFAULT
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Budget {
     pub turns: u64,
     /// Of all the tensors and buffers that are alive at one time.
     pub elements: usize,
+    /// Of nested calls of Relax functions.
+    pub depth: usize,
     /// Another thread may set this to stop the run.
     pub cancelled: Option<Arc<AtomicBool>>,
     pub observer: Option<Observer>,
@@ -27,6 +29,7 @@ impl Budget {
         steps: 1_000_000_000_000,
         turns: 1_000_000_000,
         elements: 2_000_000_000,
+        depth: 10_000,
         cancelled: None,
         observer: None,
     };

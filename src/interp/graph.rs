@@ -22,7 +22,6 @@ use crate::tensor::{Scalar, Tensor};
 
 /// A loop that passes its counter to a kernel would otherwise keep a program for each value.
 const MOST_PROGRAMS: usize = 1 << 14;
-const MAX_DEPTH: usize = 10_000;
 
 pub struct Graph<'a> {
     module: &'a Module,
@@ -107,8 +106,8 @@ impl<'a> Graph<'a> {
             let (name, wanted) = (&function.name, function.params.len());
             return Err(Fault::mismatch(format!("`{name}` has {wanted} parameters, but is given {}", args.len())));
         }
-        if self.depth == MAX_DEPTH {
-            return Err(FaultKind::OverDepth(MAX_DEPTH).into());
+        if self.depth == self.engine.meter.budget.depth {
+            return Err(FaultKind::OverDepth(self.depth).into());
         }
         frame.bind_checked(&function.params, args)?;
         self.depth += 1;

@@ -230,7 +230,8 @@ impl Lanes {
 
     /// Whether two masks are equal. It may miss that they are if their grids differ.
     pub fn equals(&self, other: &Lanes) -> bool {
-        self.is(other) || (self.grid() == other.grid() && self.words().values == other.words().values)
+        self.is(other)
+            || matches!((self, other), (Lanes::Words(0, own), Lanes::Words(0, its)) if own.grid == its.grid && own.values == its.values)
     }
 
     pub fn at(&self, lane: &Lane) -> u64 {

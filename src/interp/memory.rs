@@ -210,11 +210,15 @@ impl Window {
             self.is_complete || starts.all(|start| self.is_written(1, start, CHUNK.min(self.size() - start)));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, dtype: DType, position: usize) -> u64 {
-        if dtype == DType::FLOAT32 {
-            return f64::from(f32::from_le_bytes(self.cells()[position].get())).to_bits();
+        match dtype {
+            DType::FLOAT32 => f64::from(f32::from_le_bytes(self.cells()[position].get())).to_bits(),
+            _ => self.get_any(dtype, position),
         }
+    }
+
+    fn get_any(&self, dtype: DType, position: usize) -> u64 {
         let bits = match dtype.bits {
             8 => u8::from_le_bytes(self.cells()[position].get()).into(),
             16 => u16::from_le_bytes(self.cells()[position].get()).into(),

@@ -13,6 +13,7 @@ use super::actions::{Cursor, SHOW_REASON, failed, refused};
 use super::backend::Backend;
 use super::convert::{Abilities, Positions};
 use super::documents::lock;
+use super::progress::Progress;
 use crate::frontend::script;
 use crate::ide::history::{History, python_file};
 use crate::ide::runs::{self, Other};
@@ -83,6 +84,8 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
                 _ => return Err(Error::invalid_params("the second argument is `{text}` or `{definition}`")),
             };
             let running = Running::default();
+            let report = || Progress::start(backend.client.clone(), "Comparing results".into());
+            let _progress = backend.abilities().shows_progress.then(report);
             let budget = Budget { cancelled: Some(running.0.clone()), ..Budget::DEFAULT };
             at_cursor(backend, cursor, move |target| target.compare(&other, &budget)).await
         }

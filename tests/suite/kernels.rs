@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tvmscript_analyzer::internals::interp::{self, Budget, Concurrency, Fault, FaultKind, Mode};
+use tvmscript_analyzer::internals::interp::{
+    self, Budget, Concurrency, Draw, Fault, FaultKind, LockStep, Mode, Values,
+};
 use tvmscript_analyzer::internals::ir::{DType, Module};
 use tvmscript_analyzer::internals::tensor::{Scalar, Tensor};
 
@@ -130,6 +132,43 @@ fn running_backwards_exposes_a_dependence_in_a_parallel_loop() {
         difference.to_string(),
         "result 0 differs in 6 of 8 elements, by up to 6: element [7] is 0 in the first, and 6 in the second"
     );
+}
+
+/// Nests that the grammar does not write, each of which must give the same bits however its iterations are grouped.
+#[test]
+fn iterations_in_lock_step_give_what_they_give_one_by_one() {
+    let bodies = [
+        "for i, k in T.grid(6, 50):\n    B[i, 0] = B[i, 0] + A[i, k] * A[5 - i, k]",
+        "for f in range(300):\n    B[f // 50, f % 50] = T.exp(A[f % 6, f // 6])",
+        "for o, i in T.grid(43, 7):\n    if o * 7 + i < 300:\n        B[(o * 7 + i) // 50, (o * 7 + i) % 50] = T.Cast(\"float32\", i)",
+        "for i, j in T.grid(5, 50):\n    B[i + 1, j] = B[i, 49 - j] - A[i, j]",
+        "for i, j in T.grid(6, 50):\n    B[0, i * j % 50] = B[0, i * j % 50] + A[i, j]",
+        "for i in range(6):\n    for j in range(i * 8):\n        if A[i, j] > 1:\n            break\n        B[i, j] = A[i, j] / 3",
+        "for j in range(50):\n    S = T.alloc_buffer((6,), \"float16\")\n    for i in range(6):\n        S[i] = T.Cast(\"float16\", A[i, j] / 7)\n    B[0, j] = T.Cast(\"float32\", S[j % 6] * S[0])",
+        "for j in range(50):\n    B[1, j] = A[0, j]\n    while B[1, j] < 9:\n        B[1, j] = B[1, j] + T.Cast(\"float32\", Module.twice(j + 1))",
+        "V = T.decl_buffer((299,), \"float32\", data=B.data, elem_offset=1)\nfor i, j in T.grid(5, 50):\n    V[i * 50 + j] = B[i, j] * 2",
+    ];
+    for body in bodies {
+        let module = kernel(r#"A: T.Buffer((6, 50), "float32"), B: T.Buffer((6, 50), "float32")"#, body);
+        let main = module.get("main").unwrap();
+        let draw = Draw { values: Values::Varied, ..Draw::default() };
+        let inputs = interp::draw_inputs(&module, main, &draw, &Budget::DEFAULT).unwrap().tensors;
+        let [expected, usual, eager] = [LockStep::Never, LockStep::WhereFaster, LockStep::Always].map(|lock_step| {
+            interp::run_as(&module, main, inputs.clone(), &Budget::DEFAULT, Mode { lock_step, ..Mode::default() })
+                .unwrap()
+        });
+        assert!(expected[1] != inputs[1] && usual == expected && eager == expected, "{body}");
+    }
+}
+
+#[test]
+fn a_fault_among_many_lanes_names_an_iteration_that_has_it() {
+    let module = kernel(
+        r#"A: T.Buffer((8,), "int32")"#,
+        "B = T.alloc_buffer((900, 900), \"int32\")\nfor i, j in T.grid(900, 900):\n    if i > 700:\n        B[i, j] = 1 // (i - j - 200)",
+    );
+    let fault = run(&module, vec![counting(&[8])], Concurrency::Forwards, &Budget::DEFAULT).unwrap_err();
+    assert_eq!(fault.to_string(), "when i = 701, j = 501, an integer is divided by zero");
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod edits;
 mod faults;
 mod fixes;
 mod forms;
+mod gate;
 mod grammar;
 #[cfg(unix)]
 mod hostile;
@@ -36,5 +37,6 @@ mod server;
 mod structure;
 mod support;
 mod syntax;
+mod threads;
 mod typing;
 mod workspace;

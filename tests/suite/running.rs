@@ -62,6 +62,42 @@ fn arrays_are_read_in_any_order_of_bytes_and_axes() {
 }
 
 #[test]
+fn inputs_come_by_name_or_position_from_several_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let x = array("<i2", false, "(1, 3)", &[1, 0, 2, 0, 3, 0]);
+    let sums = array("<i2", false, "(1,)", &[6, 0]);
+    let files = [
+        ("a.py", PROGRAM.into()),
+        ("x.npy", x.clone()),
+        ("scale.npy", scale()),
+        ("named.npz", archive(&[("spare", &x), ("scale", &scale()), ("x", &x)])),
+        ("right.npz", archive(&[("sums", &sums), ("square", &array("<f4", false, "()", &2.25f32.to_le_bytes()))])),
+        ("wrong.npz", archive(&[("sums", &sums), ("square", &scale())])),
+    ];
+    files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
+    let run = |options: &str| {
+        let output =
+            Command::new(BINARY).args(["run", "a.py"]).args(options.split(' ')).current_dir(&folder).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    for inputs in ["named.npz", "x.npy --inputs scale.npy", "scale=scale.npy --inputs x.npy"] {
+        assert_eq!(run(&format!("--inputs {inputs} --expect right.npz")), (0, "equal results\n".into()), "{inputs}");
+    }
+    let cases = [
+        ("--inputs x=x.npy", 0, "arr_0: int16[1] = [6]"),
+        ("--inputs x=x.npy", 0, "nothing is given for `scale`"),
+        ("--inputs named.npz --inputs x=x.npy", 2, "`x` is given twice"),
+        ("--inputs named.npz --size n=2", 2, "`--size` makes `n` 2, but the inputs make it 1"),
+        ("--inputs named.npz --expect wrong.npz", 1, "result 1 differs in 1 of 1 elements, by up to 0.75"),
+        ("--inputs named.npz --expect wrong.npz --atol 1", 0, "equal results"),
+    ];
+    for (options, status, expected) in cases {
+        let (found, said) = run(options);
+        assert!(found == status && said.contains(expected), "{options}: {found}, {said}");
+    }
+}
+
+#[test]
 fn a_wrong_input_is_named() {
     let with = |x: Vec<u8>| archive(&[("arr_0", &x), ("arr_1", &scale())]);
     let cases = [

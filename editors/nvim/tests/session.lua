@@ -307,9 +307,11 @@ end
 function tests.an_unsaved_change_is_compared_with_the_file()
   open('matmul.py')
   go_to('T.grid')
+  assert_has(message_from(vim.cmd.TvmscriptCompare), 'are the same program')
+  vim.cmd('%s/i, j, k in T.grid(M, 32, 64)/j, i, k in T.grid(32, M, 64)/')
   assert_has(message_from(vim.cmd.TvmscriptCompare), 'gives the same results')
   vim.cmd('%s/] \\* B/] + B/')
-  assert_has(message_from(vim.cmd.TvmscriptCompare), 'element [0, 0] of result 2')
+  assert_has(message_from(vim.cmd.TvmscriptCompare), '`C` differs in')
 end
 
 function tests.the_inferred_definition_opens_beside_the_file()

@@ -23,7 +23,8 @@ use crate::tensor::Tensor;
 
 /// For all the runs that check one transformation.
 const STEPS: u64 = 1 << 21;
-const ELEMENTS: usize = 1 << 23;
+/// For one of them, besides its share of the steps.
+const BUDGET: Budget = Budget { elements: 1 << 23, depth: 32, ..Budget::DEFAULT };
 /// Of the functions that one pass has changed.
 const MOST_FUNCTIONS: usize = 6;
 /// In a module whose graphs are run.
@@ -150,8 +151,8 @@ impl Gate {
     fn draw(&mut self, versions: [Version; 2], draw: &Draw) -> Option<Inputs> {
         /// Drawing and comparing an element take about as long as this share of a step.
         const ELEMENTS_PER_STEP: u64 = 4;
-        let room = ELEMENTS.min((self.steps_left * ELEMENTS_PER_STEP) as usize);
-        let budget = Budget { steps: self.steps_left, elements: room, ..Budget::DEFAULT };
+        let room = BUDGET.elements.min((self.steps_left * ELEMENTS_PER_STEP) as usize);
+        let budget = Budget { steps: self.steps_left, elements: room, ..BUDGET };
         let mut inputs = interp::draw_inputs(versions[0].module, versions[0].function, draw, &budget).ok()?;
         sampling::complete_outputs(versions[0].function, &mut inputs.tensors, room)?;
         let elements: usize = inputs.tensors.iter().map(Tensor::count).sum();
@@ -181,8 +182,7 @@ impl Gate {
         let taken = Arc::new(AtomicU64::new(0));
         let counter = taken.clone();
         let observer: interp::Observer = Arc::new(move |steps, _| _ = counter.fetch_max(steps, Ordering::Relaxed));
-        let budget =
-            Budget { steps: limit, turns: limit, elements: ELEMENTS, cancelled: None, observer: Some(observer) };
+        let budget = Budget { steps: limit, turns: limit, observer: Some(observer), ..BUDGET };
         let results = version.run(&inputs.tensors, &budget, mode);
         self.steps_left = self.steps_left.saturating_sub(taken.load(Ordering::Relaxed));
         results

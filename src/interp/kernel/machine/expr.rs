@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{FIRST_LANE, Machine, Ran};
-use crate::interp::kernel::code::{Expr, Sum};
+use crate::interp::kernel::code::{Expr, Slot, Sum};
 use crate::interp::kernel::operation::Operation;
 use crate::interp::lanes::{Grid, Lanes, Table};
 use crate::ir::DType;
@@ -86,6 +86,30 @@ impl<'a> Machine<'a> {
             Expr::ActiveMask => Ok(self.active_mask()),
             Expr::Atomic(atomic) => self.atomic(atomic),
         }
+    }
+
+    /// The value for a slot, if it is an operation on slots and constants. The very same operands give the very same
+    /// table, so that a guard in a serial loop costs nothing, nor what is worked out from its mask.
+    pub(super) fn recomputed(&mut self, slot: Slot, value: &Expr) -> Ran<Option<Lanes>> {
+        let Expr::Apply(operation, operands) = value else { return Ok(None) };
+        let ready = |operand: &Expr| match operand {
+            Expr::Word(word) => Some(Lanes::Same(*word)),
+            Expr::Slot(slot) if !self.unset.has_slot(*slot) => Some(self.slots[*slot].clone()),
+            _ => None,
+        };
+        let [left, right] = &operands[..] else { return Ok(None) };
+        let Some((left, right)) = ready(left).zip(ready(right)).filter(|_| !operation.may_fault) else {
+            return Ok(None);
+        };
+        if let Some([known_left, known_right, result]) = self.results[slot].as_deref()
+            && known_left.is(&left)
+            && known_right.is(&right)
+        {
+            return Ok(Some(result.clone()));
+        }
+        let result = self.apply(operation, &[left.clone(), right.clone()])?;
+        self.results[slot] = Some(Box::new([left, right, result.clone()]));
+        Ok(Some(result))
     }
 
     fn sum(&mut self, sum: &'a Sum) -> Ran<Lanes> {

@@ -33,6 +33,9 @@ impl<'a> Machine<'a> {
             let tiles = most.div_ceil(tile).next_multiple_of(rayon::current_num_threads() as u64);
             return self.fork(inner, most, most.div_ceil(tiles));
         }
+        if tile == 1 && self.is_scalar() && inner.watch.is_none() && !inner.plan.is_reversed {
+            return self.one_by_one(inner, most);
+        }
         // Tiles of one size share their tables.
         tile = most.div_ceil(most.div_ceil(tile).max(1)).max(1);
 
@@ -53,6 +56,25 @@ impl<'a> Machine<'a> {
             Ok(())
         })?;
         self.log.close_loop(inner.watch.as_ref());
+        Ok(())
+    }
+
+    /// A loop in one lane, which needs no masks.
+    fn one_by_one(&mut self, inner: &'a Loop, count: u64) -> Ran {
+        for counter in 0..count {
+            self.slots[inner.counter] = Lanes::Same(counter);
+            if let Err(fault) = self.step().and_then(|()| self.body(&inner.body)) {
+                return Err(self.name_iteration(fault, inner));
+            }
+            let Lanes::Same(jump @ 1..) = self.halted else { continue };
+            if jump != Jump::Return as u64 {
+                self.halted = Lanes::NONE;
+                self.active = Lanes::ALL;
+            }
+            if jump != Jump::Continue as u64 {
+                break;
+            }
+        }
         Ok(())
     }
 

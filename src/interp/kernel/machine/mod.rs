@@ -5,6 +5,8 @@ mod collective;
 mod expr;
 mod loops;
 mod races;
+mod route;
+mod scalar;
 mod storage;
 mod unset;
 
@@ -12,9 +14,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use self::access::SiteCache;
 use self::collective::Threads;
 use self::races::Log;
+use self::route::SiteCache;
 use self::storage::{Storage, View};
 use self::unset::Unset;
 use super::Program;
@@ -61,7 +63,11 @@ pub struct Machine<'a> {
     /// Those that the meter has not been told of.
     steps: u64,
 
+    /// Changes whenever an element that was written may no longer be, or a view may mean other memory.
+    epoch: u64,
     adders: Vec<Adder>,
+    /// For a slot that is set to a function of other slots: their last values, and its own.
+    results: Vec<Option<Box<[Lanes; 3]>>>,
     sites: Vec<SiteCache>,
     /// The tables of counters, by their axis and extent.
     counters: FxHashMap<(usize, u32), Rc<Table<i64>>>,
@@ -90,6 +96,8 @@ impl<'a> Machine<'a> {
             // Two elements could then share the flag that says whether they are written.
             may_fork: program.mixed_grain.is_none(),
             steps: 0,
+            epoch: 0,
+            results: vec![None; counts.slots],
             adders: vec![Adder::default(); counts.adders],
             sites: vec![SiteCache::default(); program.sites.len()],
             counters: FxHashMap::default(),
@@ -136,16 +144,41 @@ impl<'a> Machine<'a> {
                 break;
             }
             if let Err(fault) = self.stmt(stmt) {
-                return Err(fault.at(stmt.origin).in_lane(self.active.first().unwrap_or(FIRST_LANE)));
+                return Err(self.placed(fault, stmt));
             }
         }
         Ok(())
     }
 
-    #[inline]
+    #[cold]
+    fn placed(&self, fault: Fault, stmt: &Stmt) -> Fault {
+        fault.at(stmt.origin).in_lane(self.active.first().unwrap_or(FIRST_LANE))
+    }
+
+    #[inline(always)]
     fn stmt(&mut self, stmt: &'a Stmt) -> Ran {
         match &stmt.kind {
             Kind::Bind(slot, value) if self.is_scalar() => self.slots[*slot] = Lanes::Same(self.word(value)?),
+            Kind::Store(access, value) if self.is_scalar() => {
+                let word = self.word(value)?;
+                self.store_word(access, word)?;
+            }
+            Kind::Accumulate(step) if self.is_scalar() => {
+                let old = self.load_word(&step.load)?;
+                let new = (step.operation.on_words)(old, self.word(&step.term)?, 0)?;
+                self.store_word(&step.store, new)?;
+            }
+            _ => self.stmt_in_lanes(stmt)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn stmt_in_lanes(&mut self, stmt: &'a Stmt) -> Ran {
+        match &stmt.kind {
+            Kind::Bind(slot, value) if let Some(same) = self.recomputed(*slot, value)? => {
+                self.bind(*slot, same, Lanes::NONE);
+            }
             Kind::Bind(slot, value) => {
                 let (value, unset) = self.tracked(value)?;
                 self.bind(*slot, value, unset);

@@ -144,6 +144,7 @@ impl<'a> Machine<'a> {
                 self.allocate(*storage, count, view.unit as usize, *scope).map_err(|fault| fault.at(buffer.origin))?;
             }
         }
+        self.epoch += 1;
         self.views[declaration.view] = view;
         Ok(())
     }
@@ -177,6 +178,7 @@ impl<'a> Machine<'a> {
         }
         self.body(body)?;
         for (storage, old) in outer {
+            self.epoch += 1;
             self.storages[storage] = Some(old);
         }
         Ok(())
@@ -201,6 +203,7 @@ impl<'a> Machine<'a> {
         const MOST_DENSE: usize = 1 << 16;
         // What the last iteration allocated no longer counts.
         self.storages[storage] = None;
+        self.epoch += 1;
         self.log.forget(storage);
         self.unset.forget(storage);
         let (owners, copies) = self.owners(scope);

@@ -35,6 +35,10 @@ impl Unset {
         }
     }
 
+    pub fn has_slot(&self, slot: Slot) -> bool {
+        self.slots.contains_key(&slot)
+    }
+
     /// The description completes "the value of".
     pub fn cause(&mut self, description: String, origin: Origin) -> i64 {
         self.causes.push((description, origin));
@@ -130,6 +134,7 @@ impl<'a> Machine<'a> {
         if causes.is_none() {
             return Ok(());
         }
+        self.epoch += 1;
         let causes = causes.words().spread(places.grid);
         let window = self.storage(located.storage)?.window.clone();
         for (lane, position) in places.each().filter(|(lane, _)| causes.values[*lane] != 0) {
