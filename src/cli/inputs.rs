@@ -2,15 +2,13 @@
 
 use std::path::Path;
 
-use smol_str::SmolStr;
-
 use super::{Failure, files, numpy};
 use crate::interp::InputType;
 use crate::ir::{Class, DType};
 use crate::tensor::Tensor;
 use crate::text::counted;
 
-enum Key {
+pub enum Key {
     Position(usize),
     Name(String),
 }
@@ -33,7 +31,7 @@ pub fn read(
 }
 
 /// `IN.npz`, `IN.npy` or `NAME=IN.npy`. So many positions are taken by the files before it.
-fn read_one(argument: &str, taken: usize, limit: usize) -> Result<Vec<(Key, Tensor)>, Failure> {
+pub fn read_one(argument: &str, taken: usize, limit: usize) -> Result<Vec<(Key, Tensor)>, Failure> {
     let named = argument.split_once('=').filter(|_| !Path::new(argument).exists());
     let path = Path::new(named.map_or(argument, |(_, path)| path));
     let unable = |error| files::unable(path, error);
@@ -95,16 +93,4 @@ fn as_declared(tensor: Tensor, input: &InputType) -> Tensor {
         Some(dtype) if dtype.class == Class::BFloat && tensor.dtype == DType::FLOAT32 => tensor.cast(dtype),
         _ => tensor,
     }
-}
-
-/// The symbolic sizes that the given arrays settle.
-pub fn sizes(given: &[Option<Tensor>], inputs: &[InputType]) -> Vec<(SmolStr, i64)> {
-    let mut sizes = Vec::new();
-    for (input, tensor) in inputs.iter().zip(given).filter_map(|(input, given)| Some((input, given.as_ref()?))) {
-        let dims = input.ty.as_tensor().and_then(|declared| declared.dims()).map_or(&[][..], |dims| dims);
-        let named = dims.iter().zip(&tensor.shape).filter_map(|(dim, size)| Some((dim.as_var()?, *size as i64)));
-        let number = input.integer.as_ref().zip(tensor.only_element().map(|value| value.as_int()));
-        sizes.extend(named.chain(number).map(|(var, size)| (var.name.clone(), size)));
-    }
-    sizes
 }

@@ -4,6 +4,7 @@ mod apply;
 mod check;
 mod completions;
 mod diff;
+mod expected;
 mod files;
 mod inputs;
 mod migrate;

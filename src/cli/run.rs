@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::progress::Progress;
 use super::target::{Subject, Target};
-use super::{Failure, Outcome, files, inputs, numpy, output};
+use super::{Failure, Outcome, expected, files, inputs, numpy, output};
 use crate::interp::{self, Budget, Draw, Fault, FaultKind, Tolerance, Trial, Verdict, Version};
 use crate::ir::{Definition, Module, Origin, equal};
 use crate::tensor::Tensor;
@@ -20,9 +20,9 @@ pub struct Options {
     /// Write the results as `numpy.savez` does, instead of printing them.
     #[arg(long, value_name = "OUT.npz")]
     outputs: Option<PathBuf>,
-    /// Compare the results with those in this file, instead of printing them.
-    #[arg(long, value_name = "EXPECTED.npz")]
-    expect: Option<PathBuf>,
+    /// Compare the results with those in a `.npz` or `.npy` file, instead of printing them.
+    #[arg(long, value_name = "FILE")]
+    expect: Option<String>,
 }
 
 /// What is run, on which inputs, and how far.
@@ -107,8 +107,12 @@ impl Setup {
         }
         let types = interp::input_types(&runnable.function).map_err(explain)?;
         let given = inputs::read(&self.inputs, runnable.function.name(), &types, self.max_elements)?;
-        let settled = inputs::sizes(&given, &types);
+        let settled = interp::settled_sizes(&types, &given);
+        let known = interp::symbolic_sizes(&runnable.function).unwrap_or_default();
         for (name, size) in &self.size {
+            if !known.contains(name) {
+                return Err(Failure::Unable(format!("`{}` has no symbolic size `{name}`", runnable.function.name())));
+            }
             if let Some((_, actual)) = settled.iter().find(|(own, actual)| own == name && actual != size) {
                 return Err(Failure::Unable(format!(
                     "`--size` makes `{name}` {size}, but the inputs make it {actual}"
@@ -196,7 +200,7 @@ pub fn run(options: &Options) -> Outcome {
         numpy::write(path, &results).map_err(|error| files::unable(path, format!("cannot write it: {error}")))?;
     }
     if let Some(path) = &options.expect {
-        return expect(path, results, setup, &runnable);
+        return expected::compare(path, results, runnable.version(), setup.tolerance(), setup.max_elements);
     }
     if options.outputs.is_some() {
         return Ok(());
@@ -205,23 +209,4 @@ pub fn run(options: &Options) -> Outcome {
         format!("arr_{index}: {}{:?} = {}\n", tensor.dtype, tensor.shape, tensor.text())
     };
     output(&results.iter().enumerate().map(line).collect::<String>())
-}
-
-/// Compares the results with the arrays of a file, in their order there.
-fn expect(path: &std::path::Path, results: Vec<Tensor>, setup: &Setup, runnable: &Runnable) -> Outcome {
-    let arrays = numpy::read(path, setup.max_elements).map_err(|error| files::unable(path, error))?;
-    let mut expected: Vec<Tensor> = arrays.into_iter().map(|(_, tensor)| tensor).collect();
-    for (expected, result) in expected.iter_mut().zip(&results) {
-        if expected.dtype == numpy::written_as(result.dtype) {
-            *expected = expected.cast(result.dtype);
-        }
-    }
-    if let Some(found) = interp::difference(&results, &expected, setup.tolerance()) {
-        return Err(Failure::No(found.describe(["this run", "the file"], &runnable.version().result_names())));
-    }
-    let is_blind = |result: &Tensor| result.count() > 0 && !result.elements().any(|own| own.as_float().is_finite());
-    match results.is_empty() || results.iter().any(is_blind) {
-        true => Err(Failure::Unable("cannot tell whether the results are equal: one holds no finite number".into())),
-        false => output("equal results\n"),
-    }
 }

@@ -22,6 +22,10 @@ use crate::tensor::{Scalar, Tensor};
 
 /// A loop that passes its counter to a kernel would otherwise keep a program for each value.
 const MOST_PROGRAMS: usize = 1 << 14;
+const MOST_REHEARSED: u64 = 50_000;
+
+/// A kernel or a call by its address, with what is known of its arguments.
+type Keyed<T> = (*const T, Vec<Given>);
 
 pub struct Graph<'a> {
     module: &'a Module,
@@ -29,11 +33,12 @@ pub struct Graph<'a> {
     pub engine: Engine,
     /// Whether tensors have no elements, and kernels are only compiled and counted.
     pub is_rehearsal: bool,
+    /// How many more bindings a rehearsal goes through. A recursion may have more than can be listed.
+    rehearsed_bindings: std::ops::Range<u64>,
     pub calls: Option<Calls>,
-    /// By the address of the kernel, which is kept alive with them.
-    programs: FxHashMap<(*const PrimFunc, Vec<Given>), (Arc<PrimFunc>, Rc<Program>)>,
-    /// By the address of the call, and what is known of its operands.
-    pub(super) operators: FxHashMap<(*const Call, Vec<Given>), Rc<Prepared>>,
+    /// Each with its kernel, which must stay at its address.
+    programs: FxHashMap<Keyed<PrimFunc>, (Arc<PrimFunc>, Rc<Program>)>,
+    pub(super) operators: FxHashMap<Keyed<Call>, Rc<Prepared>>,
     /// For each binding of a body, the variables that are not used after it.
     last_uses: FxHashMap<*const Seq, Rc<[Vec<Var>]>>,
     /// As in compiled code, each constant is one tensor for the whole run.
@@ -56,8 +61,9 @@ impl<'a> Graph<'a> {
         Graph {
             module,
             by_name: OnceCell::new(),
-            engine,
             is_rehearsal: false,
+            rehearsed_bindings: 0..engine.meter.budget.steps.min(MOST_REHEARSED),
+            engine,
             calls: None,
             programs: FxHashMap::default(),
             operators: FxHashMap::default(),
@@ -131,6 +137,9 @@ impl<'a> Graph<'a> {
 
     fn binding(&mut self, Binding { var, value, form, .. }: &Binding, frame: &mut Frame) -> Result<(), Fault> {
         self.engine.meter.spend(1)?;
+        if self.is_rehearsal && self.rehearsed_bindings.next().is_none() {
+            return Err(Fault::unsupported("ahead any further"));
+        }
         let value = match value {
             Expr::Func(function) => closure(function, Some(var), frame),
             _ => self.expr(value, frame)?,
@@ -165,6 +174,10 @@ impl<'a> Graph<'a> {
                 self.seq(if holds { &branch.then } else { &branch.otherwise.value }, &[], frame)?
             }
             Expr::Func(function) => closure(function, None, frame),
+            Expr::Opaque(code, _) if code.text.starts_with("metadata[") => {
+                let advice = "the file leaves its value out, which `script(show_meta=True)` does not";
+                return Err(Fault::unsupported(format!("`{}`: {advice}", code.text)));
+            }
             Expr::Opaque(code, _) => return Err(Fault::unsupported(format!("`{}`", code.text))),
         })
     }

@@ -281,6 +281,14 @@ impl Lanes {
         }
     }
 
+    /// The mask of the lanes whose integer is not zero. A mask holds only 0 and 1.
+    pub fn into_mask(self) -> Lanes {
+        match self.extremes() {
+            (0.., ..=1) => self,
+            _ => self.test(|word| word != 0),
+        }
+    }
+
     pub fn not(&self) -> Lanes {
         self.test(|word| word == 0)
     }

@@ -26,11 +26,13 @@ pub use budget::{Budget, Observer};
 pub use compare::{Difference, Tolerance, difference};
 pub use fault::{Element, Fault, FaultKind, Report};
 use graph::Graph;
-pub use inputs::{Draw, InputType, Inputs, Values, draw_inputs, input_types, seeded_inputs, symbolic_sizes};
+pub use inputs::{
+    Draw, InputType, Inputs, Values, draw_inputs, input_types, seeded_inputs, settled_sizes, symbolic_sizes,
+};
 pub use kernel::{COMMUTATIVE_HASH, ORDERED_HASH, least_steps};
 use mode::Engine;
 pub use mode::{Concurrency, Floats, LockStep, Mode, Threads};
-pub use trial::{Trial, Verdict, Version, further_draws, sizes_text};
+pub use trial::{Trial, Verdict, Version, further_draws, sizes_text, widened};
 use value::Value;
 
 use crate::ir::relax::Expr;
@@ -60,7 +62,7 @@ pub fn run_as(
     let mut graph = Graph::new(module, Engine::new(budget, mode));
     let end = match function {
         Definition::Relax(relax) => {
-            rehearsal::check_budget(&mut graph, function, &inputs).map_err(|fault| fault.at(relax.origin))?;
+            rehearsal::check_budget(&mut graph, function, &rehearsal::blanks(function, &inputs)?)?;
             relax.body.result.origin
         }
         _ => crate::ir::Origin::none(),
@@ -99,6 +101,9 @@ pub fn entry<'a>(module: &'a Module, name: Option<&str>) -> Result<&'a Definitio
         _ => module.get("main"),
     };
     found.ok_or_else(|| {
+        if module.functions.is_empty() {
+            return "the module has no function".into();
+        }
         let names = fault::joined(module.functions.iter().map(Definition::name));
         format!("there is no function `{}`; the choices are: {names}", name.unwrap_or("main"))
     })

@@ -33,9 +33,10 @@ pub fn calls(
     blanks: &[Blank],
     budget: &Budget,
 ) -> Result<(Vec<Option<usize>>, Calls), Fault> {
-    // The list keeps every tensor alive.
-    let budget = Budget { steps: u64::MAX, elements: usize::MAX, observer: None, ..budget.clone() };
-    let mut graph = Graph::new(module, Engine::new(&budget, Mode::default()));
+    let mut graph = Graph::new(module, Engine::new(budget, Mode::default()));
+    // The list keeps every tensor alive, and nothing is allocated.
+    let unlimited = Budget { steps: u64::MAX, elements: usize::MAX, observer: None, ..budget.clone() };
+    graph.engine = Engine::new(&unlimited, Mode::default());
     graph.is_rehearsal = true;
     graph.calls = Some(Vec::new());
     let inputs = stand_ins(function, blanks, &graph.engine)?;
@@ -45,21 +46,26 @@ pub fn calls(
     Ok((identities, graph.calls.unwrap_or_default()))
 }
 
-/// Fails if the run cannot fit its budget. The graph keeps the programs that it has compiled.
-pub fn check_budget(graph: &mut Graph, function: &Definition, inputs: &[Tensor]) -> Result<(), Fault> {
-    let real = graph.engine.clone();
+/// The shapes of some inputs, and the values of those that are numbers or shapes themselves.
+pub fn blanks(function: &Definition, inputs: &[Tensor]) -> Result<Vec<Blank>, Fault> {
     let blank = |(ty, tensor): (Type, &Tensor)| match ty {
         Type::Prim(_) | Type::Shape(_) => Blank::Known(tensor.clone()),
         _ => Blank::Elements(tensor.dtype, tensor.shape.clone()),
     };
-    let blanks: Vec<Blank> = input_types(function)?.into_iter().map(|input| input.ty).zip(inputs).map(blank).collect();
+    Ok(input_types(function)?.into_iter().map(|input| input.ty).zip(inputs).map(blank).collect())
+}
+
+/// Fails if the run cannot fit its budget. The graph keeps the programs that it has compiled.
+pub fn check_budget(graph: &mut Graph, function: &Definition, blanks: &[Blank]) -> Result<(), Fault> {
+    let real = graph.engine.clone();
     graph.engine = Engine::new(&Budget { observer: None, ..real.meter.budget.clone() }, real.mode);
     graph.is_rehearsal = true;
-    let outcome = stand_ins(function, &blanks, &graph.engine).and_then(|inputs| graph.enter(function, inputs));
+    let outcome = stand_ins(function, blanks, &graph.engine).and_then(|inputs| graph.enter(function, inputs));
     graph.is_rehearsal = false;
     let rehearsed = std::mem::replace(&mut graph.engine, real);
-    match outcome {
+    let fits = match outcome {
         Err(fault) if matches!(fault.kind, FaultKind::OverMemory(_) | FaultKind::NeedsSteps { .. }) => Err(fault),
         _ => graph.engine.meter.expect(rehearsed.meter.steps()),
-    }
+    };
+    fits.map_err(|fault| fault.at(function.origin()))
 }

@@ -4,11 +4,11 @@ use smol_str::SmolStr;
 
 use super::compare::{Difference, Mismatch, Tolerance, difference, mismatch, typical_size};
 use super::fault::joined;
-use super::inputs::{Draw, Inputs, Values, draw_inputs};
+use super::inputs::{Draw, Inputs, Values, draw_inputs, sums};
 use super::{Budget, Fault, FaultKind, Floats, Mode, run_as};
 use crate::ir::tir::Param;
-use crate::ir::{Class, DType, Definition, Module};
-use crate::tensor::Tensor;
+use crate::ir::{DType, Definition, Module};
+use crate::tensor::{Scalar, Tensor};
 
 /// A function, and the module that it may call into.
 #[derive(Clone, Copy)]
@@ -86,11 +86,37 @@ pub fn further_draws(first: &Draw, sizes: &[SmolStr]) -> Vec<Draw> {
     choices.into_iter().zip(1..).map(draw).collect()
 }
 
+/// Draws on which a function that is meant for all numbers shows what it does with large or negative ones.
+fn wide_draws(first: &Draw, sizes: &[SmolStr]) -> Vec<Draw> {
+    let seed = first.seed.wrapping_sub(1);
+    let mut draws = [Values::WideFloats, Values::WideIntegers, Values::PaddedIndices]
+        .map(|values| Draw { seed, values, ..first.clone() })
+        .to_vec();
+    // An integer parameter that is no size may be negative.
+    let negative =
+        |name: &SmolStr| Draw { sizes: [vec![(name.clone(), -3)], first.sizes.clone()].concat(), ..first.clone() };
+    draws.extend(sizes.iter().filter(|name| first.sizes.iter().all(|(fixed, _)| fixed != *name)).map(negative));
+    draws
+}
+
+/// The inputs for a run in `float64`. Each float moves a little, so that no sum lands just on a step of a rounding or
+/// a comparison, where its order would show even then.
+pub fn widened(inputs: &[Tensor]) -> Vec<Tensor> {
+    let mut random = fastrand::Rng::with_seed(0);
+    let widen = |input: &Tensor| {
+        let moved = input.elements().map(|element| Scalar::Float(element.as_float() * (1.0 + random.f64() * 1e-8)));
+        if input.dtype.is_float() { Tensor::new(DType::FLOAT64, input.shape.clone(), moved) } else { input.clone() }
+    };
+    inputs.iter().map(widen).collect()
+}
+
 /// What the runs so far have had to compare, for each result.
 #[derive(Default)]
 struct Evidence {
     is_written: Vec<bool>,
     has_number: Vec<bool>,
+    /// Of any result.
+    has_finite_number: bool,
 }
 
 impl Evidence {
@@ -103,9 +129,10 @@ impl Evidence {
                 continue;
             }
             let is_new = |at: &usize| before.is_none_or(|before| before.element(*at) != result.element(*at));
-            let mut written = (0..result.count()).filter(is_new).map(|at| result.element(at));
+            let written = || (0..result.count()).filter(is_new).map(|at| result.element(at).as_float());
             self.is_written[position] |= result.count() > 0;
-            self.has_number[position] |= written.any(|element| element.as_float().is_finite());
+            self.has_number[position] |= written().any(|value| !value.is_nan());
+            self.has_finite_number |= written().any(f64::is_finite);
         }
     }
 
@@ -114,7 +141,9 @@ impl Evidence {
         if !self.is_written.contains(&true) {
             return Some("neither writes anything".into());
         }
-        let blind = (0..self.is_written.len()).find(|result| self.is_written[*result] && !self.has_number[*result])?;
+        let is_blind =
+            |result: &usize| self.is_written[*result] && !(self.has_number[*result] && self.has_finite_number);
+        let blind = (0..self.is_written.len()).find(is_blind)?;
         let name = names.get(blind).cloned().unwrap_or_else(|| format!("result {blind}"));
         Some(format!("all that they compute of {name} is NaN or infinite"))
     }
@@ -123,7 +152,7 @@ impl Evidence {
 impl Trial<'_> {
     pub fn on_inputs(&self, tensors: Vec<Tensor>) -> Verdict {
         let mut evidence = Evidence::default();
-        match self.once(&Inputs { tensors, sizes: Vec::new() }, self.budget, &mut evidence) {
+        match self.once(&Inputs { tensors, sizes: Vec::new() }, Values::Varied, self.budget, &mut evidence) {
             Ok(()) => self.conclude(&evidence, "on the given inputs".into()),
             Err(verdict) => verdict,
         }
@@ -138,10 +167,18 @@ impl Trial<'_> {
             Ok(inputs) => inputs,
             Err(fault) => return Verdict::Stopped(0, fault, String::new()),
         };
-        let further = further_draws(first, &inputs.sizes.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>());
+        let names: Vec<SmolStr> = inputs.sizes.iter().map(|(name, _)| name.clone()).collect();
+        let mut further = [further_draws(first, &names), wide_draws(first, &names)].concat();
+        let has_floats = inputs.tensors.iter().any(|input| input.dtype.is_float());
+        let has_integers = inputs.tensors.iter().any(|input| input.dtype.is_integer());
+        further.retain(|draw| match draw.values {
+            Values::WideFloats => has_floats,
+            Values::WideIntegers | Values::PaddedIndices => has_integers,
+            _ => true,
+        });
         let mut evidence = Evidence::default();
         let mut agreed = Vec::new();
-        let first_stop = match self.once(&inputs, self.budget, &mut evidence) {
+        let first_stop = match self.once(&inputs, first.values, self.budget, &mut evidence) {
             Ok(()) => None,
             Err(Verdict::Stopped(0, fault, sizes)) if fault.is_in_program() && !inputs.sizes.is_empty() => {
                 Some(Verdict::Stopped(0, fault, sizes))
@@ -157,7 +194,7 @@ impl Trial<'_> {
             let Ok(inputs) = draw_inputs(module, function, &draw, self.budget) else { continue };
             let is_larger = inputs.sizes.iter().zip(&first_sizes).any(|(own, first)| own.1 > first.1);
             let steps = if is_larger { self.budget.steps.min(FURTHER_STEPS) } else { self.budget.steps };
-            match self.once(&inputs, &Budget { steps, ..self.budget.clone() }, &mut evidence) {
+            match self.once(&inputs, draw.values, &Budget { steps, ..self.budget.clone() }, &mut evidence) {
                 Ok(()) => agreed.push(inputs.sizes),
                 Err(Verdict::Stopped(side, fault, _))
                     if (side == 0 || fault.is_over_budget()) && !matches!(fault.kind, FaultKind::Cancelled) => {}
@@ -179,7 +216,7 @@ impl Trial<'_> {
     }
 
     /// Fails with a verdict that needs no further run.
-    fn once(&self, inputs: &Inputs, budget: &Budget, evidence: &mut Evidence) -> Result<(), Verdict> {
+    fn once(&self, inputs: &Inputs, values: Values, budget: &Budget, evidence: &mut Evidence) -> Result<(), Verdict> {
         let sizes = sizes_text(&inputs.sizes);
         let run = |side: usize| {
             let results = self.versions[side].run(&inputs.tensors, budget, Mode::default());
@@ -187,8 +224,14 @@ impl Trial<'_> {
         };
         let results = [run(0)?, run(1)?];
         evidence.add(&results[0], &self.versions[0].inputs_among_results(&inputs.tensors));
-        let Some((found, is_rounding)) = self.real_difference(&inputs.tensors, &results, budget) else { return Ok(()) };
-        let cause = if is_rounding { "; they agree in float64, so the cause is rounding" } else { "" };
+        let Some((found, is_rounding)) = self.real_difference(&inputs.tensors, &results, values, budget) else {
+            return Ok(());
+        };
+        let cause = match is_rounding {
+            true => "; they agree in float64, so the cause is rounding",
+            false if values.are_wide() => "; they agree on inputs in the usual range, but not on these wider ones",
+            false => "",
+        };
         let description = found.describe(self.names, &self.versions[0].result_names());
         Err(Verdict::Different(format!("{description}{sizes}{cause}")))
     }
@@ -198,23 +241,40 @@ impl Trial<'_> {
         &self,
         inputs: &[Tensor],
         results: &[Vec<Tensor>; 2],
+        values: Values,
         budget: &Budget,
     ) -> Option<(Difference, bool)> {
         let first = difference(&results[0], &results[1], self.tolerance)?;
         let same_types = results[0].iter().zip(&results[1]).all(|(a, b)| (a.dtype, &a.shape) == (b.dtype, &b.shape));
-        let wide = |version: Version| version.run(inputs, budget, Mode { floats: Floats::Wide, ..Mode::default() });
-        let may_be_rounding = same_types && matches!(&first, Difference::Elements(own) if own.dtype.is_float());
-        let Some([Ok(left), Ok(right)]) = may_be_rounding.then(|| self.versions.map(wide)) else {
+        if !same_types || !matches!(first, Difference::Elements(_)) || !inputs.iter().any(|own| own.dtype.is_float()) {
             return Some((first, false));
-        };
+        }
+        let widened = widened(inputs);
+        let wide = |version: Version| version.run(&widened, budget, Mode { floats: Floats::Wide, ..Mode::default() });
+        let [Ok(left), Ok(right)] = self.versions.map(wide) else { return Some((first, false)) };
         let has_default_tolerance = self.tolerance.relative.or(self.tolerance.absolute).is_none();
+        let allowance = self.allowance(inputs, budget).filter(|_| has_default_tolerance);
+        let input_size = typical_size(inputs.iter().filter(|input| input.dtype.is_float()));
         (0..results[0].len()).find_map(|result| {
             let narrow = [&results[0][result], &results[1][result]];
             let found = mismatch(result, narrow, self.tolerance)?;
             let is_rounding = vanishes(&found, [&left[result], &right[result]]);
-            let is_explained = is_rounding && mismatch(result, narrow, sum_tolerance(narrow[0], inputs)).is_none();
-            (!is_explained || !has_default_tolerance).then_some((Difference::Elements(found), is_rounding))
+            // The terms of a sum may cancel, and leave only their errors.
+            let size = typical_size([narrow[0]]).max(input_size);
+            let wider = allowance.map(|share| Tolerance { relative: Some(share), absolute: Some(share * size) });
+            // Large inputs magnify any rounding.
+            let is_allowed = values.are_wide() || wider.is_some_and(|wider| mismatch(result, narrow, wider).is_none());
+            (!(is_rounding && is_allowed)).then_some((Difference::Elements(found), is_rounding))
         })
+    }
+
+    /// By what share another order can move the longest sum, in the precision that both versions keep. Its rounding
+    /// errors grow as the root of its length.
+    fn allowance(&self, inputs: &[Tensor], budget: &Budget) -> Option<f64> {
+        const MOST: f64 = 0.25;
+        let [left, right] = self.versions.map(|own| sums(own.module, own.function, inputs, budget).unwrap_or_default());
+        let epsilon = left.coarsest.into_iter().chain(right.coarsest).map(DType::epsilon).reduce(f64::min)?;
+        Some((2.0 * epsilon * (left.terms.max(right.terms) as f64).sqrt()).min(MOST))
     }
 }
 
@@ -222,23 +282,7 @@ impl Trial<'_> {
 fn vanishes(found: &Mismatch, wide: [&Tensor; 2]) -> bool {
     let absolute = if found.error.is_finite() { found.error * 1e-4 } else { 0.0 };
     let tolerance = Tolerance { relative: Some(1e-9), absolute: Some(absolute) };
-    found.dtype.is_float() && wide[0].shape == wide[1].shape && mismatch(0, wide, tolerance).is_none()
-}
-
-/// How far another order can move a sum in the result's own type. Its rounding errors grow as the root of its length,
-/// and it has no more terms than the largest input has elements.
-fn sum_tolerance(result: &Tensor, inputs: &[Tensor]) -> Tolerance {
-    let epsilon = match result.dtype {
-        DType { class: Class::BFloat, .. } => half::bf16::EPSILON.into(),
-        DType::FLOAT16 => half::f16::EPSILON.into(),
-        DType::FLOAT32 => f32::EPSILON.into(),
-        _ => f64::EPSILON,
-    };
-    let terms = inputs.iter().map(Tensor::count).max().unwrap_or(1);
-    let relative = 2.0 * epsilon * (terms as f64).sqrt();
-    // The terms of a sum may cancel, and leave only their errors.
-    let size = typical_size([result]).max(typical_size(inputs.iter().filter(|input| input.dtype.is_float())));
-    Tolerance { relative: Some(relative), absolute: Some(relative * size) }
+    wide[0].shape == wide[1].shape && mismatch(0, wide, tolerance).is_none()
 }
 
 /// "on 5 draws, with n = 0, 1, 7"

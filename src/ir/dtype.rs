@@ -159,6 +159,16 @@ impl DType {
         }
     }
 
+    /// The distance from 1 to the next value of a float type of 16 bits or more.
+    pub fn epsilon(self) -> f64 {
+        match (self.class, self.bits) {
+            (Class::BFloat, _) => half::bf16::EPSILON.into(),
+            (_, 16) => half::f16::EPSILON.into(),
+            (_, 32) => f32::EPSILON.into(),
+            _ => f64::EPSILON,
+        }
+    }
+
     /// Rounds to the nearest value of this float type. The narrow formats are left as they are.
     pub fn round(self, value: f64) -> f64 {
         match (self.class, self.bits) {

@@ -6,7 +6,7 @@ use super::dependence::Meeting;
 use super::{Model, memory};
 use crate::arith::{self, Solution};
 use crate::ir::gpu::ThreadAxis;
-use crate::ir::tir::{LoopKind, Stmt};
+use crate::ir::tir::{Axis, AxisKind, LoopKind, Stmt};
 use crate::ir::walk::uses_var;
 use crate::ir::{BinOp, PrimExpr, Var};
 
@@ -46,6 +46,22 @@ fn binds_an_axis_twice(model: &Model) -> bool {
         is_known
     };
     model.function.body.iter().any(|stmt| stmt.any(&mut repeats))
+}
+
+/// A block with a `T.init` whose reduction axis is bound to threads. TVM makes it a reduction across them.
+pub fn reduction_across_threads(body: &[Stmt]) -> Option<&Stmt> {
+    fn find<'a>(stmt: &'a Stmt, threads: &mut Vec<&'a Var>) -> Option<&'a Stmt> {
+        let bound = stmt.as_loop().filter(|inner| inner.kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx));
+        threads.extend(bound.map(|inner| &inner.var));
+        let is_across =
+            |axis: &Axis| axis.kind == AxisKind::Reduce && uses_var(&axis.value, |var| threads.contains(&var));
+        if stmt.as_block().is_some_and(|block| block.init.is_some() && block.axes.iter().any(is_across)) {
+            return Some(stmt);
+        }
+        stmt.children().find_map(|child| find(child, threads))
+    }
+
+    body.iter().find_map(|stmt| find(stmt, &mut Vec::new()))
 }
 
 /// The first that is certain.

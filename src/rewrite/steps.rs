@@ -60,7 +60,7 @@ pub fn run_in_place(
         let step = step.ok_or_else(|| {
             Declined::new(Code::NotApplicable, "this loop or block is not written out in the function itself", None)
         })?;
-        step.take(&mut schedule).map_err(|refusal| Declined::of(refusal, lowered))?;
+        step.take(&mut schedule).and_then(|()| schedule.finish()).map_err(|refusal| Declined::of(refusal, lowered))?;
         Ok(schedule)
     })
 }
@@ -148,6 +148,9 @@ pub fn run_script(
         (None, Err(fault)) => {
             Err(Declined { script_range: Some(fault.range), ..Declined::new(Code::Misuse, fault.message, None) })
         }
-        (None, Ok(())) => Ok(runner.schedule),
+        (None, Ok(())) => {
+            runner.schedule.finish().map_err(|refusal| Declined::of(refusal, lowered))?;
+            Ok(runner.schedule)
+        }
     }
 }

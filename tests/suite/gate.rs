@@ -56,12 +56,32 @@ fn a_race_is_found_although_any_order_gives_the_same_sum() {
 @T.prim_func(s_tir=True)
 def main(A: T.Buffer((9,), "int32"), S: T.Buffer((1,), "int32")):
     for i in range(9):
-        with T.sblock("sum"):
-            vi = T.axis.spatial(9, i)
-            S[0] = S[0] + A[vi]
+        S[0] = S[0] + A[i]
 "#;
-    let message = objection(kernel, "sch.parallel(sch.get_loops('sum')[0])").unwrap();
+    let parallel = module(&kernel.replace("range", "T.parallel"));
+    let message = gate::pass_keeps_results(&module(kernel), &parallel, Results::Kept).unwrap_err().message;
     assert!(message.ends_with("S[0] is read, and written when i = 8, which may run at the same time"), "{message}");
+}
+
+#[test]
+fn the_overlapping_tiles_of_a_large_stencil_are_not_held_against_it() {
+    let kernel = r#"from tvm.script import tirx as T
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((514, 1025), "float32"), C: T.Buffer((512, 1025), "float32")):
+    B = T.sblock_alloc_buffer((514, 1025))
+    for tile in range(4):
+        for i, j in T.grid(130, 1025):
+            with T.sblock("double"):
+                vi = T.axis.spatial(514, tile * 128 + i)
+                vj = T.axis.spatial(1025, j)
+                B[vi, vj] = A[vi, vj] * T.float32(2)
+        for i, j in T.grid(128, 1025):
+            with T.sblock("blur"):
+                vi = T.axis.spatial(512, tile * 128 + i)
+                vj = T.axis.spatial(1025, j)
+                C[vi, vj] = B[vi + 1, vj] + B[vi + 2, vj]
+"#;
+    assert_eq!(objection(kernel, "sch.parallel(sch.get_loops('blur')[0])"), None);
 }
 
 #[test]

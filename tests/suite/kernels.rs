@@ -104,7 +104,7 @@ fn a_fault_names_the_element_and_the_loop_indices() {
             "B = T.alloc_buffer((1 << 30, 1 << 30))\nA[0] = 0",
             "the run needs more than its budget of 2000000000 elements",
         ),
-        ("T.evaluate(T.call_extern(\"int32\", \"f\"))", "the interpreter cannot run `T.call_extern`"),
+        ("T.evaluate(T.call_extern(\"int32\", \"f\"))", "the interpreter cannot run `T.call_extern` of `f`"),
     ];
     for (body, expected) in cases {
         assert_eq!(outcome(body), expected, "{body}");
@@ -146,6 +146,8 @@ fn iterations_in_lock_step_give_what_they_give_one_by_one() {
         "for i in range(6):\n    for j in range(i * 8):\n        if A[i, j] > 1:\n            break\n        B[i, j] = A[i, j] / 3",
         "for j in range(50):\n    S = T.alloc_buffer((6,), \"float16\")\n    for i in range(6):\n        S[i] = T.Cast(\"float16\", A[i, j] / 7)\n    B[0, j] = T.Cast(\"float32\", S[j % 6] * S[0])",
         "for j in range(50):\n    B[1, j] = A[0, j]\n    while B[1, j] < 9:\n        B[1, j] = B[1, j] + T.Cast(\"float32\", Module.twice(j + 1))",
+        "for i in range(50):\n    if i % 4:\n        for j in range(2):\n            B[0, i] = B[0, i] + 1",
+        "for k in range(50):\n    with T.sblock(\"sum\"):\n        vk = T.axis.reduce(50, k)\n        with T.init():\n            B[0, 0] = 0\n            B[1, 0] = 9\n        B[0, 0] = B[0, 0] + A[0, vk] * B[1, 0]",
         "V = T.decl_buffer((299,), \"float32\", data=B.data, elem_offset=1)\nfor i, j in T.grid(5, 50):\n    V[i * 50 + j] = B[i, j] * 2",
     ];
     for body in bodies {

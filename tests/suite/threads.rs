@@ -206,6 +206,74 @@ fn atomics_do_not_race_with_each_other() {
     computes(&count, |at| [21, 20, 20].get(at as usize).copied().unwrap_or(-1));
     stops(
         &format!("{count}\nA[0] = B[2]"),
-        "5 and 4: when b = 0, x = 0, y = 0, B[2] is read by thread 0, and written by thread 14 with no barrier in between",
+        "5 and 4: when b = 0, x = 0, y = 0, B[2] is read by thread 0, and written by thread 2 with no barrier in between",
     );
+}
+
+#[test]
+fn a_reduction_is_stored_once_whatever_other_threads_there_are() {
+    let body = r#"
+total = T.sblock_alloc_buffer((1,), "int32", scope="shared")
+n: T.let = 1
+for b in T.thread_binding(1, thread="blockIdx.x"):
+    for k in T.thread_binding(16, thread="threadIdx.x"):
+        with T.sblock("total"):
+            r = T.axis.spatial(1, b // n)
+            vk = T.axis.reduce(16, k)
+            with T.init():
+                total[r] = 0
+            total[r] = total[r] + A[vk]
+    for y in T.thread_binding(4, thread="threadIdx.y"):
+        for x in T.thread_binding(16, thread="threadIdx.x"):
+            B[y * 16 + x] = total[0]"#;
+    computes(body, |_| 120);
+}
+
+#[test]
+fn named_barriers_bring_together_the_warps_that_give_one_id() {
+    let body = r#"
+T.device_entry()
+w = T.warp_id([4])
+l = T.lane_id([32])
+S = T.alloc_shared((4,), "int32")
+if l == 0:
+    S[w] = w
+T.ptx.bar.sync(1 + w % 2, 64)
+if l < 16:
+    B[w * 16 + l] = S[OTHER]"#;
+    computes(&body.replace("OTHER", "w ^ 2"), |at| (at / 16) ^ 2);
+    assert!(outcome(&body.replace("OTHER", "w ^ 1")).unwrap_err().ends_with("with no barrier in between"));
+}
+
+#[test]
+fn equal_stores_and_atomics_excuse_only_each_other() {
+    let start = "T.device_entry()\nt = T.thread_id([64])\nS = T.alloc_shared((2,), \"int32\")\n";
+    let racy = [
+        "S[t // 32] = 1\nB[t] = S[0]",
+        "if t == 0:\n    B[0] = 0\nT.cuda.atomic_add(B.ptr_to([0]), 1)",
+        "T.cuda.atomic_add(B.ptr_to([0]), 1)\nif t == 63:\n    A[0] = B[0]",
+        "for k in range(2):\n    R = T.alloc_shared((64,), \"int32\")\n    R[t] = k + t\n    T.cuda.cta_sync()\n    B[t] = R[63 - t]",
+        "H = T.decl_buffer((128,), \"int16\", data=B.data)\nB[t] = t\nA[t] = T.Cast(\"int32\", H[127 - 2 * t])",
+    ];
+    for body in racy {
+        assert!(outcome(&format!("{start}{body}")).unwrap_err().ends_with("with no barrier in between"), "{body}");
+    }
+}
+
+#[test]
+fn a_thread_id_does_not_catch_the_break_of_a_loop_around_it() {
+    let body = "T.device_entry()\nfor k in range(8):\n    t = T.thread_id([64])\n    B[t] = k\n    if k == t % 4:\n        break";
+    computes(body, |at| at % 4);
+}
+
+#[test]
+fn merged_dynamic_shared_memory_keeps_its_old_shapes() {
+    let body = r#"
+t = T.launch_thread("threadIdx.x", 64)
+pool = T.alloc_buffer((512,), "uint8", scope="shared.dyn")
+second = T.decl_buffer((64,), "int32", data=pool.data, scope="shared.dyn")
+second[t + OFFSET] = A[t]
+B[t] = second[127 - t]"#;
+    computes(&body.replace("OFFSET", "64"), |at| 63 - at);
+    stops(&body.replace("OFFSET", "65"), "4: when t = 63, second[128] is written, but second has shape (128,)");
 }

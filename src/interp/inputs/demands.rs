@@ -11,10 +11,10 @@ use crate::interp::kernel::{self, Argument};
 use crate::interp::{Budget, Fault, rehearsal};
 use crate::ir::tir::{AxisKind, Param, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
-use crate::ir::{BinOp, Buffer, Definition, Module, PrimExpr, PrimKind, Var, equal};
+use crate::ir::{BinOp, Buffer, DType, Definition, Module, PrimExpr, PrimKind, Var, equal};
 use crate::kernel::accesses::is_load_of;
 use crate::kernel::memory::{Memory, Storage};
-use crate::tensor::Scalar;
+use crate::tensor::{Scalar, Tensor};
 
 /// Of two demands on one input, the earlier in this list is met.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,11 +53,13 @@ pub fn of_inputs(
             _ => None,
         });
         for (buffer, array) in arrays.clone() {
+            reader.arrays.insert(buffer.clone(), array);
             reader.demands.insert(reader.memory.storage(buffer), demands.get(&array).copied().unwrap_or_default());
         }
         reader.body(&kernel.body);
         for (buffer, array) in arrays {
-            demands.insert(array, reader.demands.get(&reader.memory.storage(buffer)).copied().unwrap_or_default());
+            let known = demands.entry(array).or_default();
+            *known = reader.demands.get(&reader.memory.storage(buffer)).map_or(*known, |own| *own.min(known));
         }
         sums = reader.sums;
     }
@@ -75,16 +77,47 @@ pub fn of_inputs(
     Ok(found.iter().map(settled).collect())
 }
 
+/// What the rounding errors of a function's sums depend on.
+#[derive(Clone, Copy, Default)]
+pub struct Sums {
+    /// Of the longest.
+    pub terms: u64,
+    /// The type of the least precise.
+    pub coarsest: Option<DType>,
+}
+
+impl Sums {
+    fn add(&mut self, terms: u64, dtype: DType) {
+        self.terms = self.terms.max(terms);
+        if self.coarsest.is_none_or(|known| known.epsilon() < dtype.epsilon()) {
+            self.coarsest = Some(dtype);
+        }
+    }
+}
+
+/// The sums of floats that a function is sure to compute on these inputs.
+pub fn sums(module: &Module, function: &Definition, inputs: &[Tensor], budget: &Budget) -> Result<Sums, Fault> {
+    let (_, calls) = rehearsal::calls(module, function, &rehearsal::blanks(function, inputs)?, budget)?;
+    Ok(calls.iter().fold(Sums::default(), |longest, (kernel, arguments)| {
+        let mut reader = Reader { longest, ..Reader::new(kernel, arguments, 0) };
+        reader.body(&kernel.body);
+        reader.longest
+    }))
+}
+
 /// Reads one kernel from its end.
 struct Reader<'a> {
     memory: Memory,
     sizes: FxHashMap<&'a Var, Scalar>,
     demands: FxHashMap<Storage, Demand>,
     on_vars: FxHashMap<Var, Demand>,
+    /// The identity of the tensor that each parameter is given.
+    arrays: FxHashMap<Buffer, usize>,
     /// The loops around the statement at hand, or the reduction axes of its block, with their extents.
     counters: Vec<(&'a Var, &'a PrimExpr)>,
     /// How many sums of products have been met.
     sums: usize,
+    longest: Sums,
 }
 
 impl<'a> Reader<'a> {
@@ -100,8 +133,8 @@ impl<'a> Reader<'a> {
                 _ => {}
             }
         }
-        let (demands, on_vars) = Default::default();
-        Reader { memory: Memory::of(kernel), sizes, demands, on_vars, counters: Vec::new(), sums }
+        let (demands, on_vars, arrays, longest) = Default::default();
+        Reader { memory: Memory::of(kernel), sizes, demands, on_vars, arrays, longest, counters: Vec::new(), sums }
     }
 
     fn size(&self, size: &PrimExpr) -> Option<i64> {
@@ -147,16 +180,32 @@ impl<'a> Reader<'a> {
         self.inspect(value);
         self.index(buffer, indices);
         indices.iter().for_each(|index| self.inspect(index));
-        if let Some((BinOp::Add, old, term)) = value.as_binary()
-            && let Some((BinOp::Mul, first, second)) = without_casts(term).as_binary()
-            && is_load_of(old, buffer, indices)
-            && !equal::same(first, second)
+        let term = match value.as_binary() {
+            Some((BinOp::Add | BinOp::Sub, old, term)) if is_load_of(old, buffer, indices) => term,
+            Some((BinOp::Add, term, old)) if is_load_of(old, buffer, indices) => term,
+            _ => return,
+        };
+        let summed = self.counters.iter().filter(|(var, _)| !uses_var(&indices.to_vec(), |used| used == *var));
+        let terms = summed.filter_map(|(_, extent)| self.size(extent)).fold(1, i64::saturating_mul).max(1) as u64;
+        if buffer.dtype.is_float() && terms > 1 {
+            self.longest.add(terms, buffer.dtype.element());
+        }
+        if let Some((BinOp::Mul, first, second)) = without_casts(term).as_binary()
+            && !self.are_equal(first, second)
         {
-            let summed = self.counters.iter().filter(|(var, _)| !uses_var(&indices.to_vec(), |used| used == *var));
-            let terms = summed.filter_map(|(_, extent)| self.size(extent)).fold(1, i64::saturating_mul).max(1) as u64;
             self.sums += 1;
             self.demand(first, Demand::Factor { is_first: true, terms, sum: self.sums });
             self.demand(second, Demand::Factor { is_first: false, terms, sum: self.sums });
+        }
+    }
+
+    /// Two parameters may be given one tensor.
+    fn are_equal(&self, left: &PrimExpr, right: &PrimExpr) -> bool {
+        match (left.kind(), right.kind()) {
+            (Some(PrimKind::Load(one, at)), Some(PrimKind::Load(other, its))) if one != other => {
+                self.arrays.get(one).is_some_and(|array| self.arrays.get(other) == Some(array)) && equal::same(at, its)
+            }
+            _ => equal::same(left, right),
         }
     }
 
@@ -214,7 +263,7 @@ impl<'a> Reader<'a> {
                 (vec![left, right], Demand::Small)
             }
             (Some(PrimKind::Binary(BinOp::Add | BinOp::Mul | BinOp::Div, left, right)), Demand::Positive)
-                if !equal::same(left, right) =>
+                if !self.are_equal(left, right) =>
             {
                 (vec![left, right], demand)
             }

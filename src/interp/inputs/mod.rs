@@ -4,15 +4,19 @@
 //! with an input narrows its values: see [`demands`].
 
 mod demands;
+mod values;
 
 use smol_str::{SmolStr, format_smolstr};
 
 use self::demands::Demand;
+pub use self::demands::sums;
 use super::fault::joined;
-use super::{Budget, Fault, FaultKind, kernel};
+use super::graph::Graph;
+use super::mode::Engine;
+use super::{Budget, Fault, FaultKind, Mode, kernel, rehearsal};
 use crate::ir::tir::Param;
 use crate::ir::walk::used_vars;
-use crate::ir::{Class, DType, Definition, Module, PrimExpr, Shape, Type, Var};
+use crate::ir::{DType, Definition, Module, PrimExpr, Shape, Type, Var};
 use crate::tensor::{self, Scalar, Tensor, element_count};
 
 /// What decides the inputs, besides the function.
@@ -33,8 +37,23 @@ pub enum Values {
     Simple,
     /// Few are equal, no float is zero, and integers have either sign.
     Varied,
-    /// As the simple ones, but integers are from -1 to 2, so that tests for a particular value go both ways.
+    /// Floats are varied, and integers are 1, 2 or 3.
+    Positive,
+    /// Floats are varied, and integers are from -1 to 2, so that tests for a particular value go both ways.
     NearZero,
+    /// Floats of either sign and up to the hundreds, whatever their use. Integers are as the varied ones.
+    WideFloats,
+    /// Integers lie a little outside the range that their use asks for, or else anywhere in their type.
+    WideIntegers,
+    /// As the varied ones, but an index may be -1, which often stands for padding.
+    PaddedIndices,
+}
+
+impl Values {
+    /// Whether the function may not be meant for them.
+    pub fn are_wide(self) -> bool {
+        matches!(self, Values::WideFloats | Values::WideIntegers | Values::PaddedIndices)
+    }
 }
 
 /// One tensor for each parameter, tuples flattened. A number is a tensor of no dimensions, and a shape one of one.
@@ -64,6 +83,10 @@ pub fn draw_inputs(module: &Module, function: &Definition, draw: &Draw, budget: 
     if blanks.iter().map(count).fold(0, usize::saturating_add) > budget.elements {
         return Err(FaultKind::OverMemory(budget.elements).into());
     }
+    // Drawing takes long for a run that is too large.
+    if draw.most_elements.is_none() {
+        rehearsal::check_budget(&mut Graph::new(module, Engine::new(budget, Mode::default())), function, &blanks)?;
+    }
     let demands = demands::of_inputs(module, function, &blanks, budget)?;
     let tensors = blanks.into_iter().zip(demands).map(|(blank, demand)| drawer.fill(blank, demand)).collect();
     Ok(Inputs { tensors, sizes })
@@ -74,6 +97,31 @@ pub fn symbolic_sizes(function: &Definition) -> Result<Vec<SmolStr>, Fault> {
     let mut drawer = Drawer { random: fastrand::Rng::with_seed(0), draw: &Draw::default(), sizes: Vec::new() };
     input_types(function)?.iter().try_for_each(|input| drawer.blank(input).map(drop))?;
     Ok(drawer.sizes.iter().map(|(var, _)| var.name.clone()).collect())
+}
+
+/// The symbolic sizes that some of the inputs settle, where a dimension is linear in one of them.
+pub fn settled_sizes(inputs: &[InputType], given: &[Option<Tensor>]) -> Vec<(SmolStr, i64)> {
+    let solve = |(dim, size): (&PrimExpr, i64)| {
+        let vars = used_vars(dim);
+        let var = vars.first().filter(|_| vars.len() == 1)?;
+        let at = |value: i64| kernel::evaluate(dim, |_| Some(Scalar::Int(value))).ok().map(Scalar::as_int);
+        let value = size.checked_sub(at(0)?)?.checked_div(at(1)? - at(0)?)?;
+        (at(value)? == size).then(|| (var.name.clone(), value))
+    };
+    let mut sizes = Vec::new();
+    for (input, tensor) in inputs.iter().zip(given).filter_map(|(input, given)| Some((input, given.as_ref()?))) {
+        let numbers = || tensor.elements().map(Scalar::as_int).collect::<Vec<_>>();
+        let (dims, actual) = match (&input.ty, &input.integer) {
+            (_, Some(var)) => (Some([var.into()].into()), numbers()),
+            (Type::Shape(shape), _) => (shape.known_dims().cloned(), numbers()),
+            (Type::Tensor(declared), _) => {
+                (declared.shape.known_dims().cloned(), tensor.shape.iter().map(|size| *size as i64).collect())
+            }
+            _ => continue,
+        };
+        sizes.extend(dims.iter().flat_map(|dims| dims.iter()).zip(actual).filter_map(solve));
+    }
+    sizes
 }
 
 /// The inputs that `tvmscript run --seed` draws.
@@ -87,7 +135,7 @@ pub struct InputType {
     pub name: SmolStr,
     pub ty: Type,
     /// The parameter, if it is an integer. It may be a size too.
-    pub integer: Option<Var>,
+    integer: Option<Var>,
 }
 
 pub fn input_types(function: &Definition) -> Result<Vec<InputType>, Fault> {
@@ -145,9 +193,17 @@ impl Drawer<'_> {
         Ok(kernel::evaluate(size, value_of)?.as_int())
     }
 
+    fn dimension(&mut self, dim: &PrimExpr) -> Result<usize, Fault> {
+        let size = self.integer(dim)?;
+        match self.sizes.iter().find(|(var, value)| *value < 0 && used_vars(dim).contains(var)) {
+            Some((var, value)) => Err(Fault::mismatch(format!("`{}` is a size, and cannot be {value}", var.name))),
+            None => Ok(size.max(0) as usize),
+        }
+    }
+
     fn shape(&mut self, shape: &Shape) -> Result<Vec<usize>, Fault> {
         match shape.known_dims() {
-            Some(dims) => dims.iter().map(|dim| Ok(self.integer(dim)?.max(0) as usize)).collect(),
+            Some(dims) => dims.iter().map(|dim| self.dimension(dim)).collect(),
             None => Ok(vec![4; shape.rank().unwrap_or(1)]),
         }
     }
@@ -155,7 +211,11 @@ impl Drawer<'_> {
     fn blank(&mut self, InputType { name, ty, integer }: &InputType) -> Result<Blank, Fault> {
         let (dtype, shape) = match (ty, integer) {
             (_, Some(var)) if tensor::is_supported(var.dtype()) => {
-                let value = Scalar::Int(self.integer(&var.into())?);
+                let value = self.integer(&var.into())?;
+                if var.dtype().wrap(value) != value {
+                    return Err(Fault::mismatch(format!("`{name}` is {}, which cannot hold {value}", var.dtype())));
+                }
+                let value = Scalar::Int(value);
                 return Ok(Blank::Known(Tensor::new(var.dtype(), Vec::new(), [value])));
             }
             (Type::Tensor(tensor), _) => (tensor.dtype.unwrap_or(DType::FLOAT32), self.shape(&tensor.shape)?),
@@ -181,29 +241,7 @@ impl Drawer<'_> {
             Blank::Elements(dtype, shape) => (dtype, shape),
         };
         let count = self.count(&shape);
-        let is_varied = self.draw.values == Values::Varied;
-        let random = &mut self.random;
-        if !dtype.is_float() {
-            let range = match demand {
-                _ if dtype.is_bool() => 0..=1,
-                Demand::Index(size) => 0..=(size - 1).clamp(0, i64::MAX >> (64 - dtype.bits)),
-                Demand::None | Demand::Factor { .. } if is_varied && dtype.class == Class::UInt => 0..=100,
-                Demand::None | Demand::Factor { .. } if is_varied => -50..=50,
-                Demand::None if self.draw.values == Values::NearZero && dtype.class == Class::Int => -1..=2,
-                _ => 1..=3,
-            };
-            return Tensor::new(dtype, shape, (0..count).map(|_| Scalar::Int(random.i64(range.clone()))));
-        }
-        // The whole numbers from `-2 * unit` to `2 * unit` are drawn, and then divided by it.
-        let unit = if is_varied { 1 << 16 } else { 8 };
-        let (range, scale) = match demand {
-            Demand::Positive | Demand::Divisor => (unit / 4..=2 * unit, 1.0),
-            Demand::Fraction => (1..=unit - unit / 8, 1.0),
-            Demand::Factor { terms, .. } => (-2 * unit..=2 * unit, 0.5f64.powi(terms.max(1).ilog2() as i32 / 2)),
-            _ => (-2 * unit..=2 * unit, 1.0),
-        };
-        let step = scale / f64::from(unit);
-        let element = |_| Scalar::Float(f64::from(random.i32(range.clone()) | i32::from(is_varied)) * step);
-        Tensor::new(dtype, shape, (0..count).map(element))
+        let elements = values::Source::new(dtype, demand, self.draw.values);
+        Tensor::new(dtype, shape, (0..count).map(|_| elements.next(&mut self.random)))
     }
 }

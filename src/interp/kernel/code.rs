@@ -125,6 +125,8 @@ pub enum Kind {
     Return(Slot, Expr, DType),
     /// The body of a function, at whose end the lanes that have returned go on.
     Call(Vec<Stmt>),
+    /// A body in which a fault names these variables, which are words or slots.
+    Named(Vec<(Var, Expr)>, Vec<Stmt>),
     /// A body in which some outer allocations are new ones, since TVM would move them there.
     Renew(Vec<StorageId>, Vec<Stmt>),
     Threads(Box<ThreadBlock>),
@@ -237,8 +239,11 @@ pub enum Barrier {
     /// One that TVM inserts.
     Inserted,
     Warp,
-    /// So many threads must reach it.
-    Group(Expr),
+    /// So many threads with the same id must reach it.
+    Named {
+        id: Expr,
+        count: Expr,
+    },
 }
 
 /// Combines values across the threads of each group, and gives the totals to all of them.
@@ -253,7 +258,9 @@ pub struct AllReduce {
     pub totals: Vec<Slot>,
     /// Is set where any thread of the group gave values.
     pub has_totals: Slot,
-    /// Is set in one thread of each group.
+    /// The indices of the element that the totals are for.
+    pub target: Vec<Expr>,
+    /// Is set in one of the threads that have totals for an element.
     pub is_leader: Slot,
 }
 
@@ -276,9 +283,9 @@ pub fn least_steps(body: &[Stmt]) -> u64 {
             }
             Kind::Threads(block) => {
                 let extent = |(extent, _): &(Expr, Slot)| if let Expr::Word(extent) = extent { *extent } else { 0 };
-                block.axes.iter().map(extent).fold(least_steps(&block.body), u64::saturating_mul)
+                block.axes.iter().map(extent).fold(least_steps(&block.body).saturating_add(1), u64::saturating_mul)
             }
-            Kind::Call(body) | Kind::Renew(_, body) => least_steps(body),
+            Kind::Call(body) | Kind::Named(_, body) | Kind::Renew(_, body) => least_steps(body),
             _ => 0,
         };
         steps = steps.saturating_add(own);
@@ -292,7 +299,7 @@ fn may_jump(stmt: &Stmt) -> bool {
         Kind::If(_, then, otherwise) => then.iter().chain(otherwise).any(may_jump),
         Kind::Loop(inner) => inner.body.iter().any(may_jump),
         Kind::Threads(block) => block.body.iter().any(may_jump),
-        Kind::While(_, body) | Kind::Renew(_, body) => body.iter().any(may_jump),
+        Kind::While(_, body) | Kind::Named(_, body) | Kind::Renew(_, body) => body.iter().any(may_jump),
         _ => false,
     }
 }

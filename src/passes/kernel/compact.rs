@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::edit::reshaped;
 use super::lanes::combined;
-use super::{Rewritten, each_kernel, has, offer, require_no_axes, would_change};
+use super::{Rewritten, each_kernel, has, lowering, offer, require_no_axes, would_change};
 use crate::ir::tir::{Range, Region, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, equal};
@@ -31,7 +31,7 @@ pub const PASS: Pass = Pass {
     transform: |module, call| {
         let [strict] = call.bind(["is_strict"]).map_err(Refusal::misuse)?;
         let is_strict = strict.is_none() || flag(strict, "is_strict")?;
-        each_kernel(module, Dissolves::Nothing, |kernel| compacted(kernel, is_strict))
+        lowering(module, |module| each_kernel(module, Dissolves::Nothing, |kernel| compacted(kernel, is_strict)))
     },
     results: Results::Kept,
     offer: |_, function| {

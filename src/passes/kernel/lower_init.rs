@@ -7,9 +7,10 @@
 //! ```
 
 use super::edit::{guarded, replace_all, suite};
-use super::{has_block, offer, plain};
+use super::{has_block, lowering, offer, plain};
 use crate::ir::tir::{AxisKind, Block, Stmt};
 use crate::ir::{BinOp, PrimExpr};
+use crate::kernel::threads::reduction_across_threads;
 use crate::passes::Pass;
 use crate::validate::gate::Results;
 
@@ -18,12 +19,17 @@ pub const PASS: Pass = Pass {
     name: "LowerInitBlock",
     doc: "Turns each `T.init` into a condition on the reduction axes.",
     transform: |module, call| {
-        plain(module, call, |kernel| replace_all(&kernel.function.body, |stmt| Ok(lowered(stmt).map(|new| vec![new]))))
+        lowering(module, |module| {
+            plain(module, call, |kernel| {
+                replace_all(&kernel.function.body, |stmt| Ok(lowered(stmt).map(|new| vec![new])))
+            })
+        })
     },
     results: Results::Kept,
     offer: |_, function| {
         offer(function, "turn T.init into a condition", |kernel| {
-            has_block(&kernel.function.body, |block| block.init.is_some())
+            let body = &kernel.function.body;
+            has_block(body, |block| block.init.is_some()) && reduction_across_threads(body).is_none()
         })
     },
 };

@@ -10,7 +10,7 @@
 
 use super::compact::{ALIGNMENT, Alignments, alignments};
 use super::edit::{guarded, replace_all, substituted};
-use super::{Rewritten, each_kernel, has, offer, require_no_axes, require_no_matches};
+use super::{Rewritten, each_kernel, has, lowering, offer, require_no_axes, require_no_matches};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Loop, LoopKind, PRAGMA, Scope, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Attr, Attrs, Buffer, DType, Origin, PrimExpr, PrimKind};
@@ -27,7 +27,7 @@ pub const PASS: Pass = Pass {
     doc: "Dissolves blocks and loops of one iteration, and launches the threads that loops are bound to.",
     transform: |module, call| {
         call.bind([]).map_err(Refusal::misuse)?;
-        each_kernel(module, Dissolves::BlocksAndPragmas, lowered)
+        lowering(module, |module| each_kernel(module, Dissolves::BlocksAndPragmas, lowered))
     },
     results: Results::Kept,
     offer: |_, function| {

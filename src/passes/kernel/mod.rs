@@ -21,7 +21,7 @@ use crate::ir::invocation::Invocation;
 use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
 use crate::ir::walk::Node;
 use crate::ir::{Definition, Module, names};
-use crate::kernel::{Model, implicit, regions};
+use crate::kernel::{Model, implicit, regions, threads};
 use crate::validate::{self, Dissolves, Refusal};
 
 /// A kernel's new body, if it changes.
@@ -47,7 +47,27 @@ fn each_kernel(
     Ok(module.with_functions(module.functions.iter().map(changed).collect::<Result<_, _>>()?))
 }
 
-/// The same, for a pass that takes no arguments.
+/// Runs a step of lowering, except on the kernels that reduce across threads. TVM lowers those by a pass that is not
+/// here, and without their `T.init` the threads would race.
+fn lowering(module: &Module, step: impl FnOnce(&Module) -> Result<Module, Refusal>) -> Result<Module, Refusal> {
+    let reduction = |function: &Definition| match function {
+        Definition::Prim(kernel) => threads::reduction_across_threads(&kernel.body).map(|block| block.origin),
+        _ => None,
+    };
+    let others: Vec<Definition> = module.functions.iter().filter(|own| reduction(own).is_none()).cloned().collect();
+    if let Some(origin) = module.functions.iter().find_map(reduction)
+        && !others.iter().any(|function| matches!(function, Definition::Prim(_)))
+    {
+        let message = "this block reduces across threads, and lowering that is not implemented";
+        return Err(Refusal::not_applicable(origin, message));
+    }
+    let mut lowered = step(&module.with_functions(others))?.functions.into_iter();
+    let next =
+        |function: &Definition| if reduction(function).is_some() { Some(function.clone()) } else { lowered.next() };
+    Ok(module.with_functions(module.functions.iter().filter_map(next).collect()))
+}
+
+/// The same as [`each_kernel`], for a pass that takes no arguments.
 fn plain(module: &Module, call: &Invocation, rewrite: fn(&Model) -> Rewritten) -> Result<Module, Refusal> {
     call.bind([]).map_err(Refusal::misuse)?;
     each_kernel(module, Dissolves::Nothing, rewrite)

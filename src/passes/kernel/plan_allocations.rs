@@ -11,7 +11,7 @@
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Rewritten, offer, plain, require_no_init};
+use super::{Rewritten, lowering, offer, plain, require_no_init};
 use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{AxisKind, Block, Clause, Loop, LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars, uses_var};
@@ -27,7 +27,7 @@ pub const PASS: Pass = Pass {
     namespace: "s_tir",
     name: "PlanAndUpdateBufferAllocationLocation",
     doc: "Moves each block's buffers to the innermost loop or block that holds all their uses.",
-    transform: |module, call| plain(module, call, planned),
+    transform: |module, call| lowering(module, |module| plain(module, call, planned)),
     results: Results::Kept,
     offer: |_, function| {
         offer(function, "allocate each buffer where it is used", |kernel| {

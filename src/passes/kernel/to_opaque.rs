@@ -7,7 +7,7 @@
 //! ```
 
 use super::edit::{replace_all, substituted};
-use super::{Rewritten, has_block, offer, plain, require_no_init};
+use super::{Rewritten, has_block, lowering, offer, plain, require_no_init};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Stmt};
 use crate::kernel::memory::Memory;
@@ -20,9 +20,11 @@ pub const PASS: Pass = Pass {
     name: "ConvertBlocksToOpaque",
     doc: "Replaces the axes of blocks by the values that they are bound to.",
     transform: |module, call| {
-        plain(module, call, |kernel| {
-            require_no_init(kernel)
-                .and_then(|()| replace_all(&kernel.function.body, |stmt| without_axes(kernel.memory(), stmt)))
+        lowering(module, |module| {
+            plain(module, call, |kernel| {
+                require_no_init(kernel)
+                    .and_then(|()| replace_all(&kernel.function.body, |stmt| without_axes(kernel.memory(), stmt)))
+            })
         })
     },
     results: Results::Kept,

@@ -181,7 +181,7 @@ pub enum Assume {
 pub enum Checks {
     /// By the model. Where that cannot work a small case out, a complete run decides.
     Model,
-    /// Nothing is run, and a step that a complete run can decide counts as legal.
+    /// Nothing is run, and a dependence that a complete run can decide is taken to be absent.
     ForListing,
     /// By the model, and then by the gate.
     ForEditing,
@@ -254,10 +254,17 @@ impl Schedule {
             }
             // Random inputs need not be such as the user has vouched for.
             if self.checks == Checks::ForEditing && !is_assumed {
-                gate::step_keeps_results(&self.module, old, new)?;
+                // The model's doubt says why, and where.
+                let explained = |found: Refusal| match &doubt {
+                    Some(doubt) => {
+                        Refusal::new(found.code, doubt.origin, format!("{}; {}", doubt.message, found.message))
+                    }
+                    None => found,
+                };
+                gate::step_keeps_results(&self.module, old, new).map_err(explained)?;
             }
             let is_decided = || match self.checks {
-                Checks::ForListing => gate::is_decidable(old),
+                Checks::ForListing => doubt.as_ref().is_some_and(|own| own.assumption.is_some()),
                 _ => gate::computes_the_same(old, new),
             };
             if let Some(doubt) = doubt.as_ref().filter(|_| !is_decided()) {
@@ -265,6 +272,22 @@ impl Schedule {
             }
         }
         Ok(datum)
+    }
+
+    /// Checks what the steps so far come to on a GPU. Nothing may follow that would mend it.
+    pub fn finish(&mut self) -> Outcome<()> {
+        let changed = self.kernels.values().filter(|kernel| !std::sync::Arc::ptr_eq(&kernel.initial, &kernel.current));
+        let check =
+            |kernel: &Kernel| gate::still_runs_on_gpu(&self.module, &kernel.initial.function, &kernel.current.function);
+        let refusals: Vec<Refusal> =
+            changed.filter(|_| self.notes.is_empty()).filter_map(|kernel| check(kernel).err()).collect();
+        for refusal in refusals {
+            if refusal.code != Code::Unproved {
+                return Err(refusal);
+            }
+            self.note(refusal.origin, format!("this schedule is not finished for a GPU, since {}", refusal.message));
+        }
+        Ok(())
     }
 
     /// Whether the model proves a step legal.

@@ -51,6 +51,20 @@ pub fn step_keeps_results(module: &Module, old: &Arc<PrimFunc>, new: &Arc<PrimFu
     Gate::new(STEPS, Results::Kept).check(versions, readings)
 }
 
+/// Checks that some steps have not broken a kernel on a GPU, where it ran before. Between steps it may be broken.
+///
+/// A read of memory that nothing wrote is refused as [`Code::Unproved`]. It is what a cache gives that is not in its
+/// place yet, which an editor cannot mend in the same step.
+pub fn still_runs_on_gpu(module: &Module, old: &Arc<PrimFunc>, new: &Arc<PrimFunc>) -> Result<(), Refusal> {
+    if !has_threads(new) || !old.buffers().eq(new.buffers()) {
+        return Ok(());
+    }
+    let functions = [old, new].map(|kernel| Definition::Prim(kernel.clone()));
+    let mut gate = Gate::new(STEPS / 2, Results::Kept);
+    let outcome = gate.check(functions.each_ref().map(|function| Version { module, function }), &[Threads::Simulated]);
+    outcome.map_err(|refusal| if gate.has_read_unset { Refusal { code: Code::Unproved, ..refusal } } else { refusal })
+}
+
 /// Checks a pass on the kernels that it has changed, and on the graphs that can be called from outside.
 pub fn pass_keeps_results(old: &Module, new: &Module, results: Results) -> Result<(), Refusal> {
     if old.is(new) {
@@ -93,7 +107,7 @@ fn has_threads(kernel: &PrimFunc) -> bool {
 /// The inputs to try, the most telling first.
 fn draws(versions: [Version; 2]) -> Result<Vec<Draw>, Fault> {
     let function = versions[0].function;
-    let simple = Draw { most_elements: sampling::most_elements(versions), ..Draw::default() };
+    let simple = Draw { values: Values::Positive, most_elements: sampling::most_elements(versions), ..Draw::default() };
     let mut draws = interp::further_draws(&simple, &interp::symbolic_sizes(function)?);
     // Small positive integers are valid where others may not be.
     draws.insert(1, simple.clone());
@@ -101,7 +115,7 @@ fn draws(versions: [Version; 2]) -> Result<Vec<Draw>, Fault> {
     let holds_integers =
         |input: &InputType| input.ty.as_tensor().and_then(|own| own.dtype).is_some_and(|own| !own.is_float());
     if interp::input_types(function)?.iter().any(holds_integers) {
-        let values = [Values::Simple, Values::NearZero].into_iter().cycle();
+        let values = [Values::Positive, Values::NearZero].into_iter().cycle();
         draws.extend((100..106).zip(values).map(|(seed, values)| Draw { seed, values, ..simple.clone() }));
     }
     Ok(draws)
@@ -110,6 +124,8 @@ fn draws(versions: [Version; 2]) -> Result<Vec<Draw>, Fault> {
 struct Gate {
     steps_left: u64,
     results: Results,
+    /// Whether the new version has stopped at memory that nothing wrote.
+    has_read_unset: bool,
 }
 
 /// What the runs on one draw of inputs come to, if they refute nothing.
@@ -123,7 +139,7 @@ enum Finding {
 
 impl Gate {
     fn new(steps: u64, results: Results) -> Gate {
-        Gate { steps_left: steps, results }
+        Gate { steps_left: steps, results, has_read_unset: false }
     }
 
     /// Threads are read in the first of these ways in which the old version runs.
@@ -203,7 +219,10 @@ impl Gate {
             Err(fault) => return Ok(finding_of(&fault)),
         };
         let (origin, witness) = match self.run(new, inputs, mode, 3 * limit) {
-            Err(fault) if fault.is_in_program() => (fault.origin, format!("it stops at a fault: {fault}")),
+            Err(fault) if fault.is_in_program() => {
+                self.has_read_unset = matches!(fault.kind, FaultKind::Unset(_) | FaultKind::Uninitialised(_));
+                (fault.origin, fault.to_string())
+            }
             Err(fault) => return Ok(finding_of(&fault)),
             Ok(after) => match interp::difference(&before, &after, Tolerance::NONE) {
                 Some(found) if self.results == Results::Kept && self.differ_widely([old, new], inputs, [mode; 2]) => {
@@ -226,6 +245,7 @@ impl Gate {
     /// Whether two runs differ even in `float64`, where the order of a sum does not show.
     fn differ_widely(&mut self, versions: [Version; 2], inputs: &Inputs, modes: [Mode; 2]) -> bool {
         const TOLERANCE: Tolerance = Tolerance { relative: Some(1e-6), absolute: Some(1e-9) };
+        let inputs = &Inputs { tensors: interp::widened(&inputs.tensors), sizes: Vec::new() };
         let [left, right] =
             [0, 1].map(|side| self.run(versions[side], inputs, Mode { floats: Floats::Wide, ..modes[side] }, STEPS));
         left.is_ok_and(|left| right.is_ok_and(|right| interp::difference(&left, &right, TOLERANCE).is_some()))

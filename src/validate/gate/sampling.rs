@@ -2,14 +2,14 @@
 //!
 //! A loop that a step has left alone, over the same statements, takes only its first iteration, its last and a few
 //! between, in both versions. They then run the same instances of those statements, so a step that is right still
-//! gives equal results. A large input is a short pattern that repeats.
+//! gives equal results, as long as nothing that has changed reads an element which is skipped. A large input is a short pattern that repeats.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::interp::Version;
-use crate::ir::tir::{Loop, LoopKind, Param, PrimFunc, Stmt, StmtKind};
-use crate::ir::walk::{Node, Walker};
-use crate::ir::{Definition, PrimExpr, Var, equal};
+use crate::ir::tir::{AxisKind, Loop, LoopKind, Param, PrimFunc, Stmt, StmtKind};
+use crate::ir::walk::{Node, Walker, any_prim, uses_var};
+use crate::ir::{Buffer, Definition, PrimExpr, PrimKind, Var, equal};
 use crate::kernel::Model;
 use crate::tensor::{Tensor, element_count};
 
@@ -42,9 +42,15 @@ pub fn complete_outputs(function: &Definition, inputs: &mut [Tensor], mut room: 
 pub fn sampled(functions: [&Definition; 2]) -> Option<[Definition; 2]> {
     let [Definition::Prim(old), Definition::Prim(new)] = functions else { return None };
     let [before, after] = [old, new].map(|kernel| loops(kernel));
+    let changed = [(old, new), (new, old)].map(|(own, other)| changed_statements(own, other));
     let is_untouched = |var: &&Var| match (&before[*var][..], after.get(*var).map(Vec::as_slice)) {
         ([old], Some([new])) => {
-            is_long(old) && is_long(new) && equal::same(&old.range, &new.range) && same_work(old, new)
+            is_long(old)
+                && is_long(new)
+                && equal::same(&old.range, &new.range)
+                && same_work(old, new)
+                && may_skip(old, &changed[0])
+                && may_skip(new, &changed[1])
         }
         _ => false,
     };
@@ -76,8 +82,8 @@ fn statements(body: &[Stmt]) -> Vec<&Stmt> {
 }
 
 fn is_long(inner: &Loop) -> bool {
-    let may_skip = !matches!(inner.kind, LoopKind::Vectorized | LoopKind::Thread(_)) && inner.step.is_none();
-    may_skip && inner.range.extent.as_int().is_some_and(|extent| extent > 4)
+    let is_plain = !matches!(inner.kind, LoopKind::Vectorized | LoopKind::Thread(_)) && inner.step.is_none();
+    is_plain && inner.range.extent.as_int().is_some_and(|extent| extent > 4)
 }
 
 /// Whether two loops hold the very same stores and calls.
@@ -88,6 +94,56 @@ fn same_work(old: &Loop, new: &Loop) -> bool {
         work
     });
     old.len() == new.len() && old.iter().all(|own| new.iter().any(|other| own.is(other)))
+}
+
+/// The outermost loop nests and other statements of a kernel that the other kernel lacks.
+fn changed_statements(own: &PrimFunc, other: &PrimFunc) -> Vec<Stmt> {
+    let [own, other] = [own, other].map(|kernel| match &kernel.body[..] {
+        [only] if let Some(root) = only.as_block() => &root.body,
+        _ => &kernel.body,
+    });
+    own.iter().filter(|stmt| other.iter().all(|known| !known.is(stmt))).cloned().collect()
+}
+
+/// Whether both versions still read the same values. What a skipped iteration leaves behind may depend on the order
+/// of the others, as where the tiles of a producer overlap, so no changed statement outside the loop may read it.
+fn may_skip(inner: &Loop, changed: &Vec<Stmt>) -> bool {
+    let around = statements(changed);
+    if !around.iter().any(|stmt| stmt.as_loop().is_some_and(|own| own.var == inner.var)) || only_reduces(inner) {
+        return true;
+    }
+    let is_read_outside = |stmt: &&Stmt| match &stmt.kind {
+        StmtKind::Store { buffer, .. } => count_loads(changed, Some(buffer)) > count_loads(&inner.body, Some(buffer)),
+        _ => false,
+    };
+    let has_matches = around.iter().any(|stmt| stmt.as_block().is_some_and(|block| !block.matches.is_empty()));
+    !has_matches && count_loads(changed, None) == 0 && !statements(&inner.body).iter().any(is_read_outside)
+}
+
+/// Whether a loop only counts the steps of reductions, so that every element is written however few they are.
+fn only_reduces(inner: &Loop) -> bool {
+    let is_nest = |stmt: &Stmt| stmt.as_loop().is_some() || stmt.as_block().is_some();
+    let is_step = |stmt: &Stmt| match &stmt.kind {
+        StmtKind::For(nested) => nested.body.iter().all(is_nest),
+        StmtKind::Block(block) => {
+            let mut bound = block.axes.iter().filter(|axis| uses_var(&axis.value, |var| *var == inner.var)).peekable();
+            bound.peek().is_some() && bound.all(|axis| axis.kind == AxisKind::Reduce)
+        }
+        _ => true,
+    };
+    inner.body.iter().all(is_nest) && statements(&inner.body).into_iter().all(is_step)
+}
+
+/// The loads of a buffer, or without one, those through any view.
+fn count_loads(body: &Vec<Stmt>, buffer: Option<&Buffer>) -> usize {
+    let mut count = 0;
+    any_prim(body, |part| {
+        if let Some(PrimKind::Load(own, _)) = part.kind() {
+            count += usize::from(buffer.map_or(own.data.is_some(), |buffer| own == buffer));
+        }
+        false
+    });
+    count
 }
 
 struct Sampler(FxHashSet<Var>);

@@ -15,7 +15,7 @@ use crate::ir::substitute::Substitution;
 use crate::ir::tir::{self, AxisKind, Block};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, DType, Lambda, Origin, PrimExpr, PrimKind};
-use crate::kernel::effects::is_speculatable;
+use crate::kernel::effects::is_pure;
 use crate::kernel::memory::Memory;
 use crate::kernel::reduction::Reducer;
 
@@ -57,6 +57,11 @@ impl Compiler<'_> {
                 self.atomic(name, pointer, &[term], origin)
             }
             ("cuda.atomic_cas", [pointer, expected, new]) => self.atomic(name, pointer, &[expected, new], origin),
+            ("call_packed" | "call_cpacked", [callee, ..]) | ("call_extern" | "call_pure_extern", [_, callee, ..])
+                if let Some(callee) = text(callee) =>
+            {
+                Err(Fault::unsupported(format!("`T.{name}` of `{callee}`")))
+            }
             _ if self.launch.is_none() => Err(not_implemented(name)),
             ("tvm_storage_sync", [scope, ..]) => match text(scope).and_then(StorageScope::named) {
                 Some(StorageScope::Shared) => Ok(statement(Kind::Barrier(Barrier::Block))),
@@ -65,10 +70,8 @@ impl Compiler<'_> {
             },
             ("cuda.cta_sync", []) => Ok(statement(Kind::Barrier(Barrier::Block))),
             ("cuda.warp_sync", []) => Ok(statement(Kind::Barrier(Barrier::Warp))),
-            ("cuda.warpgroup_sync", [_]) => {
-                Ok(statement(Kind::Barrier(Barrier::Group(Expr::Word(WARPGROUP_SIZE as u64)))))
-            }
-            ("ptx.bar.sync", [_, count]) => Ok(statement(Kind::Barrier(Barrier::Group(self.scalar(count)?)))),
+            ("cuda.warpgroup_sync", [id]) => self.named_barrier(id, &WARPGROUP_SIZE.into()),
+            ("ptx.bar.sync", [id, count]) => self.named_barrier(id, count),
             ("thread_return", []) => self.leave(&PrimExpr::literal(0)).map(statement),
             ("tvm_warp_activemask" | "cuda.__activemask", []) => Ok(Expr::ActiveMask),
             ("tvm_thread_allreduce", [_, rest @ ..]) => self.thread_allreduce(rest, origin),
@@ -88,11 +91,15 @@ impl Compiler<'_> {
                 let combine = |old: &[PrimExpr], new: &[PrimExpr]| vec![PrimExpr::binary(op, &old[0], &new[0])];
                 let mut steps = Vec::new();
                 let values = std::slice::from_ref(value);
-                let totals = self.all_reduce(group, &PrimExpr::bool(true), values, combine, &mut steps)?;
+                let totals = self.all_reduce(group, (&PrimExpr::bool(true), &[]), values, combine, &mut steps)?;
                 Ok(Expr::After(steps, Box::new(self.scalar(&totals.values[0])?)))
             }
             _ => Err(not_implemented(name)),
         }
+    }
+
+    fn named_barrier(&mut self, id: &PrimExpr, count: &PrimExpr) -> Compiled<Expr> {
+        Ok(statement(Kind::Barrier(Barrier::Named { id: self.scalar(id)?, count: self.scalar(count)? })))
     }
 
     /// An addition if there is one operand, and a compare-and-swap if there are two.
@@ -126,10 +133,11 @@ impl Compiler<'_> {
         Ok(Expr::Atomic(Box::new(Atomic { access, update, operands: [first, second] })))
     }
 
+    /// The threads in which the condition holds give values, for the element whose indices are the target.
     fn all_reduce(
         &mut self,
         group: Group,
-        condition: &PrimExpr,
+        (condition, target): (&PrimExpr, &[PrimExpr]),
         values: &[PrimExpr],
         combine: impl Fn(&[PrimExpr], &[PrimExpr]) -> Vec<PrimExpr>,
         out: &mut Vec<Stmt>,
@@ -151,6 +159,7 @@ impl Compiler<'_> {
             combined: self.scalars(&combine(&old, &new))?,
             totals,
             has_totals,
+            target: self.scalars(target)?,
             is_leader,
         };
         out.push(Kind::AllReduce(Box::new(reduction)).into());
@@ -194,7 +203,7 @@ impl Compiler<'_> {
         };
         let group = Group::Along(self.thread_axes(threads.iter()));
         let mut steps = Vec::new();
-        let totals = self.all_reduce(group, &PrimExpr::bool(true), &values, combine, &mut steps)?;
+        let totals = self.all_reduce(group, (&PrimExpr::bool(true), &[]), &values, combine, &mut steps)?;
         for (target, total) in targets.iter().zip(&totals.values) {
             let Some(PrimKind::Load(buffer, indices)) = target.kind() else { return Err(unsupported()) };
             self.store(buffer, indices, total, origin, &mut steps)?;
@@ -210,7 +219,7 @@ impl Compiler<'_> {
             let axes = block.axes.iter().filter(|axis| (axis.kind == AxisKind::Reduce) == is_reduced);
             self.thread_axes(axes.map(|axis| &axis.value))
         });
-        let is_plain = block.allocs.is_empty() && block.axes.iter().all(|axis| is_speculatable(&axis.value));
+        let is_plain = block.allocs.is_empty() && block.axes.iter().all(|axis| is_pure(&axis.value));
         if !reduced.contains(&true) || (0..3).any(|axis| reduced[axis] && spatial[axis]) || !is_plain {
             return Ok(false);
         }
@@ -230,7 +239,8 @@ impl Compiler<'_> {
         };
         let predicate = block.predicate.as_ref().map_or(PrimExpr::bool(true), |own| own.value.clone());
         let mut steps = Vec::new();
-        let totals = self.all_reduce(Group::Along(reduced), &predicate, &values, combine, &mut steps)?;
+        let totals =
+            self.all_reduce(Group::Along(reduced), (&predicate, &reducer.indices), &values, combine, &mut steps)?;
 
         let mut update = Vec::new();
         guard(self.scalar(&totals.values[count])?, self.suite(&init.value)?, &mut update);
@@ -244,7 +254,7 @@ impl Compiler<'_> {
         }
         update.extend(stores);
         let is_local = reducer.buffers.iter().all(|buffer| buffer.storage_scope() == Some(StorageScope::Local));
-        let updates = if is_local { totals.exist } else { totals.exist.and(totals.is_leader) };
+        let updates = if is_local { totals.exist } else { totals.is_leader };
         guard(self.scalar(&updates)?, update, &mut steps);
         let origin = block.body.last().map_or(Origin::none(), |stmt| stmt.origin);
         out.extend(steps.into_iter().map(|step| Stmt { origin, ..step }));

@@ -136,11 +136,15 @@ impl Compiler<'_> {
     /// Whether a loop only adds terms to elements, which nothing else in it reads or writes. The terms of many
     /// iterations can then be computed at once, and added in order.
     pub(super) fn only_accumulates(touches: &[Touch]) -> bool {
-        let repeated = || touches.iter().filter(|own| own.role != Role::Init);
-        let mut writes = repeated().filter(|own| own.is_write);
-        let (Some(write), None) = (writes.next(), writes.next()) else { return false };
-        let is_apart = |own: &Touch| own.storage.is_some() && own.storage != write.storage;
-        write.storage.is_some() && repeated().all(|own| own.role == Role::Accumulator || is_apart(own))
+        let Some(start) = touches.iter().position(|own| own.role == Role::Accumulator) else { return false };
+        let total = touches[start].storage;
+        let fits = |(position, own): (usize, &Touch)| match own.role {
+            Role::Accumulator => own.storage == total,
+            Role::Init => position < start && (own.storage == total || !own.is_write),
+            Role::Plain => !own.is_write && own.storage.is_some() && own.storage != total,
+        };
+        let steps = touches.iter().filter(|own| own.role == Role::Accumulator && own.is_write).count();
+        total.is_some() && steps == 1 && touches.iter().enumerate().all(fits)
     }
 }
 

@@ -15,9 +15,11 @@ use super::{Compiled, Compiler};
 use crate::interp::kernel::code::{Barrier, Expr, Kind, Stmt, StorageId, ThreadBlock, WARP_SIZE, Watch};
 use crate::interp::{Fault, Threads};
 use crate::ir::gpu::{StorageScope, ThreadAxis};
+use crate::ir::substitute::Substitution;
 use crate::ir::tir::{self, DEVICE_ENTRY, LoopKind, ScopeKind, StmtKind};
 use crate::ir::{Buffer, DType, Lambda, PrimExpr, PrimKind, Var};
 use crate::kernel::barriers::Barriers;
+use crate::kernel::effects::is_pure;
 
 const BLOCK_TAGS: [&str; 3] = ["blockIdx.z", "blockIdx.y", "blockIdx.x"];
 const THREAD_TAGS: [&str; 3] = ["threadIdx.x", "threadIdx.y", "threadIdx.z"];
@@ -90,16 +92,23 @@ impl Ids {
     }
 }
 
-/// Every extent that a statement or one inside it gives to an axis.
-fn add_extents(stmt: &tir::Stmt, extents: &mut Vec<(SmolStr, PrimExpr)>) -> Compiled<()> {
+/// Every extent that a statement or one inside it gives to an axis, in terms of what is known outside it.
+fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(SmolStr, PrimExpr)>) -> Compiled<()> {
     if let Some((tag, extent)) = bound_axis(stmt) {
-        extents.push((tag.clone(), extent.clone().cast(DType::INT64)));
+        extents.push((tag.clone(), bound.apply(extent).cast(DType::INT64)));
     }
-    if let StmtKind::Ids { call, .. } = &stmt.kind {
-        let ids = Ids::of(call).map_err(|fault| fault.at(stmt.origin))?;
-        extents.push((ids.tag.into(), ids.extent()));
+    match &stmt.kind {
+        StmtKind::Ids { call, .. } => {
+            let ids = Ids::of(call).map_err(|fault| fault.at(stmt.origin))?;
+            extents.push((ids.tag.into(), bound.apply(&ids.extent())));
+        }
+        StmtKind::Bind { var, value } if is_pure(value) => {
+            let value = bound.apply(value);
+            bound.set(var, value);
+        }
+        _ => {}
     }
-    stmt.children().try_for_each(|child| add_extents(child, extents))
+    stmt.children().try_for_each(|child| add_extents(child, bound, extents))
 }
 
 impl Compiler<'_> {
@@ -123,7 +132,7 @@ impl Compiler<'_> {
 
     pub(super) fn launch(&mut self, root: &tir::Stmt, out: &mut Vec<Stmt>) -> Compiled<()> {
         let mut written = Vec::new();
-        add_extents(root, &mut written)?;
+        add_extents(root, &mut Substitution::default(), &mut written)?;
         let mut extent_of = |tag: &str| {
             let extents = written.iter().filter(|(own, _)| own == tag).map(|(_, extent)| extent.clone());
             let largest = self.scalar(&extents.reduce(PrimExpr::max).unwrap_or(PrimExpr::dim(1)).max(0))?;
@@ -240,22 +249,23 @@ impl Compiler<'_> {
             }
         };
         let is_thread = axis != Some(ThreadAxis::Block);
-        let named = self.once(is_thread, |compiler, shown| compiler.loop_body(inner, &header, at, shown))?;
+        let named = self.naming(is_thread, |compiler, shown| compiler.loop_body(inner, &header, at, shown))?;
         guard(takes_part, vec![named], out);
         Ok(())
     }
 
-    /// A body that runs once, and gives names to the position of its thread or block.
-    fn once(
+    /// A body that gives names to the position of its thread or block.
+    fn naming(
         &mut self,
         is_thread: bool,
         body: impl FnOnce(&mut Self, &mut Vec<(Var, Expr)>) -> Compiled<Vec<Stmt>>,
     ) -> Compiled<Stmt> {
         let was_in_thread = self.launch.as_ref().is_some_and(|launch| launch.is_in_thread);
         self.launch.iter_mut().for_each(|launch| launch.is_in_thread |= is_thread);
-        let unplanned = self.counted(Atom::Word(1), |compiler, _, shown| body(compiler, shown))?;
+        let mut shown = Vec::new();
+        let body = body(self, &mut shown)?;
         self.launch.iter_mut().for_each(|launch| launch.is_in_thread = was_in_thread);
-        Ok(Kind::Loop(Box::new(self.planned(unplanned))).into())
+        Ok(Kind::Named(shown, body).into())
     }
 
     fn virtual_threads(
@@ -305,7 +315,7 @@ impl Compiler<'_> {
         if let Some(period) = ids.period {
             id = id.floor_mod(period);
         }
-        let named = self.once(ids.tag != "blockIdx.x", |compiler, shown| {
+        let named = self.naming(ids.tag != "blockIdx.x", |compiler, shown| {
             let mut body = Vec::new();
             for (position, var) in vars.iter().enumerate() {
                 let extent = ids.extents.as_ref().and_then(|all| all.get(position));

@@ -12,6 +12,7 @@ use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{self, LoopKind, StmtKind};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Buffer, DType, PrimExpr, PrimKind, Var};
+use crate::kernel::effects::Jumps;
 
 /// The lanes of a tile. Its arrays fit in the caches of a core, and the cost of a step is spread thin.
 const TILE_LANES: u64 = 8192;
@@ -38,10 +39,11 @@ pub struct Unplanned {
 impl Compiler<'_> {
     pub(super) fn any_loop(&mut self, inner: &tir::Loop, out: &mut Vec<Stmt>) -> Compiled<()> {
         if let (LoopKind::Thread(tag), Some(_)) = (&inner.kind, &self.launch) {
-            return self.bound_loop(inner, tag, out);
+            return self.written_as_loop(inner, tag, out);
         }
         let is_checked = matches!(self.mode.concurrency, Concurrency::Checked | Concurrency::Strict);
         let header = self.header(inner, out)?;
+        self.may_idle(matches!(header.count, Atom::Slot(count) if self.slots[count].is_pinned));
         let is_vector = self.mode.concurrency == Concurrency::Checked && inner.kind == LoopKind::Vectorized;
         self.reserved_axes += usize::from(is_vector);
         let unplanned = self.counted(header.count, |compiler, counter, shown| {
@@ -49,6 +51,7 @@ impl Compiler<'_> {
         })?;
         self.reserved_axes -= usize::from(is_vector);
         let first_touch = unplanned.first_touch;
+        let is_vector = is_vector && !unplanned.contents.is_ordered;
         let mut code = if is_vector { self.in_lock_step(unplanned) } else { self.planned(unplanned) };
 
         if !inner.kind.is_sequential() && !is_vector && !code.plan.is_independent {
@@ -67,6 +70,26 @@ impl Compiler<'_> {
         }
         out.push(Kind::Loop(Box::new(code)).into());
         Ok(())
+    }
+
+    /// A `for` that is bound to threads. It has one iteration in each, which a `break` or a `continue` ends.
+    fn written_as_loop(&mut self, inner: &tir::Loop, tag: &str, out: &mut Vec<Stmt>) -> Compiled<()> {
+        let jumps = Jumps::out_of(&inner.body);
+        if jumps.breaks.is_none() && jumps.continues.is_none() {
+            return self.bound_loop(inner, tag, out);
+        }
+        let once = self.counted(Atom::Word(1), |compiler, _, _| {
+            let mut body = Vec::new();
+            compiler.bound_loop(inner, tag, &mut body)?;
+            Ok(body)
+        })?;
+        out.push(Kind::Loop(Box::new(self.planned(once))).into());
+        Ok(())
+    }
+
+    /// Notes a loop whose count depends on data. In lock step, a whole tile would wait for its longest lane.
+    pub(super) fn may_idle(&mut self, depends_on_data: bool) {
+        self.contents().is_ordered |= depends_on_data;
     }
 
     pub(super) fn header(&mut self, inner: &tir::Loop, out: &mut Vec<Stmt>) -> Compiled<Header> {

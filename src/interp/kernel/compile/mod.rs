@@ -71,7 +71,7 @@ struct Level {
 /// What a loop's plan depends on of its body, besides the accesses.
 #[derive(Clone, Copy, Default)]
 struct Contents {
-    /// Something in it, such as a barrier, cannot be done for several iterations in lock step.
+    /// Something in it, such as a barrier, cannot or should not be done for several iterations in lock step.
     is_ordered: bool,
     has_atomic: bool,
     breaks: bool,

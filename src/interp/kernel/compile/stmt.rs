@@ -84,6 +84,7 @@ impl Compiler<'_> {
                 let kind = Kind::While(self.scalar(condition)?, self.suite(body)?);
                 self.contents().breaks = outer.breaks;
                 self.contents().has_loop = true;
+                self.may_idle(true);
                 kind
             }
             StmtKind::If(branch) => {
@@ -192,7 +193,11 @@ impl Compiler<'_> {
             ScopeKind::Launch { var, .. } if self.vars.contains_key(var) => self.body(&scope.body, out),
             ScopeKind::Launch { var, tag, extent } => {
                 let serial = tir::Loop::serial(var.clone(), extent.clone(), scope.body.clone());
-                self.any_loop(&tir::Loop { kind: tir::LoopKind::Thread(tag.clone()), ..serial }, out)?;
+                let bound = tir::Loop { kind: tir::LoopKind::Thread(tag.clone()), ..serial };
+                match self.launch {
+                    Some(_) => self.bound_loop(&bound, tag, out)?,
+                    None => self.any_loop(&bound, out)?,
+                }
                 self.vars.remove(var);
                 Ok(())
             }

@@ -9,11 +9,11 @@ use super::storage::Copies;
 use super::unset::Unset;
 use super::{Machine, Ran};
 use crate::interp::kernel::code::{
-    AllReduce, Atomic, Barrier, Group, Jump, Shuffle, Source, StorageId, THREAD_AXES, ThreadBlock, WARP_SIZE,
+    AllReduce, Atomic, Barrier, Expr, Group, Jump, Shuffle, Source, StorageId, THREAD_AXES, ThreadBlock, WARP_SIZE,
 };
 use crate::interp::lanes::{Grid, Lane, Lanes, Table};
 use crate::interp::{Fault, FaultKind};
-use crate::ir::DType;
+use crate::ir::{DType, Origin};
 
 const MOST_THREADS: usize = 1 << 20;
 
@@ -47,6 +47,7 @@ impl<'a> Machine<'a> {
         self.threads = Some(Threads { grid, numberings: Vec::new() });
         self.grid = grid;
         self.width = grid.count() as u64;
+        self.step()?;
         self.body(&block.body)?;
 
         self.log.close_block(&block.watched);
@@ -128,24 +129,38 @@ impl<'a> Machine<'a> {
         let warps: Vec<usize> = warps.map(|(number, _)| number).collect();
         match barrier {
             Barrier::Warp => self.log.warps_meet(&warps.chunks(1).map(<[usize]>::to_vec).collect::<Vec<_>>()),
-            Barrier::Group(count) => {
-                let wanted = (self.uniform(count, "a count of threads")? as usize / WARP_SIZE).max(1);
-                if warps.len() % wanted != 0 {
-                    return Err(Fault::unsupported("a barrier that threads reach by way of different statements"));
-                }
-                self.log.warps_meet(&warps.chunks(wanted).map(<[usize]>::to_vec).collect::<Vec<_>>())
+            Barrier::Named { id, count } => {
+                let groups = self.meeting_warps(id, count, &warps)?;
+                let thread = |(thread, arrives): (usize, &bool)| *arrives || !warps.contains(&(thread / WARP_SIZE));
+                self.require_all(&arrives, &arrives.iter().enumerate().map(thread).collect::<Vec<_>>())?;
+                self.log.warps_meet(&groups)
             }
             Barrier::Block | Barrier::Inserted => {
-                self.require_all(&arrives)?;
+                self.require_all(&arrives, &arrives)?;
                 self.log.all_meet()
             }
         }
     }
 
-    /// A barrier does not wait for a thread that has returned.
-    fn require_all(&self, arrives: &[bool]) -> Ran {
+    /// The groups of these warps that a named barrier brings together.
+    fn meeting_warps(&mut self, id: &'a Expr, count: &'a Expr, warps: &[usize]) -> Ran<Vec<Vec<usize>>> {
+        let wanted = (self.uniform(count, "a count of threads")? as usize / WARP_SIZE).max(1);
+        let ids = self.used(id)?;
+        let id_of = |warp: &usize| ids.at(&self.thread_grid().lane(warp * WARP_SIZE));
+        let mut warps = warps.to_vec();
+        warps.sort_by_key(id_of);
+        let alike = warps.chunk_by(|one, other| id_of(one) == id_of(other));
+        let groups: Vec<Vec<usize>> = alike.flat_map(|alike| alike.chunks(wanted)).map(<[usize]>::to_vec).collect();
+        match groups.iter().all(|group| group.len() == wanted) {
+            true => Ok(groups),
+            false => Err(Fault::unsupported("a barrier that threads reach by way of different statements")),
+        }
+    }
+
+    /// Fails unless each thread is accounted for. A barrier does not wait for one that has returned.
+    fn require_all(&self, arrives: &[bool], is_accounted_for: &[bool]) -> Ran {
         let has_left = self.per_thread(&self.finished);
-        let Some(missing) = (0..arrives.len()).find(|thread| !arrives[*thread] && !has_left[*thread]) else {
+        let Some(missing) = (0..arrives.len()).find(|thread| !is_accounted_for[*thread] && !has_left[*thread]) else {
             return Ok(());
         };
         let first = arrives.iter().position(|arrives| *arrives).unwrap_or(0);
@@ -215,7 +230,7 @@ impl<'a> Machine<'a> {
     }
 
     pub(super) fn all_reduce(&mut self, reduction: &'a AllReduce) -> Ran {
-        let gives = self.used(&reduction.condition)?;
+        let gives = self.used(&reduction.condition)?.into_mask();
         let (values, causes) = self.tracking(|machine| {
             reduction.values.iter().map(|(value, _)| machine.masked(&gives, value)).collect::<Ran<Vec<_>>>()
         })?;
@@ -225,23 +240,34 @@ impl<'a> Machine<'a> {
 
         let blank = vec![0; self.grid.count()];
         let mut totals = vec![blank.clone(); values.len()];
-        let [mut has_totals, mut is_leader, mut total_causes] = [(); 3].map(|()| blank.clone());
+        let [mut has_totals, mut total_causes] = [(); 2].map(|()| blank.clone());
         for members in self.groups(reduction.group) {
-            if let Some(leader) = members.iter().find(|member| active.values[**member] != 0) {
-                is_leader[*leader] = 1;
-            }
             let givers = || members.iter().filter(|member| gives.values[**member] != 0);
             let mut terms: Vec<u64> = givers().flat_map(|at| values.iter().map(|own| own.values[*at] as u64)).collect();
             if terms.is_empty() {
                 continue;
             }
             self.combine(reduction, &mut terms)?;
-            let cause = givers().map(|member| causes.values[*member]).find(|cause| *cause != 0).unwrap_or(0);
+            let cause = givers().map(|member| causes.values[*member]).find(|cause| *cause != 0);
+            // A warp's reduction shuffles from all its lanes.
+            let lacks_a_lane = matches!(reduction.group, Group::Consecutive(_)) && givers().count() < members.len();
+            let absent = || self.unset.cause("a reduction in which some thread takes no part".into(), Origin::none());
+            let cause = cause.or_else(|| lacks_a_lane.then(absent)).unwrap_or(0);
             for &member in &members {
                 totals.iter_mut().zip(&terms).for_each(|(total, word)| total[member] = *word as i64);
                 has_totals[member] = 1;
                 total_causes[member] = cause;
             }
+        }
+
+        let mut targets = Grid::POINT;
+        for index in &reduction.target {
+            targets = targets.union(self.used(index)?.grid());
+        }
+        let mut is_leader = blank;
+        for members in self.groups(Group::Along(THREAD_AXES.map(|axis| targets.0[axis] == 1))) {
+            let leader = members.into_iter().find(|member| has_totals[*member] != 0 && active.values[*member] != 0);
+            leader.into_iter().for_each(|leader| is_leader[leader] = 1);
         }
 
         let grid = self.grid;

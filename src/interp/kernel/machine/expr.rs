@@ -164,7 +164,7 @@ impl<'a> Machine<'a> {
     }
 
     fn select(&mut self, [condition, then, otherwise]: &'a [Expr; 3], dtype: DType) -> Ran<Lanes> {
-        let holds = self.lanes(condition)?;
+        let holds = self.lanes(condition)?.into_mask();
         if let Lanes::Same(holds) = holds {
             return self.lanes(if holds != 0 { then } else { otherwise });
         }

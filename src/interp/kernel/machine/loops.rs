@@ -10,7 +10,7 @@ use super::{FIRST_LANE, Machine, Ran};
 use crate::interp::kernel::code::{Expr, Jump, Loop, Stmt, Tiling};
 use crate::interp::lanes::{Grid, Lanes, Table};
 use crate::interp::{Fault, FaultKind, LockStep};
-use crate::ir::Origin;
+use crate::ir::{Origin, Var};
 
 /// Fewer steps than this do not repay waking another core.
 const LEAST_SHARED_WORK: u64 = 100_000;
@@ -59,12 +59,18 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    fn active_count(&self) -> u64 {
+        let Lanes::Words(_, mask) = &self.active else { return self.width };
+        let is_in = mask.values.iter().filter(|is_in| **is_in != 0).count();
+        is_in as u64 * self.width / mask.values.len() as u64
+    }
+
     /// A loop in one lane, which needs no masks.
     fn one_by_one(&mut self, inner: &'a Loop, count: u64) -> Ran {
         for counter in 0..count {
             self.slots[inner.counter] = Lanes::Same(counter);
             if let Err(fault) = self.step().and_then(|()| self.body(&inner.body)) {
-                return Err(self.name_iteration(fault, inner));
+                return Err(self.name_values(fault, &inner.shown));
             }
             let Lanes::Same(jump @ 1..) = self.halted else { continue };
             if jump != Jump::Return as u64 {
@@ -117,7 +123,7 @@ impl<'a> Machine<'a> {
             return self.in_lock_step(inner, tiling, counters);
         }
         self.slots[inner.counter] = Lanes::Same(counters.start);
-        self.turn(&inner.body).map_err(|fault| self.name_iteration(fault, inner))
+        self.turn(&inner.body).map_err(|fault| self.name_values(fault, &inner.shown))
     }
 
     #[inline(never)]
@@ -128,7 +134,7 @@ impl<'a> Machine<'a> {
         self.slots[inner.counter] = Lanes::Words(counters.start as i64, table);
         let is_unproved = !inner.plan.is_independent && !is_fold;
         self.open_axis(axis, extent, is_fold, is_unproved);
-        self.turn(&inner.body).map_err(|fault| self.name_iteration(fault, inner))?;
+        self.turn(&inner.body).map_err(|fault| self.name_values(fault, &inner.shown))?;
         self.open_axis(axis, 1, is_fold, is_unproved);
         Ok(())
     }
@@ -146,9 +152,9 @@ impl<'a> Machine<'a> {
     }
 
     #[cold]
-    fn name_iteration(&self, fault: Fault, inner: &Loop) -> Fault {
+    pub(super) fn name_values(&self, fault: Fault, shown: &[(Var, Expr)]) -> Fault {
         let lane = fault.lane().unwrap_or(FIRST_LANE);
-        inner.shown.iter().rev().fold(fault, |fault, (var, value)| match value {
+        shown.iter().rev().fold(fault, |fault, (var, value)| match value {
             Expr::Slot(slot) => fault.in_loop(var, self.slots[*slot].at(&lane) as i64),
             other => fault.in_loop(var, other.as_int().unwrap_or(0)),
         })
@@ -185,12 +191,12 @@ impl<'a> Machine<'a> {
         self.around_jumps(|machine| {
             let mut turns = 0;
             while !machine.active.is_none() {
-                let holds = machine.used(condition)?;
+                let holds = machine.used(condition)?.into_mask();
                 machine.narrow(&holds, origin);
                 if machine.active.is_none() {
                     break;
                 }
-                turns += machine.width;
+                turns += machine.active_count();
                 if turns > limit {
                     return Err(FaultKind::OverSteps(limit).into());
                 }

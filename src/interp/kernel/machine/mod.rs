@@ -207,6 +207,7 @@ impl<'a> Machine<'a> {
                 self.active = active;
                 self.halted = halted;
             }
+            Kind::Named(shown, body) => self.body(body).map_err(|fault| self.name_values(fault, shown))?,
             Kind::Renew(storages, body) => self.renew(storages, body)?,
             Kind::Threads(block) => self.run_threads(block)?,
             Kind::Barrier(barrier) => self.barrier(barrier)?,
@@ -216,7 +217,7 @@ impl<'a> Machine<'a> {
     }
 
     fn branch(&mut self, condition: &'a Expr, [then, otherwise]: [&'a [Stmt]; 2], origin: Origin) -> Ran {
-        let holds = self.used(condition)?;
+        let holds = self.used(condition)?.into_mask();
         if let Lanes::Same(holds) = holds {
             return self.body(if holds != 0 { then } else { otherwise });
         }

@@ -40,6 +40,18 @@ struct Stamp {
 struct LastWrite {
     stamp: Stamp,
     intent: Intent,
+    /// The lowest and the highest of the block's threads that have stored this value, or updated it atomically.
+    threads: [u32; 2],
+}
+
+impl LastWrite {
+    fn new(stamp: Stamp, intent: Intent) -> LastWrite {
+        LastWrite { stamp, intent, threads: [stamp.thread; 2] }
+    }
+
+    fn joined(self, thread: u32, intent: Intent) -> LastWrite {
+        LastWrite { intent, threads: [self.threads[0].min(thread), self.threads[1].max(thread)], ..self }
+    }
 }
 
 const PAGE: usize = 256;
@@ -234,44 +246,58 @@ impl<'a> Log<'a> {
     ) -> Result<(), Race> {
         let intent = if self.is_strict && intent == Intent::Repeat { Intent::Change } else { intent };
         let stamp = Stamp { time: self.now, site: site as u32, thread };
-        let history = &self.histories[storage];
-        let last = history.writes.get(key);
-        let reads = history.reads.get(key);
-        let is_unordered = |earlier: Stamp| self.is_unordered(storage, earlier, thread);
-        let meets_write = is_unordered(last.stamp);
+        let last = self.histories[storage].writes.get(key);
+        let reads = self.histories[storage].reads.get(key);
+        let is_unordered = |earlier: &Stamp| self.is_unordered(storage, *earlier, thread);
+        let rival = last.threads.into_iter().map(|thread| Stamp { thread, ..last.stamp }).find(is_unordered);
+        let is_in_block = self.barriers.as_ref().is_some_and(|barriers| last.stamp.time >= barriers.start);
         let is_harmless = match intent {
-            // After several have stored one value, the reader may be one of them.
-            Intent::Read => last.intent == Intent::Repeat,
-            Intent::Repeat => true,
+            // It reads what it has stored itself, like the others.
+            Intent::Read => {
+                last.intent == Intent::Repeat && is_in_block && (last.threads[0]..=last.threads[1]).contains(&thread)
+            }
+            Intent::Repeat => last.intent != Intent::Atomic,
             Intent::Atomic => last.intent == Intent::Atomic,
             Intent::Change => false,
         };
-        if meets_write && !is_harmless {
-            return Err(Race { earlier: last.stamp, thread });
+        let changes = matches!(intent, Intent::Change | Intent::Atomic);
+        let rival_read = || reads.into_iter().filter(|_| changes).find(is_unordered);
+        if let Some(earlier) = rival.filter(|_| !is_harmless).or_else(rival_read) {
+            return Err(Race { earlier, thread });
         }
-        if matches!(intent, Intent::Change | Intent::Atomic) {
-            if let Some(earlier) = reads.into_iter().find(|read| is_unordered(*read)) {
-                return Err(Race { earlier, thread });
+
+        // A write that gives way but may still race with a later change is kept among the reads.
+        let (write, read) = match (intent, rival) {
+            (Intent::Read, _) | (Intent::Repeat, None) => (None, Some(stamp)),
+            (Intent::Change, _) => (Some(LastWrite::new(stamp, intent)), None),
+            (_, Some(_)) if is_in_block => (Some(last.joined(thread, intent)), None),
+            (Intent::Atomic, Some(_)) => (None, None),
+            _ => {
+                let is_plain = last.intent != Intent::Atomic && last.stamp.time > 0;
+                (Some(LastWrite::new(stamp, intent)), Some(last.stamp).filter(|_| is_plain))
             }
-            *self.histories[storage].writes.entry(key) = LastWrite { stamp, intent };
-            return Ok(());
-        }
-        // A read that is ordered before this one has nothing more to show.
-        let kept = usize::from(is_unordered(reads[0]));
+        };
+        // A read that is ordered before this access has nothing more to show.
+        let place = usize::from(read.is_some() && is_unordered(&reads[0]));
         let history = &mut self.histories[storage];
-        history.reads.entry(key)[kept] = stamp;
-        if intent == Intent::Repeat && meets_write {
-            history.writes.entry(key).intent = Intent::Repeat;
+        if let Some(write) = write {
+            *history.writes.entry(key) = write;
+        }
+        if let Some(read) = read {
+            history.reads.entry(key)[place] = read;
         }
         Ok(())
     }
 }
 
 impl<'a> Machine<'a> {
-    /// Where the log keeps an element.
+    /// Logs one thread's access to an element, which covers several entries if the memory is viewed as narrower ones.
     #[inline]
-    pub(super) fn log_key(&self, access: &Access, position: usize) -> usize {
-        self.program.mixed_grain.map_or(position, |grain| position * access.dtype.bytes() / grain)
+    pub(super) fn log(&mut self, located: &Located, position: usize, thread: u32, intent: Intent) -> Result<(), Race> {
+        let Access { site, dtype, .. } = located.access;
+        let entries = self.program.mixed_grain.map_or(1, |grain| dtype.bytes() / grain);
+        let mut keys = position * entries..(position + 1) * entries;
+        keys.try_for_each(|key| self.log.record(located.storage, key, *site, thread, intent))
     }
 
     pub(super) fn log_reads(&mut self, located: &Located, places: Places) -> Ran {
@@ -302,9 +328,7 @@ impl<'a> Machine<'a> {
         for run in places.runs {
             let own_threads = threads.iter().cycle().skip(run.lane % threads.len());
             for ((lane, position), first) in (run.lane..).zip(run.positions(places.base)).zip(own_threads) {
-                let key = self.log_key(located.access, position);
-                let mut record =
-                    |thread| self.log.record(located.storage, key, located.access.site, thread, act(lane, position));
+                let mut record = |thread| self.log(located, position, thread, act(lane, position));
                 let recorded = record(*first).and_then(|()| if to_last > 0 { record(first + to_last) } else { Ok(()) });
                 if let Err(race) = recorded {
                     return Err(self.race(located, self.in_thread(places.grid.lane(lane), race.thread), &race));

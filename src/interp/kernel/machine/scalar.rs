@@ -70,8 +70,6 @@ impl<'a> Machine<'a> {
         if !self.log.watches(located.storage) {
             return Ok(());
         }
-        let key = self.log_key(located.access, position);
-        let recorded = self.log.record(located.storage, key, located.access.site, 0, intent);
-        recorded.map_err(|race| self.race(located, FIRST_LANE, &race))
+        self.log(located, position, 0, intent).map_err(|race| self.race(located, FIRST_LANE, &race))
     }
 }

@@ -144,6 +144,10 @@ impl<'a> Machine<'a> {
                 self.allocate(*storage, count, view.unit as usize, *scope).map_err(|fault| fault.at(buffer.origin))?;
             }
         }
+        // When TVM merges dynamic shared memory, it adds offsets to the indices and leaves the shapes as they were.
+        if let ([only], Backing::Pointer(_), "shared.dyn") = (&mut view.dims[..], &declaration.memory, &*buffer.scope) {
+            only.size = (self.storage(view.storage)?.bytes / dtype.bytes()) as i64;
+        }
         self.epoch += 1;
         self.views[declaration.view] = view;
         Ok(())
@@ -204,7 +208,6 @@ impl<'a> Machine<'a> {
         // What the last iteration allocated no longer counts.
         self.storages[storage] = None;
         self.epoch += 1;
-        self.log.forget(storage);
         self.unset.forget(storage);
         let (owners, copies) = self.owners(scope);
         let mut room = count.saturating_mul(copies);
@@ -219,6 +222,10 @@ impl<'a> Machine<'a> {
             let (rows, last) = Default::default();
             Copies::Sparse(Box::new(Sparse { owners, count: copies, anchors, rows, last }))
         };
+        // On a device, shared memory that is allocated in a loop is the same memory in each iteration.
+        if scope != StorageScope::Shared || !matches!(copies, Copies::One) {
+            self.log.forget(storage);
+        }
         // Each copy starts at a whole element of any view.
         let bytes = count.saturating_mul(unit);
         if matches!(copies, Copies::Apart(_)) {
