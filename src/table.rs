@@ -6,16 +6,13 @@ use serde_json::{Value as Json, json};
 
 use crate::ir::relax::Constant;
 use crate::ir::{Class, DType};
+use crate::tensor::element_count;
 
 pub const KEY: &str = "ir.GenericConst";
 /// Up to TVM 0.26.
 pub const OLDER_KEY: &str = "relax.expr.Constant";
 
 const TENSOR_MAGIC: u64 = 0xDD5E_40F0_96B4_A13F;
-
-pub fn element_count(shape: &[usize]) -> Option<usize> {
-    shape.iter().try_fold(1usize, |count, size| count.checked_mul(*size))
-}
 
 /// The list under each key, where that holds nothing but tensors.
 pub fn read(text: &str) -> Option<Vec<(String, Option<Vec<Constant>>)>> {
@@ -77,7 +74,7 @@ fn tensor(payload: &str) -> Option<Constant> {
     let mut size = || usize::try_from(i64::from_le_bytes(take(bytes)?)).ok();
     let shape = (0..rank).map(|_| size()).collect::<Option<Vec<_>>>()?;
     let length = size()?;
-    let is_whole = length == bytes.len() && element_count(&shape)?.checked_mul(dtype.bytes())? == length;
+    let is_whole = length == bytes.len() && element_count(&shape).checked_mul(dtype.bytes())? == length;
     is_whole.then(|| Constant { dtype, shape, bytes: bytes.to_vec(), reference: None })
 }
 

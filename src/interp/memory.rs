@@ -133,6 +133,12 @@ impl Window {
         Some(Window { bytes: self.bytes.start + start..self.bytes.start + end, ..self.clone() })
     }
 
+    /// Whether no two elements of this size share the flag that says whether they are written.
+    pub fn has_own_flags(&self, size: usize) -> bool {
+        let grain = 1 << self.memory.grain;
+        size.is_multiple_of(grain) && self.bytes.start.is_multiple_of(grain)
+    }
+
     pub fn overlaps(&self, other: &Window) -> bool {
         let (own, its) = (&self.bytes, &other.bytes);
         Arc::ptr_eq(&self.memory, &other.memory) && own.start < its.end && its.start < own.end

@@ -86,13 +86,16 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
             let running = Running::default();
             let report = || Progress::start(backend.client.clone(), "Comparing results".into());
             let _progress = backend.abilities().shows_progress.then(report);
-            let budget = Budget { cancelled: Some(running.0.clone()), ..Budget::DEFAULT };
+            let budget = Budget { elements: COMPARED_ELEMENTS, cancelled: Some(running.0.clone()), ..Budget::DEFAULT };
             at_cursor(backend, cursor, move |target| target.compare(&other, &budget)).await
         }
         (PRINT_INFERRED, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.inferred())).await,
         _ => Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
     }
 }
+
+/// A comparison shares the machine with the editor, and has no option to raise this.
+const COMPARED_ELEMENTS: usize = 250_000_000;
 
 /// Stops a run when it is dropped, as it is when the client cancels the request.
 #[derive(Default)]

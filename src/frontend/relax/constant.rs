@@ -73,7 +73,7 @@ impl Lowerer<'_> {
         let layers = std::iter::successors(Some(value), |layer| layer.as_items()?.first());
         let shape: Vec<usize> = layers.clone().filter_map(|layer| layer.as_items().map(<[Value]>::len)).collect();
         let mut elements = Vec::new();
-        self.spend(super::table::element_count(&shape).ok_or(Why::Budget)?)?;
+        self.spend(tensor::element_count(&shape))?;
         flatten(value, &shape, &mut elements).ok_or(value.unknown().unwrap_or(Why::Host))?;
         let dtype = match layers.last() {
             _ if elements.is_empty() || elements.iter().any(|element| matches!(element, Scalar::Float(_))) => {

@@ -7,12 +7,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::constant::converted;
-use super::table::element_count;
 use crate::frontend::args::{Arg, Args, given};
 use crate::frontend::lowerer::{Lowerer, Mode};
 use crate::frontend::value::{Eval, Value};
 use crate::ir::{DType, Why};
-use crate::tensor::{Scalar, Tensor};
+use crate::tensor::{Scalar, Tensor, element_count};
 
 const ARRAY: &str = "numpy.ndarray ";
 
@@ -35,7 +34,7 @@ pub fn decode(path: &str) -> Option<Tensor> {
 }
 
 fn generate(dtype: DType, shape: Vec<usize>, element: impl Fn(usize) -> Scalar) -> Eval<Tensor> {
-    let count = element_count(&shape).filter(|count| *count <= MAX_ELEMENTS).ok_or(Why::Budget)?;
+    let count = Some(element_count(&shape)).filter(|count| *count <= MAX_ELEMENTS).ok_or(Why::Budget)?;
     Ok(Tensor::new(dtype, shape, (0..count).map(element)))
 }
 
@@ -98,9 +97,7 @@ impl Lowerer<'_> {
             (_, "astype") => Ok((decode(owner).ok_or(Why::Host)?, Some(self.one(args, "dtype")?))),
             (_, "reshape") => {
                 let (array, shape) = (decode(owner).ok_or(Why::Host)?, sizes(self.variadic(args, "*shape")?)?);
-                (element_count(&shape) == Some(array.count()))
-                    .then_some((Tensor { shape, ..array }, None))
-                    .ok_or(Why::Host)
+                (element_count(&shape) == array.count()).then_some((Tensor { shape, ..array }, None)).ok_or(Why::Host)
             }
             _ => Err(Why::Host),
         }

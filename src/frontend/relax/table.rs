@@ -6,7 +6,6 @@ use smol_str::format_smolstr;
 
 use crate::frontend::value::Value;
 use crate::ir::relax::{Constant, Expr};
-pub use crate::table::element_count;
 
 /// How many decoded tables are kept.
 const REMEMBERED: usize = 8;

@@ -9,6 +9,7 @@
 
 use super::Compiler;
 use super::index::{Definition, Digit, Linear};
+use crate::arith::gcd;
 use crate::interp::kernel::code::{Expr, Slot, StorageId, ViewId};
 
 /// An access, as the proof sees it.
@@ -124,7 +125,7 @@ impl Compiler<'_> {
             let is_smaller = |term: &(Slot, i64)| term.1.unsigned_abs() < step;
             let is_larger = |term: &&(Slot, i64)| !is_fixed(term) && term.0 != slot && !is_smaller(term);
             let larger = sums.iter().flat_map(|sum| sum.terms.iter().filter(is_larger));
-            let period = larger.fold(0, |period, term| gcd(period, term.1.unsigned_abs()));
+            let period = larger.fold(0, |period, term| gcd(period, term.1)).unsigned_abs();
             let own_spread = spread(&|term| is_smaller(term) || term.0 == slot);
             sums.iter().all(|sum| sum.factor(slot) == Some(factor))
                 && spread(&is_smaller).is_some_and(|spread| spread < step)
@@ -146,8 +147,4 @@ impl Compiler<'_> {
         let steps = touches.iter().filter(|own| own.role == Role::Accumulator && own.is_write).count();
         total.is_some() && steps == 1 && touches.iter().enumerate().all(fits)
     }
-}
-
-fn gcd(left: u64, right: u64) -> u64 {
-    if right == 0 { left } else { gcd(right, left % right) }
 }

@@ -108,6 +108,7 @@ impl<'a> Machine<'a> {
     pub fn run<'e>(mut self, arrays: impl Iterator<Item = &'e Array>) -> Ran<Option<u64>> {
         for (storage, array) in self.storages.iter_mut().zip(arrays) {
             let unit = array.dtype.bytes();
+            self.may_fork &= array.window()?.has_own_flags(unit);
             *storage = Some(Storage::global(array.window()?.clone(), element_count(&array.shape) * unit, unit));
         }
         for stmt in &self.program.body {
