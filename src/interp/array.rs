@@ -86,7 +86,8 @@ impl Array {
     pub fn into_tensor(self) -> Result<Tensor, Fault> {
         let window = self.window()?.clone();
         let mut tensor = Tensor { dtype: self.dtype, shape: self.shape.to_vec(), bytes: Vec::new() };
-        let (size, count) = (self.dtype.bytes(), element_count(&self.shape));
+        let size = self.dtype.bytes();
+        let count = element_count(&self.shape);
         if !window.is_written(size, 0, count) {
             let position = (0..count).find(|position| !window.is_written(size, *position, 1)).unwrap_or(0);
             let message = format!("element {:?} of a result is never written", tensor.indices(position));

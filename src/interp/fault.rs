@@ -160,7 +160,8 @@ impl fmt::Display for Element {
 impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let outside = |out: &mut fmt::Formatter, verb: &str, element: &Element| {
-            let (name, shape) = (&element.buffer.name, shape_text(&element.shape));
+            let name = &element.buffer.name;
+            let shape = shape_text(&element.shape);
             match element.indices.iter().zip(&element.shape).all(|(index, size)| (0..*size).contains(index)) {
                 true => write!(out, "{element} is {verb}, but lies outside the memory that {name} views"),
                 false => write!(out, "{element} is {verb}, but {name} has shape {shape}"),

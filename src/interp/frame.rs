@@ -59,7 +59,9 @@ impl Frame {
                 _ => continue,
             };
             if wanted != sizes {
-                let (name, wanted, sizes) = (&var.name, shape_text(&wanted), shape_text(&sizes));
+                let name = &var.name;
+                let wanted = shape_text(&wanted);
+                let sizes = shape_text(&sizes);
                 return Err(Fault::mismatch(format!("`{name}` has shape {wanted}, but is given {sizes}")));
             }
         }

@@ -109,7 +109,8 @@ impl<'a> Graph<'a> {
 
     fn function(&mut self, function: &Function, mut frame: Frame, args: Vec<Value>) -> Result<Value, Fault> {
         if args.len() != function.params.len() {
-            let (name, wanted) = (&function.name, function.params.len());
+            let name = &function.name;
+            let wanted = function.params.len();
             return Err(Fault::mismatch(format!("`{name}` has {wanted} parameters, but is given {}", args.len())));
         }
         if self.depth == self.engine.meter.budget.depth {
@@ -321,7 +322,8 @@ impl<'a> Graph<'a> {
             Attr::List(indices) => inputs.get(usize::try_from(indices.get(position)?.as_int()?).ok()?),
             _ => None,
         };
-        let (mut args, mut results) = (inputs.to_vec(), Vec::new());
+        let mut args = inputs.to_vec();
+        let mut results = Vec::new();
         for (position, ty) in types.iter().enumerate() {
             if let Some(input) = reused(position) {
                 results.push(input.clone());

@@ -115,8 +115,10 @@ impl<T: Copy> Table<T> {
         let rows = Rows::new([self.grid, other.grid]);
         let mut values = Vec::with_capacity(grid.count());
         for &[left, right] in &rows.starts {
-            let (lefts, rights) = (&self.values[left..], &other.values[right..]);
-            let (left, right) = (lefts[0], rights[0]);
+            let lefts = &self.values[left..];
+            let rights = &other.values[right..];
+            let left = lefts[0];
+            let right = rights[0];
             match rows.varies {
                 [true, true] => values.extend(lefts[..rows.length].iter().zip(rights).map(|(x, y)| apply(*x, *y))),
                 [true, false] => values.extend(lefts[..rows.length].iter().map(|x| apply(*x, right))),

@@ -40,7 +40,8 @@ impl Run {
     }
 
     pub fn positions(&self, base: i64) -> impl Iterator<Item = usize> + use<> {
-        let (start, stride) = (self.start(base), self.stride as usize);
+        let start = self.start(base);
+        let stride = self.stride as usize;
         (0..self.count).map(move |step| start.wrapping_add(step.wrapping_mul(stride)))
     }
 }
@@ -140,7 +141,8 @@ impl Window {
     }
 
     pub fn overlaps(&self, other: &Window) -> bool {
-        let (own, its) = (&self.bytes, &other.bytes);
+        let own = &self.bytes;
+        let its = &other.bytes;
         Arc::ptr_eq(&self.memory, &other.memory) && own.start < its.end && its.start < own.end
     }
 

@@ -106,6 +106,7 @@ pub fn sums(module: &Module, function: &Definition, inputs: &[Tensor], budget: &
 }
 
 /// Reads one kernel from its end.
+#[derive(Default)]
 struct Reader<'a> {
     memory: Memory,
     sizes: FxHashMap<&'a Var, Scalar>,
@@ -133,8 +134,8 @@ impl<'a> Reader<'a> {
                 _ => {}
             }
         }
-        let (demands, on_vars, arrays, longest) = Default::default();
-        Reader { memory: Memory::of(kernel), sizes, demands, on_vars, arrays, longest, counters: Vec::new(), sums }
+
+        Reader { memory: Memory::of(kernel), sizes, sums, ..Reader::default() }
     }
 
     fn size(&self, size: &PrimExpr) -> Option<i64> {

@@ -209,7 +209,8 @@ mod tests {
         // Every float16, every tie between two, and what lies just beside those.
         let ties = (0..=u32::MAX >> 12).map(|high| high << 12);
         for value in ties.flat_map(|bits| [bits.wrapping_sub(1), bits, bits + 1]).map(f32::from_bits) {
-            let (found, expected) = (to_half_precision(value), f16::from_f32(value).to_f32());
+            let found = to_half_precision(value);
+            let expected = f16::from_f32(value).to_f32();
             assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{value}");
         }
     }

@@ -46,6 +46,9 @@ pub fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
         return Err(path.refuse(format!("must declare that it writes `{}` and nothing else", buffer.name)));
     }
     transparent(&path, buffer)?;
+    if indices.iter().any(|index| !index.dtype().is_scalar()) {
+        return Err(path.refuse(format!("stores several elements of `{}` at a time", buffer.name)));
+    }
 
     let value_alone = build::block(
         path.name(),

@@ -113,15 +113,17 @@ impl Hasher {
     fn stmt(&mut self, stmt: &Stmt) -> Option<StmtKind> {
         Some(match &stmt.kind {
             StmtKind::Store { buffer, indices, value } if value.dtype().settled() == buffer.dtype => {
-                let (buffer, indices) = (self.buffers.get(buffer)?.clone(), self.control(indices)?);
+                let buffer = self.buffers.get(buffer)?.clone();
+                let indices = self.control(indices)?;
                 StmtKind::Store { buffer, indices, value: self.value(value)? }
             }
             StmtKind::Bind { var, value } if self.is_data(value) => {
-                let (hash, value) = (Var::generated(var.name.clone(), DType::INT64), self.value(value)?);
+                let hash = Var::generated(var.name.clone(), DType::INT64);
+                let value = self.value(value)?;
                 self.vars.insert(var.clone(), hash.clone());
                 StmtKind::Bind { var: hash, value }
             }
-            StmtKind::Bind { .. } | StmtKind::Break | StmtKind::Continue => stmt.kind.clone(),
+            StmtKind::Bind { .. } | StmtKind::Continue => stmt.kind.clone(),
             StmtKind::For(inner) => {
                 self.control(&inner.range).and(self.control(&inner.step))?;
                 StmtKind::For(Box::new(Loop { body: self.body(&inner.body)?, ..Loop::clone(inner) }))
@@ -142,6 +144,7 @@ impl Hasher {
                 body: self.body(&block.body)?,
                 ..Block::default()
             })),
+            // A `break`, among the rest, orders the iterations of its loop without touching memory.
             _ => return None,
         })
     }

@@ -156,6 +156,8 @@ impl Trial {
                 }
                 // A trace cannot name a loop that holds no block.
                 Err(declined) if declined.code == Code::Misuse => Ok(None),
+                // The gate also simulates threads, which the oracle does not.
+                Err(declined) if declined.code == Code::ChangesResults && script.contains("threadIdx") => Ok(None),
                 Err(declined) => Err(Problem { kind: Kind::Unwritable, detail: declined.message }),
             }
         });

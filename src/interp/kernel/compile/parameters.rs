@@ -19,7 +19,8 @@ impl Compiler<'_> {
         let function = self.function;
         let name = &function.name;
         if signature.len() != function.params.len() {
-            let (wanted, given) = (function.params.len(), signature.len());
+            let wanted = function.params.len();
+            let given = signature.len();
             return Err(Fault::mismatch(format!("`{name}` has {wanted} parameters, but is given {given}")));
         }
         let mut arrays = Vec::new();
@@ -70,7 +71,8 @@ impl Compiler<'_> {
         let rank = buffer.dims().len();
         let lanes = (!dtype.is_scalar()).then_some(dtype.lanes as usize);
         if shape.get(rank..) != Some(lanes.as_slice()) {
-            let (rank, shape) = (rank + lanes.iter().len(), shape_text(shape));
+            let rank = rank + lanes.iter().len();
+            let shape = shape_text(shape);
             return Err(Fault::mismatch(format!("{} has rank {rank}, but is given shape {shape}", subject())));
         }
 
@@ -117,7 +119,8 @@ impl Compiler<'_> {
         if wanted.iter().zip(shape).all(|(wanted, size)| *wanted == *size as i64) {
             return Ok(());
         }
-        let (wanted, shape) = (shape_text(&wanted), shape_text(shape));
+        let wanted = shape_text(&wanted);
+        let shape = shape_text(shape);
         let function = &self.function.name;
         Err(Fault::mismatch(format!("`{}` of `{function}` has shape {wanted}, but is given {shape}", buffer.name)))
     }

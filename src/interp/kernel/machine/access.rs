@@ -48,7 +48,8 @@ impl<'a> Machine<'a> {
         let indices = self.indices(access)?;
         let positions = self.positions(access, &indices);
         let view = &self.views[access.view];
-        let (storage, unit) = (view.storage, view.unit as usize);
+        let storage = view.storage;
+        let unit = view.unit as usize;
         let length = (self.storage(storage)?.bytes >> unit.ilog2()) as i64;
         let mut located = Located { access, storage, indices, positions };
         let limits = located.indices.iter().zip(view.dims.iter().map(|dim| dim.size));

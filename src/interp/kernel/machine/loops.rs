@@ -106,7 +106,8 @@ impl<'a> Machine<'a> {
     /// The fault is that of the first tile which has one.
     fn fork(&mut self, inner: &'a Loop, count: u64, tile: u64) -> Ran {
         let snapshot = Snapshot::of(self);
-        let (program, engine) = (self.program, self.engine);
+        let program = self.program;
+        let engine = self.engine;
         let worker = || snapshot.restored(Machine { may_fork: false, ..Machine::new(program, engine) });
         let run = |machine: &mut Machine<'a>, number: u64| {
             machine.iterations(inner, number * tile..count.min((number + 1) * tile))?;

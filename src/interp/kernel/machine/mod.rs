@@ -2,22 +2,25 @@
 
 mod access;
 mod collective;
+mod copies;
 mod expr;
+mod log;
 mod loops;
 mod races;
 mod route;
 mod scalar;
 mod storage;
+mod threads;
 mod unset;
 
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use self::collective::Threads;
-use self::races::Log;
+use self::log::Log;
 use self::route::SiteCache;
 use self::storage::{Storage, View};
+use self::threads::Threads;
 use self::unset::Unset;
 use super::Program;
 use super::code::{Expr, Jump, Kind, Stmt};

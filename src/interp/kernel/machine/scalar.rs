@@ -1,7 +1,7 @@
 //! Loads and stores where there is one lane.
 
 use super::access::Located;
-use super::races::Intent;
+use super::log::Intent;
 use super::{FIRST_LANE, Machine, Ran};
 use crate::interp::kernel::code::Access;
 use crate::interp::lanes::Lanes;
