@@ -22,7 +22,11 @@ fn read(bytes: &[u8]) {
         }
     }
     let archived = numpy::read_archive(std::io::Cursor::new(bytes), ELEMENTS).unwrap_or_default();
-    archived.into_iter().map(|(_, tensor)| tensor).chain(numpy::read_array(bytes, ELEMENTS)).for_each(|tensor| drop(tensor.text()));
+    archived
+        .into_iter()
+        .map(|(_, tensor)| tensor)
+        .chain(numpy::read_array(bytes, ELEMENTS))
+        .for_each(|tensor| drop(tensor.text()));
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tvmscript_fuzz::with_stack(|| read(bytes)));
