@@ -49,17 +49,27 @@ fn check(old: &Analysis, new: &str, what: &str) {
 }
 
 /// In these an action is offered and then refused, mostly because the edit would have to change their Python,
-/// or would turn a view into a copy.
+/// would turn a view into a copy, or would make GPU threads race.
 const REFUSING: &[&str] = &[
-    "fold_constant_leaves_python_constants_and_overwritten_values",
-    "host_helpers",
+    "a_classic_view_needs_no_declaration",
+    "a_recursion_that_doubles_meets_its_budget",
+    "bind_refuses_a_read_across_thread_blocks",
+    "cache_write_refuses_a_fused_reduction_that_skips_its_init",
     "canonicalize_refuses_to_copy_a_view_that_a_kernel_writes",
+    "dead_code_refuses_to_delete_unknown_code",
     "dead_code_takes_a_broadcast_for_a_view",
+    "decompose_refuses_to_share_overwritten_statistics",
+    "fold_constant_leaves_python_constants_and_overwritten_values",
     "fuse_tir_refuses_to_copy_an_overwritten_view",
+    "host_helpers",
     "lambda_lift_with_a_type_var_of_the_outer_function",
+    "lowering_leaves_a_reduction_across_threads",
+    "races",
     "relax_expressions",
     "reorder_refuses_a_dependent_range",
+    "reorder_refuses_a_load_that_python_may_choose",
     "reorder_refuses_unknown_code",
+    "set_scope_refuses_to_hide_a_buffer_from_other_threads",
     "split_refuses_to_break_a_branch_not_taken",
     "tir_macros",
     "tir_well_formed",

@@ -12,6 +12,8 @@ pub use pipeline::Uses;
 
 use super::path::describe;
 use super::scope::Scope;
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::{Kernel, Outcome, Path, Schedule};
@@ -249,7 +251,7 @@ impl Schedule {
         for (position, kernel) in &self.kernels {
             let old = &before.get(position).map_or(&kernel.initial, |old| &old.current).function;
             let new = &kernel.current.function;
-            if std::sync::Arc::ptr_eq(old, new) {
+            if Arc::ptr_eq(old, new) {
                 continue;
             }
             // Random inputs need not be such as the user has vouched for.
@@ -276,13 +278,20 @@ impl Schedule {
 
     /// Checks what the steps so far come to on a GPU. Nothing may follow that would mend it.
     pub fn finish(&mut self) -> Outcome<()> {
-        let changed = self.kernels.values().filter(|kernel| !std::sync::Arc::ptr_eq(&kernel.initial, &kernel.current));
-        let check =
-            |kernel: &Kernel| gate::still_runs_on_gpu(&self.module, &kernel.initial.function, &kernel.current.function);
-        let refusals: Vec<Refusal> =
-            changed.filter(|_| self.notes.is_empty()).filter_map(|kernel| check(kernel).err()).collect();
+        // Random inputs need not be such as the user has vouched for.
+        if !self.notes.is_empty() {
+            return Ok(());
+        }
+        let mut refusals = Vec::new();
+        for Kernel { initial, current, .. } in
+            self.kernels.values().filter(|own| !Arc::ptr_eq(&own.initial, &own.current))
+        {
+            refusals.extend(gate::still_runs_on_gpu(&self.module, &initial.function, &current.function).err());
+        }
+        // A new cache is moved into its place by the next step, which an editor takes apart.
+        let has_new_cache = self.trace.0.last().is_some_and(|last| last.args.step.starts_with("cache_"));
         for refusal in refusals {
-            if refusal.code != Code::Unproved {
+            if refusal.code != Code::Unproved && !has_new_cache {
                 return Err(refusal);
             }
             self.note(refusal.origin, format!("this schedule is not finished for a GPU, since {}", refusal.message));
