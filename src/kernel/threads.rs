@@ -50,18 +50,22 @@ fn binds_an_axis_twice(model: &Model) -> bool {
 
 /// A block with a `T.init` whose reduction axis is bound to threads. TVM makes it a reduction across them.
 pub fn reduction_across_threads(body: &[Stmt]) -> Option<&Stmt> {
-    fn find<'a>(stmt: &'a Stmt, threads: &mut Vec<&'a Var>) -> Option<&'a Stmt> {
-        let bound = stmt.as_loop().filter(|inner| inner.kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx));
-        threads.extend(bound.map(|inner| &inner.var));
-        let is_across =
-            |axis: &Axis| axis.kind == AxisKind::Reduce && uses_var(&axis.value, |var| threads.contains(&var));
-        if stmt.as_block().is_some_and(|block| block.init.is_some() && block.axes.iter().any(is_across)) {
-            return Some(stmt);
-        }
-        stmt.children().find_map(|child| find(child, threads))
-    }
+    body.iter().find_map(|stmt| bound_reduction(stmt, true, &mut Vec::new()))
+}
 
-    body.iter().find_map(|stmt| find(stmt, &mut Vec::new()))
+/// Such a block without a `T.init`. TVM leaves it as it is, so its threads race.
+pub fn bare_reduction_across_threads(body: &[Stmt]) -> Option<&Stmt> {
+    body.iter().find_map(|stmt| bound_reduction(stmt, false, &mut Vec::new()))
+}
+
+fn bound_reduction<'a>(stmt: &'a Stmt, has_init: bool, threads: &mut Vec<&'a Var>) -> Option<&'a Stmt> {
+    let bound = stmt.as_loop().filter(|inner| inner.kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx));
+    threads.extend(bound.filter(|inner| !inner.range.extent.is_one()).map(|inner| &inner.var));
+    let is_across = |axis: &Axis| axis.kind == AxisKind::Reduce && uses_var(&axis.value, |var| threads.contains(&var));
+    if stmt.as_block().is_some_and(|block| block.init.is_some() == has_init && block.axes.iter().any(is_across)) {
+        return Some(stmt);
+    }
+    stmt.children().find_map(|child| bound_reduction(child, has_init, threads))
 }
 
 /// The first that is certain.

@@ -256,6 +256,7 @@ impl Schedule {
         validate::keeps_annotations(&path.model.function, &new, dissolves).map_err(at_step)?;
         validate::stays_well_formed(&path.model.function, &new).map_err(at_step)?;
         validate::keeps_unknown_code(&*path.model.function, &new).map_err(at_step)?;
+        validate::keeps_thread_reductions(&path.model.function, &new).map_err(at_step)?;
         let new = Model::new(new);
         if let Some((vector, buffer)) = flow::scratch_shared_by_lanes(&new)
             && flow::scratch_shared_by_lanes(&path.model).is_none()

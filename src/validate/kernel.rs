@@ -5,8 +5,8 @@ use smol_str::SmolStr;
 use super::{Code, Refusal};
 use crate::ir::Origin;
 use crate::ir::tir::{Block, BlockId, PRAGMA, PrimFunc, Stmt, StmtKind};
-use crate::kernel::implicit;
 use crate::kernel::well_formed::{Checks, Violation, violations};
+use crate::kernel::{implicit, threads};
 
 /// Refuses a new kernel that uses a name where nothing defines it, unless the old one did so too.
 pub fn stays_well_formed(old: &PrimFunc, new: &PrimFunc) -> Result<(), Refusal> {
@@ -21,6 +21,17 @@ pub fn stays_well_formed(old: &PrimFunc, new: &PrimFunc) -> Result<(), Refusal> 
         Some(violation) => Err(Refusal::not_applicable(violation.origin, format!("afterwards, {}", violation.message))),
         None => Ok(()),
     }
+}
+
+/// Refuses a new kernel in which a reduction across threads has lost its `T.init`.
+pub fn keeps_thread_reductions(old: &PrimFunc, new: &PrimFunc) -> Result<(), Refusal> {
+    let Some(block) = threads::reduction_across_threads(&old.body) else { return Ok(()) };
+    let [was_bare, is_bare] = [old, new].map(|kernel| threads::bare_reduction_across_threads(&kernel.body).is_some());
+    if was_bare || !is_bare {
+        return Ok(());
+    }
+    let message = "this block reduces across threads, which would race without its `T.init`";
+    Err(Refusal::new(Code::ChangesResults, block.origin, message))
 }
 
 /// The keys of the annotations on loops, and on the blocks that pass the test.

@@ -63,8 +63,6 @@ const REFUSING: &[&str] = &[
     "fuse_tir_refuses_to_copy_an_overwritten_view",
     "host_helpers",
     "lambda_lift_with_a_type_var_of_the_outer_function",
-    "lowering_leaves_a_reduction_across_threads",
-    "races",
     "relax_expressions",
     "reorder_refuses_a_dependent_range",
     "reorder_refuses_a_load_that_python_may_choose",
