@@ -106,6 +106,15 @@ impl Stmt {
         if let StmtKind::Block(block) = &self.kind { Some(block) } else { None }
     }
 
+    /// The thread axis that a loop or a launch binds, with its extent.
+    pub fn bound_axis(&self) -> Option<(&SmolStr, &PrimExpr)> {
+        match &self.kind {
+            StmtKind::For(inner) if let LoopKind::Thread(tag) = &inner.kind => Some((tag, &inner.range.extent)),
+            StmtKind::Scope(scope) if let ScopeKind::Launch { tag, extent, .. } = &scope.kind => Some((tag, extent)),
+            _ => None,
+        }
+    }
+
     /// The statements directly inside, in the order in which they run.
     pub fn children(&self) -> impl Iterator<Item = &Stmt> {
         let (first, second): (&[Stmt], &[Stmt]) = match &self.kind {

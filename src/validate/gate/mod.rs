@@ -17,7 +17,7 @@ use crate::interp::{
     self, Budget, Concurrency, Draw, Fault, FaultKind, Floats, InputType, Inputs, Mode, Threads, Tolerance, Values,
     Version,
 };
-use crate::ir::tir::{LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::PrimFunc;
 use crate::ir::{Definition, Module, Origin};
 use crate::tensor::Tensor;
 
@@ -96,12 +96,7 @@ pub fn pass_keeps_results(old: &Module, new: &Module, results: Results) -> Resul
 }
 
 fn has_threads(kernel: &PrimFunc) -> bool {
-    let mut binds = |stmt: &Stmt| match &stmt.kind {
-        StmtKind::For(inner) => matches!(inner.kind, LoopKind::Thread(_)),
-        StmtKind::Scope(scope) => matches!(scope.kind, ScopeKind::Launch { .. }),
-        _ => false,
-    };
-    kernel.body.iter().any(|stmt| stmt.any(&mut binds))
+    kernel.body.iter().any(|stmt| stmt.any(&mut |inner| inner.bound_axis().is_some()))
 }
 
 /// The inputs to try, the most telling first.

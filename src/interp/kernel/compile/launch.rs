@@ -16,7 +16,7 @@ use crate::interp::kernel::code::{Barrier, Expr, Kind, Stmt, StorageId, ThreadBl
 use crate::interp::{Fault, Threads};
 use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{self, DEVICE_ENTRY, LoopKind, ScopeKind, StmtKind};
+use crate::ir::tir::{self, DEVICE_ENTRY, ScopeKind, StmtKind};
 use crate::ir::{Buffer, DType, Lambda, PrimExpr, PrimKind, Var};
 use crate::kernel::barriers::Barriers;
 use crate::kernel::effects::is_pure;
@@ -41,15 +41,6 @@ struct Position {
     tag: SmolStr,
     at: Atom,
     extent: Atom,
-}
-
-/// The thread axis that a statement binds, with its extent.
-fn bound_axis(stmt: &tir::Stmt) -> Option<(&SmolStr, &PrimExpr)> {
-    match &stmt.kind {
-        StmtKind::For(inner) if let LoopKind::Thread(tag) = &inner.kind => Some((tag, &inner.range.extent)),
-        StmtKind::Scope(scope) if let ScopeKind::Launch { tag, extent, .. } = &scope.kind => Some((tag, extent)),
-        _ => None,
-    }
 }
 
 fn is_device_entry(stmt: &tir::Stmt) -> bool {
@@ -94,7 +85,7 @@ impl Ids {
 
 /// Every extent that a statement or one inside it gives to an axis, in terms of what is known outside it.
 fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(SmolStr, PrimExpr)>) -> Compiled<()> {
-    if let Some((tag, extent)) = bound_axis(stmt) {
+    if let Some((tag, extent)) = stmt.bound_axis() {
         extents.push((tag.clone(), bound.apply(extent).cast(DType::INT64)));
     }
     match &stmt.kind {
@@ -114,7 +105,7 @@ fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(Sm
 impl Compiler<'_> {
     pub(super) fn starts_launch(&self, stmt: &tir::Stmt) -> bool {
         let is_simulated = self.mode.threads == Threads::Simulated;
-        self.launch.is_none() && is_simulated && (bound_axis(stmt).is_some() || is_device_entry(stmt))
+        self.launch.is_none() && is_simulated && (stmt.bound_axis().is_some() || is_device_entry(stmt))
     }
 
     pub(super) fn threads_per_block(&self) -> u64 {

@@ -30,22 +30,23 @@ impl<'a> Machine<'a> {
             [&values, &causes, &operands, &self.active].map(|own| self.in_every_lane(own));
         let threads = self.thread_grid().count();
         let mut absent = None;
-        let mut take = |position: usize| {
-            let thread = (position % threads) as i64;
-            let source = source_thread(shuffle.source, thread, operands.values[position], width) as usize;
-            let from = position - thread as usize + source;
-            match active.values[position] != 0 {
-                false => (0, 0),
-                true if source < threads && active.values[from] != 0 => (values.values[from], causes.values[from]),
-                true => {
-                    let description = || "a shuffle from a thread that takes no part in it".into();
-                    (0, *absent.get_or_insert_with(|| self.unset.cause(description(), shuffle.origin)))
-                }
+        let mut taken = vec![0; self.grid.count()];
+        let mut taken_causes = vec![0; self.grid.count()];
+        for position in (0..taken.len()).filter(|position| active.values[*position] != 0) {
+            let thread = position % threads;
+            let source = source_thread(shuffle.source, thread as i64, operands.values[position], width) as usize;
+            let from = position - thread + source;
+            if source < threads && active.values[from] != 0 {
+                taken[position] = values.values[from];
+                taken_causes[position] = causes.values[from];
+            } else {
+                let description = "a shuffle from a thread that takes no part in it";
+                taken_causes[position] =
+                    *absent.get_or_insert_with(|| self.unset.cause(description.into(), shuffle.origin));
             }
-        };
-        let (values, causes) = (0..values.values.len()).map(&mut take).unzip();
-        self.unset.lanes = self.unset.lanes.or(&Lanes::of_ints(Table::new(self.grid, causes)));
-        Ok(Lanes::of_words(Table::new(self.grid, values), shuffle.dtype))
+        }
+        self.unset.lanes = self.unset.lanes.or(&Lanes::of_ints(Table::new(self.grid, taken_causes)));
+        Ok(Lanes::of_words(Table::new(self.grid, taken), shuffle.dtype))
     }
 
     pub(super) fn atomic(&mut self, Atomic { access, update, operands }: &'a Atomic) -> Ran<Lanes> {
