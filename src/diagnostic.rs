@@ -234,6 +234,15 @@ rules! {
     "A test of this file fails. Its statements were followed with the passes and schedule primitives of this tool; \
      the place is the first difference in the expected program."
 
+    BrokenAssumption "broken-assumption" Error
+    "An `assert` before a definition does not hold, so Python stops before it gets there. An edit that relies on a \
+     constant's value says so with such an `assert`.\n\n\
+     M = 100\nassert M % 8 == 0"
+
+    UnusedExample "unused-example" Warning
+    "An `example` comment is not a call that leads to a definition, so it gives no values to any.\n\n\
+     # tvmscript: example make(8, \"float16\", 1)  # `make` takes two arguments"
+
     AssumedVersion "assumed-version" Hint
     "Only the text says that this file is written for TVM 0.24 or 0.25, and a forgotten `s_tir=True` looks the \
      same. Set `tvm-version` to settle it."

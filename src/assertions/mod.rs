@@ -61,13 +61,13 @@ impl Outcome {
 }
 
 pub fn has_tests(analysis: &Analysis) -> bool {
-    !analysis.definitions.is_empty() && pytest::has_tests(analysis.document.tree())
+    analysis.outline.may_define && pytest::has_tests(analysis.document.tree())
 }
 
 /// Every run of every test, in the order of the text. Between two tests it asks whether to go on.
 pub fn run(analysis: &Analysis, goes_on: &dyn Fn() -> bool) -> Vec<Outcome> {
     let mut stage = stage::Tvm::new(analysis, goes_on);
-    pytest::run(analysis.document.tree(), analysis.dialect, &mut stage, None);
+    pytest::run(analysis.outline.globals(), analysis.dialect, &mut stage, None);
     stage.outcomes
 }
 
@@ -83,6 +83,6 @@ pub fn diagnostics(analysis: &Analysis, outcomes: &[Outcome]) -> Vec<Diagnostic>
 /// The program that the expression at an offset holds once its statement has run, as text.
 pub fn program_at(analysis: &Analysis, offset: TextSize) -> Option<(TextRange, String)> {
     let mut stage = stage::Tvm::new(analysis, &|| true);
-    let probed = pytest::run(analysis.document.tree(), analysis.dialect, &mut stage, Some(offset))?;
+    let probed = pytest::run(analysis.outline.globals(), analysis.dialect, &mut stage, Some(offset))?;
     Some((probed.range, stage.shown(&probed.value)?.text()))
 }

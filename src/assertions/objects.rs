@@ -20,6 +20,8 @@ pub enum Object {
     Schedule(Box<Schedule>, Program, bool),
     /// What `save_json` gave, with the program that it was given.
     Saved(String, Program),
+    /// A `PassContext` that sets nothing which the passes here read.
+    Context,
     /// A name that nothing binds.
     Undefined(SmolStr, TextRange),
 }
@@ -60,6 +62,16 @@ pub fn relabelled(function: &Definition, change: impl FnOnce(&mut SmolStr, &mut 
         }
         Definition::Opaque(..) => {}
     }
+    changed
+}
+
+/// Changes the attributes of a module, or of the function that stands alone in it.
+pub fn with_attrs(module: &Module, change: impl FnOnce(&mut Attrs)) -> Module {
+    if let Some(function) = module.lone() {
+        return alone(relabelled(function, |_, attrs| change(attrs)));
+    }
+    let mut changed = module.clone();
+    change(&mut changed.attrs);
     changed
 }
 

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use smol_str::SmolStr;
 
+use super::objects::with_attrs;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::Dialect;
-use crate::frontend::Value;
+use crate::frontend::{Env, Made, ObjectId, Site, Time, Value};
 use crate::ir::equal::{self, Doubt, Options, Side, Verdict};
 use crate::ir::{Definition, Module};
 use crate::kernel::regions;
@@ -27,7 +28,11 @@ pub struct Program {
 
 /// A definition in a document.
 pub struct Written {
-    pub site: usize,
+    /// Absent if it is in another file.
+    pub site: Option<usize>,
+    pub name: SmolStr,
+    /// Its decorator leaves the well-formedness rules on.
+    pub is_checked: bool,
     pub error: Option<Diagnostic>,
     /// The first reason why it is not fully understood.
     pub gap: Option<Gap>,
@@ -39,14 +44,32 @@ pub struct Written {
 }
 
 /// A file, a scope of it, and a moment in that.
-type Identity = (usize, usize, u32);
+type Identity = (usize, ObjectId, Time);
 
 impl Program {
     pub fn loaded(module: Module, dialect: Dialect) -> Program {
         Program { module, dialect, written: None, is_computed: false }
     }
 
+    /// A definition of the analysed file, with the values that are in use.
     pub fn of(analysis: &Analysis, site: usize, lowered: &Lowered) -> Program {
+        Program::lowered(analysis, &analysis.outline.sites[site], analysis.env(site), lowered)
+    }
+
+    /// A definition that Python code holds, which may be written in another file.
+    pub fn made(analysis: &Analysis, made: &Made, env: Env) -> (Program, Lowered) {
+        let lowered = analysis.lower_in(&made.site, env);
+        let mut program = Program::lowered(analysis, &made.site, env, &lowered);
+        for (key, value) in &made.attrs {
+            program.module = with_attrs(&program.module, |attrs| match value {
+                Some(value) => attrs.set(key.clone(), value.clone()),
+                None => attrs.0.retain(|(known, _)| known != key),
+            });
+        }
+        (program, lowered)
+    }
+
+    fn lowered(analysis: &Analysis, site: &Site, env: Env, lowered: &Lowered) -> Program {
         let (mut module, mut coverage, has_symbols) = (lowered.module(), Coverage::default(), analysis.has_symbols());
         module.functions.iter().for_each(|function| coverage.add(function));
         for function in module.functions.iter_mut().filter(|_| has_symbols == Some(false)) {
@@ -54,24 +77,28 @@ impl Program {
                 std::sync::Arc::make_mut(kernel).private = true;
             }
         }
-        let env = analysis.outline.host.at(analysis.outline.sites[site].position);
+        let has_gap = !coverage.gaps.is_empty();
         let unknown = |(name, value): &(SmolStr, Option<Value>)| match value.as_ref()? {
             Value::Path(path) if ["tvm", "typing", "math"].iter().any(|known| path.starts_with(known)) => None,
             // A function such as `numpy.random.rand` gives another value each time.
             Value::Path(_) => Some((name.clone(), None)),
-            Value::Unknown(_) => {
+            Value::Unknown(_) | Value::Import(_) | Value::Ref(_) | Value::Tuple(_) if has_gap => {
                 let file = std::ptr::from_ref(analysis).addr();
-                Some((name.clone(), env.binding(name).map(|(scope, time)| (file, scope, time))))
+                Some((name.clone(), env.identity(name).map(|(scope, time)| (file, scope, time))))
             }
             _ => None,
         };
+        let units = || lowered.members.iter().map(|member| &member.unit);
+        let in_helpers = units().flat_map(|unit| &unit.unknown_elsewhere).map(|name| (name.clone(), None));
         let written = Written {
-            site,
+            site: analysis.site_at(site.range.start()).filter(|_| site.file.is_main()),
+            name: site.name().into(),
+            is_checked: site.check_well_formed,
             error: lowered.diagnostics().find(Diagnostic::is_error),
             gap: coverage.gaps.first().copied(),
             members: lowered.members.clone(),
             is_undated: has_symbols.is_none(),
-            unknowns: lowered.members.iter().flat_map(|member| &member.unit.captured).filter_map(unknown).collect(),
+            unknowns: units().flat_map(|unit| &unit.captured).filter_map(unknown).chain(in_helpers).collect(),
         };
         Program { module, dialect: analysis.dialect, written: Some(written.into()), is_computed: false }
     }
@@ -118,10 +145,11 @@ impl Program {
     /// Where its side of a mismatch is written, as exactly as can be told.
     pub fn locate(&self, analysis: &Analysis, side: &Side) -> Option<TextRange> {
         let written = self.written.as_ref()?;
+        let site = written.site?;
         let whole = || {
-            let header = analysis.outline.sites[written.site].suite().last()?.source();
+            let header = analysis.outline.sites[site].suite().last()?.source();
             Some(header.range(crate::syntax::ast::Span::of(1)))
         };
-        rewrite::locate(analysis, written.site, &written.members, &self.module, side).or_else(whole)
+        rewrite::locate(analysis, site, &written.members, &self.module, side).or_else(whole)
     }
 }

@@ -2,21 +2,18 @@
 
 use smol_str::SmolStr;
 
-use super::objects::{Object, alone, module_of, relabelled, symbol};
+use super::objects::{Object, alone, module_of, symbol, with_attrs};
 use super::{Failure, Outcome, Program, Repair, Status};
 use crate::diagnostic::Diagnostic;
 use crate::frontend::pytest::{Answer, Call, Case, Cause, Stage, Stop};
-use crate::frontend::{Value, plain_attr};
+use crate::frontend::{Env, Made, Value, plain_attr};
 use crate::ir::equal::{self, Mismatch, Options, Verdict};
 use crate::ir::{Attrs, Module, json};
 use crate::schedule::Schedule;
-use crate::text::{TextRange, TextSize};
+use crate::text::TextRange;
 use crate::validate::Code;
 use crate::workspace::Analysis;
 use crate::{passes, print};
-
-/// Values that a definition captures may lead it to read others.
-const ROUNDS_OF_CAPTURE: usize = 4;
 
 pub struct Tvm<'a> {
     analysis: &'a Analysis,
@@ -95,12 +92,9 @@ impl<'a> Tvm<'a> {
     /// A program that is known well enough for a transformation of it to be TVM's.
     fn understood(&mut self, value: Option<&Value>, call: &Call) -> Done<Program> {
         let program = self.program(value, call)?;
-        match program.written.as_ref().map(|written| (written.site, written.gap, written.error.is_some())) {
+        match program.written.as_ref().map(|written| (&written.name, written.gap, written.error.is_some())) {
             Some((_, _, true)) => Err(unfollowed(call)),
-            Some((site, Some(gap), _)) => {
-                let name = self.analysis.outline.sites[site].name();
-                Err(call.stop(Cause::Unfollowed, format!("`{name}` has {}", gap.describe())))
-            }
+            Some((name, Some(gap), _)) => Err(call.stop(Cause::Unfollowed, format!("`{name}` has {}", gap.describe()))),
             _ => Ok(program),
         }
     }
@@ -141,7 +135,7 @@ impl<'a> Tvm<'a> {
 
     /// Puts a mismatch on the side that is written out, and says what the other has there.
     fn explain(&self, programs: &[Program; 2], mismatch: &Mismatch, assertion: TextRange) -> Failure {
-        let name = |program: &Program| Some(self.analysis.outline.sites[program.written.as_ref()?.site].name());
+        let name = |program: &Program| Some(program.written.as_ref()?.name.clone());
         let standing = |side: &usize| {
             let program = &programs[*side];
             (!program.is_computed, name(program).is_some_and(|name| name.to_lowercase().contains("expect")))
@@ -159,7 +153,7 @@ impl<'a> Tvm<'a> {
         };
         let range = expected.locate(self.analysis, here).filter(|_| !expected.is_computed);
         let repair =
-            |_| Some(Repair::Update { site: expected.written.as_ref()?.site, produced: produced.module.clone() });
+            |_| Some(Repair::Update { site: expected.written.as_ref()?.site?, produced: produced.module.clone() });
         Failure {
             range: range.unwrap_or(assertion),
             message,
@@ -255,9 +249,7 @@ impl<'a> Tvm<'a> {
             }
             "well_formed" | "check_well_formed" | "verify_well_formed" => {
                 let written = self.understood(first, call)?.written;
-                let is_checked =
-                    |site: usize| self.analysis.dialect.verifies && self.analysis.outline.sites[site].check_well_formed;
-                if written.is_none_or(|written| !is_checked(written.site)) {
+                if !self.analysis.dialect.verifies || written.is_none_or(|written| !written.is_checked) {
                     return Err(unfollowed(call));
                 }
                 Value::Bool(true)
@@ -268,10 +260,14 @@ impl<'a> Tvm<'a> {
             }
             "verify_trace_roundtrip" => self.verify_trace(call)?,
             "IRModule" | "from_expr" => self.module(call)?,
+            // Options and instruments change what the passes do, and a low level switches some off.
+            "PassContext" => match (&call.positional[..], &call.keywords[..]) {
+                ([], []) => self.add(Object::Context),
+                ([], [(name, Value::Int(2..))]) if name == "opt_level" => self.add(Object::Context),
+                _ => return Err(unfollowed(call)),
+            },
             "Sequential" => return Ok(self.sequential(call)),
-            _ if call.name.contains(".transform.") && name.starts_with(char::is_uppercase) && name != "PassContext" => {
-                self.pass(call)?
-            }
+            _ if call.name.contains(".transform.") && name.starts_with(char::is_uppercase) => self.pass(call)?,
             _ => return Ok(None),
         }))
     }
@@ -292,14 +288,10 @@ impl<'a> Tvm<'a> {
         match (call.name, &call.positional[..], module.lone()) {
             ("__getitem__", [Value::Str(name)], None) => module.get(name).cloned().map(alone),
             ("clone", [], None) => Some(module.clone()),
-            (_, _, Some(function)) => {
-                let mut is_done = None;
-                let changed = relabelled(function, |_, attrs| is_done = change(attrs));
-                is_done.map(|()| alone(changed))
-            }
             _ => {
-                let mut changed = module.clone();
-                change(&mut changed.attrs).map(|()| changed)
+                let mut is_done = None;
+                let changed = with_attrs(module, |attrs| is_done = change(attrs));
+                is_done.map(|()| changed)
             }
         }
     }
@@ -321,42 +313,26 @@ impl<'a> Tvm<'a> {
 }
 
 impl Stage for Tvm<'_> {
-    fn definition(&mut self, start: TextSize, may_raise: bool, given: &dyn Fn(&str) -> Option<Value>) -> Answer {
-        let analysis = self.analysis;
-        let site = analysis.site_at(start).filter(|site| analysis.outline.sites[*site].range.start() == start)?;
-        // TVM parses a template only when it is given its arguments.
-        (!analysis.outline.sites[site].is_template).then_some(())?;
-        let (mut values, mut again) = (Vec::<(SmolStr, Value)>::new(), None);
-        for _ in 0..ROUNDS_OF_CAPTURE {
-            let lowered = again.as_ref().unwrap_or(&analysis.definitions[site]);
-            let known = values.len();
-            for (key, seen) in lowered.members.iter().flat_map(|member| &member.unit.captured) {
-                let (name, home) = key.split_once('@').map_or((key.as_str(), None), |(name, home)| (name, Some(home)));
-                let value = match seen {
-                    Some(Value::Assumed(_) | Value::Fixture(_)) => {
-                        Some(given(name).unwrap_or(Value::Unknown(crate::ir::Why::Host)))
-                    }
-                    Some(Value::Unknown(_)) if home.is_none() => given(name),
-                    _ => None,
-                };
-                values.extend(value.map(|value| (key.clone(), value)));
-            }
-            if values.len() == known {
-                break;
-            }
-            again = Some(analysis.with_values(site, &values));
-        }
-        let program = Program::of(analysis, site, again.as_ref().unwrap_or(&analysis.definitions[site]));
-        let is_in_test = analysis.outline.sites[site].path.len() > 1;
+    fn definition(&mut self, made: &Made, env: Env, may_raise: bool) -> Done {
+        let (program, _) = Program::made(self.analysis, made, env);
+        let site = &made.site;
         match program.written.as_ref().and_then(|written| written.error.clone()) {
+            Some(error) if !site.file.is_main() => {
+                let message = format!("`{}` of another file has an error: {}", site.name(), error.message);
+                return Err(Stop { cause: Cause::Unfollowed, range: TextRange::default(), message });
+            }
             Some(error) if may_raise => {
-                return Some(Err(Stop { cause: Cause::InvalidDefinition, range: error.range, message: error.message }));
+                return Err(Stop { cause: Cause::InvalidDefinition, range: error.range, message: error.message });
             }
             // The test goes on, since a comparison may find the mistake behind the error.
-            Some(error) if is_in_test => drop(self.error.get_or_insert(error)),
+            Some(error) if site.path.len() > 1 => drop(self.error.get_or_insert(error)),
             _ => {}
         }
-        Some(Ok(self.add(Object::Program(program))))
+        Ok(self.add(Object::Program(program)))
+    }
+
+    fn is_context(&self, object: usize) -> bool {
+        matches!(self.objects[object], Object::Context)
     }
 
     fn undefined(&mut self, name: &str, at: TextRange) -> Value {

@@ -19,6 +19,8 @@ use crate::workspace::Settings;
 #[command(group = clap::ArgGroup::new("steps").required(true))]
 pub struct Options {
     target: String,
+    #[command(flatten)]
+    bind: super::files::Bind,
     /// A pass, such as `LambdaLift` or `'relax.DeadCodeElimination(["main"])'`. Several run in order.
     #[arg(long = "pass", value_name = "CALL", group = "steps")]
     passes: Vec<String>,
@@ -44,7 +46,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Outcome {
     let script = options.schedule.as_deref().map(files::read).transpose()?;
-    let subject = Subject::open(&options.target)?;
+    let subject = Subject::open(&options.target, &options.bind)?;
     let calls = match &options.pipeline {
         Some(name) => pipeline(name, &files::settings(subject.path())?)?,
         None => options.passes.clone(),
@@ -58,6 +60,14 @@ pub fn run(options: &Options) -> Outcome {
     steps.extend(script.as_deref().map(|script| Step::Script(script, assumed)));
     let (file, site) = match subject {
         Subject::Written(Target { file, site }) => (file, Some(site)),
+        Subject::Made(made) => {
+            let start = made.lowered.members.first().map(|member| member.range.start());
+            let place =
+                format!("{}:{}", files::shown(&made.file.path), made.file.line_column(start.unwrap_or_default()).0);
+            return Err(Failure::Unable(format!(
+                "an edit would change every instance of this definition; to make it, name {place}"
+            )));
+        }
         Subject::Relay(file) => (file, None),
         Subject::Saved(path, program) => return apply_to_saved(options, &path, &program, &steps),
     };

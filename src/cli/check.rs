@@ -1,24 +1,30 @@
 //! `tvmscript check`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+use smol_str::SmolStr;
 
 use super::files::{self, File, source_files};
 use super::progress::Progress;
 use super::report::{excerpt, github, json, sarif, sarif_result};
 use super::{Failure, Outcome, all_readable, output, statistics};
 use crate::assertions;
-use crate::diagnostic::Severity;
+use crate::diagnostic::{Diagnostic, Rule, Severity};
+use crate::disk::real_path;
 use crate::ide::fixes;
-use crate::text::counted;
-use crate::workspace::drop_later;
+use crate::text::{TextRange, counted};
+use crate::workspace::{ForeignFault, drop_later};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Files, or folders to search for Python files. The default is the current folder.
     paths: Vec<PathBuf>,
+    #[command(flatten)]
+    bind: files::Bind,
     #[arg(long, default_value = "text")]
     format: Format,
     /// Apply the safe fixes to the files, and report what remains.
@@ -43,40 +49,104 @@ enum Format {
 
 /// What is kept of a file once it is checked.
 struct Checked {
-    reports: Vec<(Severity, String)>,
+    path: PathBuf,
+    reports: Vec<Report>,
+    /// What its calls have shown in the other files that are checked.
+    faults_elsewhere: Vec<ForeignFault>,
     statistics: Vec<statistics::Entry>,
+    bound: Vec<SmolStr>,
     fixed: usize,
 }
 
-pub fn run(options: &Options) -> Outcome {
-    let paths = source_files(&options.paths);
-    let check = |path: Result<PathBuf, Failure>| {
-        let file = File::open(&path?)?;
-        let (file, fixed) = if options.fix { fix(file)? } else { (file, 0) };
-        let render = match options.format {
+struct Report {
+    range: TextRange,
+    rule: Rule,
+    severity: Severity,
+    text: String,
+}
+
+impl Format {
+    fn report(self, file: &File, found: &Diagnostic) -> Report {
+        let render = match self {
             Format::Text => excerpt,
             Format::Json => json,
             Format::Github => github,
             Format::Sarif => sarif_result,
         };
-        let analysis = &file.analysis;
-        let failures = || assertions::diagnostics(analysis, &assertions::run(analysis, &|| true));
-        let (failures, mut found) =
-            rayon::join(|| assertions::has_tests(analysis).then(failures), || analysis.diagnostics());
-        found.extend(failures.into_iter().flatten());
-        found.sort_by_key(|diagnostic| diagnostic.range.start());
-        let reports: Vec<_> = found.iter().map(|found| (file.severity(found), render(&file, found))).collect();
-        let statistics = if options.statistics { statistics::entries(&file) } else { Vec::new() };
-        drop_later(file);
-        Ok(Checked { reports, statistics, fixed })
+        Report { range: found.range, rule: found.rule, severity: file.severity(found), text: render(file, found) }
+    }
+}
+
+/// `is_checked` says whether the command also checks the file at a real path.
+fn check(path: PathBuf, options: &Options, is_checked: &(dyn Fn(&Path) -> bool + Sync)) -> Result<Checked, Failure> {
+    let file = File::open_with(&path, options.bind.choices())?;
+    let (file, fixed) = if options.fix { fix(file)? } else { (file, 0) };
+    let analysis = &file.analysis;
+    let failures = || assertions::diagnostics(analysis, &assertions::run(analysis, &|| true));
+    let (failures, mut found) =
+        rayon::join(|| assertions::has_tests(analysis).then(failures), || analysis.diagnostics());
+    found.extend(failures.into_iter().flatten());
+    let mut faults_elsewhere = analysis.foreign_faults(&|other| is_checked(&other.path));
+    faults_elsewhere.retain(|fault| is_checked(&fault.file.path));
+    for fault in &mut faults_elsewhere {
+        let at_call = fault.at_call();
+        found.retain(|own| Some(own) != at_call.as_ref());
+        fault.diagnostic.message += &format!(", for the call at {}", file.place(fault.call.start()));
+    }
+    let checked = Checked {
+        reports: found.iter().map(|found| options.format.report(&file, found)).collect(),
+        faults_elsewhere,
+        statistics: if options.statistics { statistics::entries(&file) } else { Vec::new() },
+        bound: analysis.outline.bound.clone(),
+        path,
+        fixed,
     };
+    drop_later(file);
+    Ok(checked)
+}
+
+/// Reports each fault of a factory in the factory's own file, unless that has the same report already.
+fn move_faults(results: &mut [Result<Checked, Failure>], format: Format) -> Outcome {
+    let faults: Vec<ForeignFault> =
+        results.iter_mut().flatten().flat_map(|checked| std::mem::take(&mut checked.faults_elsewhere)).collect();
+    for checked in results.iter_mut().flatten().filter(|_| !faults.is_empty()) {
+        let path = real_path(&checked.path);
+        let own: Vec<&Diagnostic> =
+            faults.iter().filter(|fault| fault.file.path == path).map(|fault| &fault.diagnostic).collect();
+        if own.is_empty() {
+            continue;
+        }
+        let file = File::open(&checked.path)?;
+        // `--fix` may have changed the text since it was imported.
+        let is_current =
+            faults.iter().any(|fault| fault.file.path == path && *fault.file.text == file.analysis.document.text());
+        for found in own.into_iter().filter(|found| is_current && !file.analysis.is_silenced(found)) {
+            if !checked.reports.iter().any(|known| (known.range, known.rule) == (found.range, found.rule)) {
+                checked.reports.push(format.report(&file, found));
+            }
+        }
+    }
+    results.iter_mut().flatten().for_each(|checked| checked.reports.sort_by_key(|report| report.range.start()));
+    Ok(())
+}
+
+pub fn run(options: &Options) -> Outcome {
+    let paths = source_files(&options.paths);
+    let real_paths: OnceLock<FxHashSet<PathBuf>> = OnceLock::new();
+    let listed: Vec<PathBuf> = paths.iter().flatten().cloned().collect();
+    let is_checked =
+        |path: &Path| real_paths.get_or_init(|| listed.iter().map(|path| real_path(path)).collect()).contains(path);
     let progress = Progress::new(paths.len());
-    let results: Vec<Result<Checked, Failure>> =
-        paths.into_par_iter().map(check).inspect(|_| progress.step()).collect();
+    let mut results: Vec<Result<Checked, Failure>> =
+        paths.into_par_iter().map(|path| check(path?, options, &is_checked)).inspect(|_| progress.step()).collect();
     drop(progress);
+    move_faults(&mut results, options.format)?;
+    options
+        .bind
+        .require_used(&results.iter().flatten().flat_map(|checked| checked.bound.clone()).collect::<Vec<_>>())?;
     let reports = || results.iter().flatten().flat_map(|checked| &checked.reports);
-    let texts: Vec<&str> = reports().map(|(_, text)| text.as_str()).collect();
-    let count = |severity| reports().filter(|(found, _)| *found == severity).count();
+    let texts: Vec<&str> = reports().map(|report| report.text.as_str()).collect();
+    let count = |severity| reports().filter(|report| report.severity == severity).count();
     let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
     match options.format {
         Format::Json => output(&format!("[{}]\n", texts.join(",\n ")))?,

@@ -13,6 +13,8 @@ use crate::print;
 pub struct Options {
     left: String,
     right: String,
+    #[command(flatten)]
+    bind: super::files::Bind,
     #[arg(long, default_value = "text")]
     format: Format,
     /// Pair up the variables that neither program binds.
@@ -32,8 +34,7 @@ enum Format {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let left = Subject::open(&options.left)?;
-    let right = Subject::open_beside(&options.right, &left)?;
+    let [left, right] = Subject::open_pair(&options.left, &options.right, &options.bind)?;
     let subjects = [&left, &right];
     if options.run {
         return super::run::compare(&options.setup, subjects);
@@ -80,6 +81,7 @@ fn position(subject: &Subject, program: &Program, side: &Side) -> Option<(u32, u
     match subject {
         Subject::Written(Target { file, .. }) => Some(file.line_column(program.locate(&file.analysis, side)?.start())),
         Subject::Relay(file) => side.origin.line.map(|_| file.line_column(side.origin.range.start())),
+        Subject::Made(made) => Some(made.file.line_column(made.lowered.locate(side.origin)?.start())),
         Subject::Saved(..) => None,
     }
 }

@@ -2,11 +2,15 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use smol_str::SmolStr;
 
 use super::Failure;
 use super::terminal::one_line;
 use crate::diagnostic::{Diagnostic, Severity};
-use crate::disk;
+use crate::disk::{self, Sources};
+use crate::frontend::Choices;
 use crate::text::{TextEdit, TextSize, apply_edits};
 use crate::workspace::{Analysis, Document, Encoding, Language, Notebook, Purpose, Settings};
 
@@ -37,12 +41,51 @@ pub fn read(path: &Path) -> Result<String, Failure> {
 
 pub fn settings(path: &Path) -> Result<Settings, Failure> {
     let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
-    disk::settings(absolute.parent().unwrap_or(&absolute)).map_err(|why| Failure::Unable(one_line(&why)))
+    let settings =
+        disk::settings(absolute.parent().unwrap_or(&absolute)).map_err(|why| Failure::Unable(one_line(&why)))?;
+    Ok(Settings { home: Some(SOURCES.home(&disk::real_path(path), &settings)), ..settings })
+}
+
+/// The modules that the command has imported.
+static SOURCES: LazyLock<Arc<Sources>> = LazyLock::new(Arc::default);
+
+/// Values for the parameters of factories.
+#[derive(clap::Args, Default)]
+pub struct Bind {
+    /// Give a factory's parameter a value, written in Python. May be repeated.
+    #[arg(long = "bind", value_name = "NAME=VALUE", value_parser = binding)]
+    bindings: Vec<(SmolStr, String)>,
+}
+
+fn binding(text: &str) -> Result<(SmolStr, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(_, value)| !value.trim().is_empty()).ok_or("write it as `n=16`")?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
+impl Bind {
+    pub fn choices(&self) -> Choices {
+        Choices { bindings: self.bindings.clone(), ..Choices::default() }
+    }
+
+    /// Fails if some name is none of the parameters that have been given values.
+    pub fn require_used(&self, bound: &[SmolStr]) -> Result<(), Failure> {
+        match self.bindings.iter().find(|(name, _)| !bound.contains(name)) {
+            Some((name, _)) => {
+                Err(Failure::Unable(one_line(&format!("`--bind` names `{name}`, but no factory has such a parameter"))))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 impl File {
     pub fn open(path: &Path) -> Result<File, Failure> {
-        File::of(path, read(path)?, settings(path)?)
+        File::open_with(path, Choices::default())
+    }
+
+    pub fn open_with(path: &Path, choices: Choices) -> Result<File, Failure> {
+        File::of(path, read(path)?, Settings { choices, ..settings(path)? })
     }
 
     pub fn of(path: &Path, text: String, settings: Settings) -> Result<File, Failure> {

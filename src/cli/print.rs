@@ -7,6 +7,8 @@ use crate::print::{self, Style};
 #[derive(clap::Args)]
 pub struct Options {
     target: String,
+    #[command(flatten)]
+    bind: super::files::Bind,
     #[arg(long, default_value = "script")]
     format: Format,
     /// Spell out `T.grid`, `T.axis.remap` and the root block.
@@ -25,7 +27,7 @@ enum Format {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let program = Subject::open(&options.target)?.program()?;
+    let program = Subject::open(&options.target, &options.bind)?.program()?;
     let style = Style { sugar: !options.no_sugar, ..program.style() };
     match (options.format, &options.underline) {
         (Format::Json, None) => output(&super::target::saved(&program)?),

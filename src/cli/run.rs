@@ -16,6 +16,8 @@ use crate::tensor::Tensor;
 pub struct Options {
     target: String,
     #[command(flatten)]
+    bind: files::Bind,
+    #[command(flatten)]
     setup: Setup,
     /// Write the results as `numpy.savez` does, instead of printing them.
     #[arg(long, value_name = "OUT.npz")]
@@ -137,6 +139,7 @@ impl Runnable<'_> {
                 file.analysis.definitions[*site].locate(origin).map(|range| file.place(range.start()))
             }
             Subject::Relay(file) => origin.line.map(|_| file.place(origin.range.start())),
+            Subject::Made(made) => made.lowered.locate(origin).map(|range| made.file.place(range.start())),
             Subject::Saved(..) => None,
         }
     }
@@ -191,7 +194,7 @@ pub fn run(options: &Options) -> Outcome {
     if options.expect.is_none() && setup.rtol.or(setup.atol).is_some() {
         super::terminal::note("`--rtol` and `--atol` have no effect without `--expect`");
     }
-    let subject = Subject::open(&options.target)?;
+    let subject = Subject::open(&options.target, &options.bind)?;
     let runnable = setup.open(&subject)?;
     let inputs = setup.inputs(&runnable)?;
     let results = interp::run(&runnable.module, &runnable.function, inputs, &setup.budget());

@@ -1,5 +1,6 @@
 //! `tvmscript test`
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -26,7 +27,8 @@ struct Report {
     text: String,
     passed: usize,
     failed: usize,
-    skipped: usize,
+    /// The reason for each test that is skipped.
+    skipped: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Outcome {
@@ -38,12 +40,28 @@ pub fn run(options: &Options) -> Outcome {
     // A closed pipe is no failure.
     let _ = writeln!(
         anstream::stdout().lock(),
-        "{text}{} passed, {failed} failed, {} skipped",
+        "{text}{}{} passed, {failed} failed, {} skipped",
+        reasons_by_count(results.iter().flatten().flat_map(|report| &report.skipped)),
         total(|report| report.passed),
-        total(|report| report.skipped)
+        total(|report| report.skipped.len())
     );
     super::all_readable(&results)?;
     if failed > 0 { Err(Failure::No(String::new())) } else { Ok(()) }
+}
+
+/// Why tests are skipped, the commonest reason first.
+fn reasons_by_count<'r>(reasons: impl Iterator<Item = &'r String>) -> String {
+    const MOST: usize = 20;
+    let mut counts = BTreeMap::<&str, usize>::new();
+    reasons.for_each(|reason| *counts.entry(reason).or_default() += 1);
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let rest: usize = counts.iter().skip(MOST).map(|(_, count)| count).sum();
+    counts.truncate(MOST);
+    if rest > 0 {
+        counts.push(("other reasons", rest));
+    }
+    counts.iter().map(|(reason, count)| format!("{count:>6} skipped: {reason}\n")).collect()
 }
 
 fn report(file: &File, is_verbose: bool) -> Report {
@@ -56,7 +74,7 @@ fn report(file: &File, is_verbose: bool) -> Report {
                 report.text.extend(is_verbose.then(|| format!("PASSED {name}\n")));
             }
             Status::Skipped { range, reason } => {
-                report.skipped += 1;
+                report.skipped.push(one_line(reason));
                 let (line, _) = file.line_column(range.start());
                 report.text += &format!("SKIPPED {name}: {} (line {line})\n", one_line(reason));
             }

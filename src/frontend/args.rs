@@ -1,5 +1,7 @@
 //! The arguments of a call: matching them to parameters, and reading them as what a builtin needs.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
@@ -44,7 +46,14 @@ pub struct Arg<'s> {
     pub at: Place<'s>,
     /// The syntax of the value, which places the items of a tuple or list.
     pub expr: Option<&'s crate::syntax::ast::Expr>,
-    pub keyword: Option<TokenId>,
+    pub keyword: Option<Keyword>,
+}
+
+#[derive(Clone)]
+pub enum Keyword {
+    Written(TokenId),
+    /// A key of `**dict`.
+    Computed(Arc<SmolStr>),
 }
 
 impl<'s> Arg<'s> {
@@ -52,8 +61,16 @@ impl<'s> Arg<'s> {
         Arg { value, at, expr: None, keyword: None }
     }
 
-    pub fn keyword(&self) -> Option<&'s str> {
-        self.keyword.map(|token| self.at.source.token(token))
+    pub fn keyword(&self) -> Option<&str> {
+        Some(match self.keyword.as_ref()? {
+            Keyword::Written(token) => self.at.source.token(*token),
+            Keyword::Computed(name) => name,
+        })
+    }
+
+    /// Where its keyword is written, or else its value.
+    pub fn keyword_place(&self) -> Place<'s> {
+        if let Some(Keyword::Written(token)) = self.keyword { self.at.token(token) } else { self.at }
     }
 
     /// The items of a tuple or list, each at its own text where it has one.
@@ -96,6 +113,24 @@ impl<'s> Args<'s> {
 
     pub fn keywords(&self) -> &[Arg<'s>] {
         &self.list[self.positional().len()..]
+    }
+
+    pub fn keyword(&self, name: &str) -> Option<&Value> {
+        self.keywords().iter().find(|arg| arg.keyword() == Some(name)).map(|arg| &arg.value)
+    }
+
+    /// An argument by its position, or else by its name.
+    pub fn get(&self, position: usize, name: &str) -> Option<&Value> {
+        self.positional().get(position).map(|arg| &arg.value).or_else(|| self.keyword(name))
+    }
+
+    /// The values of a call that has no keywords.
+    pub fn values(&self) -> Eval<SmallVec<[&Value; 4]>> {
+        if self.keywords().is_empty() {
+            Ok(self.list.iter().map(|arg| &arg.value).collect())
+        } else {
+            Err(Why::Unmodelled)
+        }
     }
 }
 
@@ -154,10 +189,9 @@ impl Lowerer<'_> {
     }
 
     pub fn unknown_keyword<'n>(&mut self, args: &Args, arg: &Arg, known: impl IntoIterator<Item = &'n str>) -> Why {
-        let at = arg.keyword.map_or(arg.at, |token| arg.at.token(token));
-        let message =
-            format!("`{}` has no parameter `{}`{}", args.callee.text(), at.text(), self.suggest(at.text(), known));
-        self.report(Rule::BadArguments, at, message)
+        let name = arg.keyword().unwrap_or("");
+        let message = format!("`{}` has no parameter `{name}`{}", args.callee.text(), self.suggest(name, known));
+        self.report(Rule::BadArguments, arg.keyword_place(), message)
     }
 
     pub fn repeated(&mut self, args: &Args, arg: &Arg) -> Why {

@@ -1,167 +1,117 @@
-//! The names that host code binds, kept with their history, so that each definition sees them as they were.
+//! The host's names as a definition sees them: one scope, at one moment.
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
+use std::sync::{Arc, LazyLock};
+
 use smol_str::SmolStr;
 
+use super::lowerer::{Context, Lowerer, Mode};
+use super::python::{Binding, Excerpt, File, Heap, ObjectId, Read, Resolver, Store, Time};
 use super::value::Value;
-use crate::ir::Why;
+use crate::dialect::Dialect;
 
-/// A moment in the run of one scope.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Position {
-    scope: usize,
-    time: u32,
+    pub(super) scope: ObjectId,
+    pub(super) time: Time,
+    pub(super) varies: Varies,
 }
 
-/// The time of a function that may be called at any moment of the scope.
-const ANY_TIME: u32 = u32::MAX;
-
-#[derive(Default)]
-struct Scope {
-    parent: Option<usize>,
-    names: FxHashMap<SmolStr, SmallVec<[(u32, Value); 1]>>,
-    /// The names that have held an assumed value.
-    assumed: Vec<SmolStr>,
-    time: u32,
-    /// Code that was not followed may have bound any name, as `from x import *` does.
-    is_open: bool,
+/// Which names may hold other values the next time that Python gets here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Varies {
+    Nothing,
+    /// It is in a call, which may be given other arguments.
+    Locals,
+    /// It is in a loop.
+    Everything,
 }
 
+/// What is left of a run of a file's Python.
 pub struct Host {
-    scopes: Vec<Scope>,
-    /// Names that some function declares `global` or `nonlocal`, and so may change at any time.
-    volatile: FxHashSet<SmolStr>,
-    /// What a name means if nothing binds it: commented-out imports, or the usual aliases.
-    implied: FxHashMap<SmolStr, Value>,
-}
-
-impl Default for Host {
-    fn default() -> Host {
-        Host { scopes: vec![Scope::default()], volatile: FxHashSet::default(), implied: FxHashMap::default() }
-    }
+    pub(super) store: Store,
+    pub(super) file: Arc<File>,
+    pub(super) resolver: Option<Arc<dyn Resolver>>,
 }
 
 impl Host {
-    pub(super) fn add_scope(&mut self, parent: usize) -> usize {
-        self.scopes.push(Scope { parent: Some(parent), ..Scope::default() });
-        self.scopes.len() - 1
+    pub(super) fn new(file: Arc<File>, resolver: Option<Arc<dyn Resolver>>) -> Host {
+        Host { store: Store::of(file.clone()), file, resolver }
     }
 
-    pub(super) fn bind(&mut self, scope: usize, name: &str, value: Value) {
-        let scope = &mut self.scopes[scope];
-        scope.time += 1;
-        scope.assumed.extend(matches!(value, Value::Assumed(_)).then(|| name.into()));
-        scope.names.entry(name.into()).or_default().push((scope.time, value));
-    }
-
-    pub(super) fn imply(&mut self, name: &str, value: Value) {
-        self.implied.insert(name.into(), value);
-    }
-
-    pub(super) fn open(&mut self, scope: usize) {
-        self.scopes[scope].is_open = true;
-    }
-
-    pub(super) fn mark_volatile(&mut self, name: &str) {
-        self.volatile.insert(name.into());
-    }
-
-    pub(super) fn now(&self, scope: usize) -> Position {
-        Position { scope, time: self.scopes[scope].time }
-    }
-
-    /// The names that the scope has bound since then.
-    pub(super) fn bound_since(&self, since: Position) -> Vec<SmolStr> {
-        let names = self.scopes[since.scope].names.iter();
-        names
-            .filter(|(_, history)| history.last().is_some_and(|(time, _)| *time > since.time))
-            .map(|(name, _)| name.clone())
-            .collect()
-    }
-
-    pub fn at(&self, position: Position) -> Env<'_> {
-        Env { host: self, position, given: &[] }
+    /// The file's globals at a moment.
+    pub(super) fn globals(&self, time: Time) -> Env<'_> {
+        let position = Position { scope: ObjectId::MAIN, time, varies: Varies::Nothing };
+        Env { store: &self.store, resolver: self.resolver.as_deref(), file: &self.file, position }
     }
 }
 
-/// The host's names as one definition sees them.
 #[derive(Clone, Copy)]
 pub struct Env<'a> {
-    host: &'a Host,
-    position: Position,
-    /// What some names, or [keys](Self::key), hold in one run of the code.
-    pub given: &'a [(SmolStr, Value)],
+    pub(super) store: &'a Store,
+    pub(super) resolver: Option<&'a dyn Resolver>,
+    /// The file of the definition.
+    pub(super) file: &'a Arc<File>,
+    pub(super) position: Position,
 }
 
 impl<'a> Env<'a> {
-    /// The scope and the moment in which a name got the value that it has here, if there is only one such moment.
-    pub fn binding(self, name: &str) -> Option<(usize, u32)> {
-        let (depth, scope) = self.scopes().enumerate().find(|(_, scope)| scope.names.contains_key(name))?;
-        let earlier = scope.names[name].iter().filter(|(time, _)| depth > 0 || *time <= self.position.time);
-        let times: Vec<u32> = earlier.map(|(time, _)| *time).collect();
-        let is_settled = (depth == 0 || times.len() == 1) && !self.host.volatile.contains(name);
-        Some((self.host.scopes.element_offset(scope)?, *times.last().filter(|_| is_settled)?))
+    /// Python's builtins, and nothing else.
+    pub fn empty() -> Env<'static> {
+        static EMPTY: LazyLock<Host> = LazyLock::new(|| Host::new(Arc::default(), None));
+        EMPTY.globals(0)
     }
 
-    fn scopes(self) -> impl Iterator<Item = &'a Scope> {
-        let scopes = &self.host.scopes;
-        std::iter::successors(scopes.get(self.position.scope), |scope| Some(&scopes[scope.parent?]))
+    pub(super) fn heap(self) -> Heap<'a> {
+        Heap::over(self.store, self.position.time)
     }
 
-    pub(super) fn scope(self) -> usize {
-        self.position.scope
-    }
-
-    /// Stands for a name as the functions defined in another scope see it.
-    pub(super) fn key(name: &str, scope: usize) -> SmolStr {
-        smol_str::format_smolstr!("{name}@{scope}")
-    }
-
-    /// Looks up a name or a [`key`](Self::key).
-    pub(super) fn get_by_key(self, key: &str) -> Option<Value> {
-        if let Some((_, value)) = self.given.iter().find(|(known, _)| known == key) {
-            return Some(value.clone());
-        }
-        match key.split_once('@') {
-            Some((name, scope)) => self.host.at(Position { scope: scope.parse().ok()?, time: ANY_TIME }).get(name),
-            None => self.get(key),
-        }
+    /// What a name is bound to, with an import not yet followed.
+    pub(super) fn bound(self, name: &str) -> Option<Value> {
+        self.heap().lookup(self.position.scope, name)
     }
 
     pub fn get(self, name: &str) -> Option<Value> {
-        const UNKNOWN: Value = Value::Unknown(Why::Host);
-        if self.host.volatile.contains(name) {
-            return Some(UNKNOWN);
-        }
-        for (depth, scope) in self.scopes().enumerate() {
-            let history = scope.names.get(name).map_or(&[][..], |history| history);
-            let found = match history {
-                _ if depth == 0 && self.position.time != ANY_TIME => history
-                    [..history.partition_point(|(time, _)| *time <= self.position.time)]
-                    .last()
-                    .map(|(_, value)| value.clone()),
-                // A function may be called at any moment of the scopes around it.
-                [(_, first), rest @ ..] => {
-                    Some(if rest.iter().all(|(_, value)| value.is(first)) { first.clone() } else { UNKNOWN })
-                }
-                [] => None,
-            };
-            if found.is_some() {
-                return found;
-            }
-        }
-        let is_open = self.scopes().any(|scope| scope.is_open);
-        let builtin = || super::builtins::lookup(name);
-        builtin().or_else(|| if is_open { Some(UNKNOWN) } else { self.host.implied.get(name).cloned() })
+        self.bound(name).map(|value| match value {
+            Value::Import(_) => Lowerer::new(Context::new(self, Dialect::default()), Mode::Host).resolved(value),
+            other => other,
+        })
     }
 
-    pub(super) fn assumed_names(self) -> impl Iterator<Item = &'a SmolStr> {
-        self.scopes().flat_map(|scope| &scope.assumed)
+    fn find(self, name: &str) -> Option<(ObjectId, Binding)> {
+        self.heap().find_binding(self.position.scope, name)
     }
 
-    /// Every name that the host binds around this position, at any time, in no particular order.
+    /// The scope and the moment in which a name got the value that it has here, unless it may change at any time.
+    pub fn identity(self, name: &str) -> Option<(ObjectId, Time)> {
+        let (scope, _) = self.find(name).filter(|(_, binding)| !binding.is_volatile)?;
+        Some((scope, self.store.binding(scope, name, self.position.time)?.0))
+    }
+
+    /// The code that has kept a name's value from being known.
+    pub fn cause(self, name: &str) -> Option<Arc<Excerpt>> {
+        self.find(name)?.1.cause
+    }
+
+    /// Whether a name may hold another value the next time that the definition is made.
+    pub(super) fn varies(self, name: &str) -> bool {
+        match self.position.varies {
+            Varies::Nothing => false,
+            Varies::Locals => self.find(name).is_some_and(|(scope, _)| self.heap().parent_scope(scope).is_some()),
+            Varies::Everything => true,
+        }
+    }
+
+    pub fn still_gives(self, name: &str, seen: Option<&Value>) -> bool {
+        Value::are_same(self.bound(name).as_ref(), seen)
+    }
+
+    pub(super) fn still_holds(self, read: &Read) -> bool {
+        read.holds(self.store, self.position.time, self.resolver)
+    }
+
+    /// Every name that the host has bound here, in no particular order.
     pub fn names(self) -> impl Iterator<Item = &'a SmolStr> {
-        self.scopes().flat_map(|scope| scope.names.keys()).chain(self.host.implied.keys())
+        let scopes = std::iter::successors(Some(self.position.scope), move |scope| self.heap().parent_scope(*scope));
+        scopes.chain([ObjectId::IMPLIED]).flat_map(move |scope| self.store.names(scope, self.position.time))
     }
 }

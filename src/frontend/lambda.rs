@@ -1,5 +1,7 @@
 //! Python functions that become IR by being called on fresh variables: index maps and combiners.
 
+use std::sync::Arc;
+
 use super::args::{Arg, Args, Place, given};
 use super::closure::Closure;
 use super::lowerer::Lowerer;
@@ -25,7 +27,7 @@ fn comm_reducer(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     Ok(Value::of_attr(Attr::Lambda(Lambda { identity, ..lambda }.into())))
 }
 
-fn closure<'a>(function: &'a Arg) -> Eval<&'a Closure> {
+fn closure<'a>(function: &'a Arg) -> Eval<&'a Arc<Closure>> {
     match &function.value {
         Value::Closure(closure) => Ok(closure),
         other => Err(other.unknown().unwrap_or(Why::Unmodelled)),
@@ -33,17 +35,18 @@ fn closure<'a>(function: &'a Arg) -> Eval<&'a Closure> {
 }
 
 impl Lowerer<'_> {
-    pub fn index_map(&mut self, closure: &Closure, dtype: DType, at: Place) -> Eval<Lambda> {
+    pub fn index_map(&mut self, closure: &Arc<Closure>, dtype: DType, at: Place) -> Eval<Lambda> {
         self.trace(closure, std::iter::repeat(dtype), at)
     }
 
-    fn trace(&mut self, closure: &Closure, mut dtypes: impl Iterator<Item = DType>, at: Place) -> Eval<Lambda> {
+    fn trace(&mut self, closure: &Arc<Closure>, mut dtypes: impl Iterator<Item = DType>, at: Place) -> Eval<Lambda> {
         let param = |name| Some(Var::new(name, Type::Prim(dtypes.next()?), Naming::Written));
         let params: Vec<Var> =
             closure.parameter_names()?.into_iter().map(param).collect::<Option<_>>().ok_or(Why::Unmodelled)?;
         let list = params.iter().map(|param| Arg::new(Value::of_var(param), at)).collect();
         let result =
-            Arg::new(self.call_closure(closure, &Args { call: at, callee: at.token(at.span.first), list })?, at);
+            self.call(&Value::Closure(closure.clone()), &Args { call: at, callee: at.token(at.span.first), list })?;
+        let result = Arg::new(self.frozen(result), at);
         let scalar = |item: &Arg| match item.value {
             Value::Prim(_) | Value::Int(_) if item.value.unknown().is_none() => self.scalar(item),
             _ => Err(item.value.unknown().unwrap_or(Why::Unmodelled)),

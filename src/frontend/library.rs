@@ -1,81 +1,131 @@
-//! The methods of Python's own values, and the imported functions that host code commonly computes with.
+//! The functions and objects of TVM's Python library that code around kernels computes with.
 
-use super::args::Args;
+use super::args::{Arg, Args};
 use super::lowerer::Lowerer;
 use super::namespace::Namespace;
-use super::python::{as_float, subscript, to_text};
+use super::python::as_float;
 use super::value::{Eval, Value};
-use crate::ir::{DType, PrimExpr, Why};
+use crate::ir::{BinOp, Class, DType, Naming, PrimExpr, Type, Var, Why};
 
-/// What `math.name` is, if it is a constant.
-pub fn math_constant(path: &str) -> Option<Value> {
-    Some(Value::Float(match path {
-        "math.e" => std::f64::consts::E,
-        "math.pi" => std::f64::consts::PI,
-        "math.inf" => f64::INFINITY,
+/// Whether a function that is not followed is known to leave the lists and dicts that it is given as they are.
+pub fn only_reads_arguments(path: &str) -> bool {
+    const PACKAGES: [&str; 13] = [
+        "json", "logging", "metadata", "numpy", "os", "pytest", "re", "time", "torch", "tvm", "tvm_ffi", "typing",
+        "warnings",
+    ];
+    PACKAGES.contains(&path.split('.').next().unwrap_or(path)) && !path.ends_with("shuffle")
+}
+
+/// An attribute of `tvm.DataType`, which is also the string that names it.
+pub fn dtype_attribute(dtype: DType, name: &str) -> Option<Value> {
+    let lanes = i64::from(dtype.lanes);
+    Some(match name {
+        "bits" => Value::Int(dtype.bits.into()),
+        "lanes" if lanes > 0 => Value::Int(lanes),
+        "itemsize" if lanes > 0 => Value::Int((i64::from(dtype.bits) * lanes + 7) / 8),
+        "type_code" => type_code(match dtype.class {
+            Class::Int => "INT",
+            Class::UInt => "UINT",
+            Class::Float => "FLOAT",
+            Class::BFloat => "BFLOAT",
+            _ => return None,
+        })?,
         _ => return None,
-    }))
+    })
 }
 
-fn math(name: &str, args: &Args) -> Option<Value> {
-    let ([only], []) = (args.positional(), args.keywords()) else { return None };
-    let whole = |value: f64| (value.abs() < 9e15).then_some(Value::Int(value as i64));
-    match name {
-        "prod" => {
-            let factor = |item: &Value| if let Value::Int(factor) = item { Some(*factor) } else { None };
-            only.value.as_items()?.iter().try_fold(1i64, |all, item| all.checked_mul(factor(item)?)).map(Value::Int)
-        }
-        "ceil" => whole(as_float(&only.value)?.ceil()),
-        "floor" => whole(as_float(&only.value)?.floor()),
-        _ => match crate::ops::intrinsics::lookup(name)?.meaning {
-            crate::ops::intrinsics::Meaning::Float(function) if name != "trunc" => {
-                Some(function(as_float(&only.value)?)).filter(|value| value.is_finite()).map(Value::Float)
-            }
-            _ => None,
-        },
-    }
+/// A member of `tvm.DataTypeCode`.
+pub fn type_code(name: &str) -> Option<Value> {
+    ["INT", "UINT", "FLOAT", "HANDLE", "BFLOAT"]
+        .iter()
+        .position(|known| *known == name)
+        .map(|code| Value::Int(code as i64))
 }
 
-/// Fills each `{}` of a format string.
-fn format(template: &str, args: &Args) -> Eval<Value> {
-    let pieces: Vec<&str> = template.split("{}").collect();
-    if pieces.len() != args.list.len() + 1 || pieces.iter().any(|piece| piece.contains(['{', '}'])) {
-        return Err(Why::Unmodelled);
+/// The name of something in `tvm.tirx`, by any of the paths that lead to it.
+fn tirx_name(path: &str) -> Option<&str> {
+    match path.rsplit_once('.')? {
+        ("tvm.tir" | "tvm.tirx" | "tvm.tir.op" | "tvm.tirx.op" | "tvm.tir.expr" | "tvm.tirx.expr", name) => Some(name),
+        ("tvm.te", name @ ("var" | "size_var" | "const"))
+        | ("tvm.runtime", name @ "const")
+        | ("tvm.ir", name @ "Var") => Some(name),
+        _ => None,
     }
-    let mut text = pieces[0].to_string();
-    for (arg, piece) in args.list.iter().zip(&pieces[1..]) {
-        text += &(to_text(&arg.value)? + piece);
-    }
-    Ok(Value::Str(text.into()))
 }
 
 impl Lowerer<'_> {
-    /// A call to something imported.
+    /// A call to something imported that is not followed.
     pub fn path_call(&mut self, path: &str, args: &Args) -> Eval<Value> {
-        match (path.rsplit_once('.'), args.positional()) {
-            (Some(("typing" | "typing_extensions", "TypeVar")), [name]) => self.string(name).map(Value::TypeVar),
-            (Some(("math", name)), _) => math(name, args).ok_or(Why::Host),
-            (Some(("tvm.target", "Target")), _) => self.maybe(true, |lowerer| lowerer.target(args)),
+        if let Some(name) = tirx_name(path) {
             // These differ a little from their namesakes under `T`, so nothing is held against them.
-            (Some(("tvm.tir" | "tvm.tirx", name)), _) => self.maybe(true, |lowerer| lowerer.node_call(name, args)),
-            (Some(("tvm.testing", "parameter")), [first, ..]) => Ok(Value::Fixture(first.value.clone().into())),
+            return self.maybe(true, |lowerer| lowerer.node_call(name, args));
+        }
+        match (path.rsplit_once('.'), args.positional()) {
+            (Some(("tvm.target" | "tvm.target.target", "Target")), _) => {
+                self.maybe(true, |lowerer| lowerer.target(args))
+            }
+            (Some(("tvm" | "tvm.runtime", "DataType")) | Some(("tvm_ffi", "dtype")), [name]) => {
+                Some(name.value.clone())
+                    .filter(|name| name.as_str().is_some_and(|name| DType::parse(&name).is_some()))
+                    .ok_or(Why::Host)
+            }
+            // Only older releases make a node of a number, and it behaves as the number does.
+            (Some(("tvm.runtime", "convert")), [only]) if matches!(only.value, Value::Int(_) | Value::Prim(_)) => {
+                Ok(only.value.clone())
+            }
+            (Some(("tvm.testing", "parameter")), _) => parameter(args),
+            (Some(("pytest", "param")), values) if args.keyword("marks").is_none() => {
+                Ok(Value::Fixture(Value::tuple(values.iter().map(|arg| arg.value.clone())).into()))
+            }
             _ => self.relax_library_call(path, args),
         }
     }
 
     /// A function of `tvm.tirx` that builds an expression.
     fn node_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
-        const SAME_UNDER_T: &str = "Broadcast Cast FloatImm IntImm Ramp Select abs ceildiv floordiv floormod \
-            if_then_else max max_value min min_value truncdiv truncmod";
+        const SAME_UNDER_T: &str = "Add And Broadcast Cast Div EQ FloatImm FloorDiv FloorMod GE GT IntImm LE LT Max Min \
+            Mod Mul NE Not Or Ramp Select Shuffle Sub abs ceildiv floordiv floormod if_then_else infinity isfinite isinf \
+            max max_value min min_value truncdiv truncmod";
+        let name = match name {
+            "power" => "pow",
+            "indexdiv" => "floordiv",
+            "indexmod" => "floormod",
+            other => other,
+        };
         match name {
             "const" => {
                 let ([value], [dtype]) = self.bind_args(args, ["value"], ["dtype"])?;
-                let value = as_float(&value.value).ok_or(Why::Host).and_then(|_| self.scalar(value))?;
-                let dtype = dtype.map_or(Ok(DType::UNKNOWN), |dtype| self.dtype(dtype))?;
-                Ok(Value::Prim(value.cast(dtype)))
+                as_float(&value.value).ok_or(Why::Host)?;
+                let dtype = match (dtype, &value.value) {
+                    (Some(dtype), _) => self.dtype(dtype)?,
+                    (None, _) => return self.scalar(value).map(Value::Prim),
+                };
+                self.convert(value, dtype, args.call)
+            }
+            "Var" | "var" | "SizeVar" | "size_var" => {
+                let ([name], [dtype, ty]) = self.bind_args(args, ["name"], ["dtype", "ty"])?;
+                let dtype = dtype.or(ty).map_or(Ok(DType::INT32), |dtype| self.dtype(dtype))?;
+                let ty = Some(Type::Prim(dtype)).filter(|_| dtype != DType::HANDLE).ok_or(Why::Unmodelled)?;
+                // On the right of an assignment in a definition, it declares a variable as `T.int32()` does.
+                if !self.in_python() && !self.targets.is_empty() {
+                    return Ok(self.declare_size(dtype));
+                }
+                Ok(Value::of_var(&Var::new(self.string(name)?, ty, Naming::Generated)))
+            }
+            "get_vscale_expr" => {
+                let ([dtype], [bits]) = self.bind_args(args, ["dtype"], ["min_size"])?;
+                let bits = bits.map_or(Ok(128), |bits| self.int(bits))?;
+                let lanes = bits.checked_div(self.dtype(dtype)?.bits.into()).ok_or(Why::Host)?;
+                Ok(Value::Prim(PrimExpr::literal(lanes) * PrimExpr::intrinsic("vscale", [], DType::INT32)))
+            }
+            "Let" => {
+                let ([var, value, body], _) = self.bind_args(args, ["var", "value", "body"], ["span"])?;
+                let binding = Arg::new(Value::Dict([(var.value.clone(), value.value.clone())].into()), var.at);
+                let list = [Arg::new(body.value.clone(), body.at), binding].into_iter().collect();
+                self.call(&Namespace::TIR.member("Let").ok_or(Why::Host)?, &Args { list, ..*args })
             }
             "all" | "any" => {
-                let op = if name == "all" { crate::ir::BinOp::And } else { crate::ir::BinOp::Or };
+                let op = if name == "all" { BinOp::And } else { BinOp::Or };
                 let parts = args.list.iter().map(|arg| self.scalar(arg)).collect::<Eval<Vec<_>>>()?;
                 parts
                     .into_iter()
@@ -92,28 +142,58 @@ impl Lowerer<'_> {
         }
     }
 
-    /// `receiver.name(arguments)`
-    pub fn call_method(&mut self, receiver: &Value, name: &str, args: &Args) -> Eval<Value> {
-        let values: Vec<&Value> = args.positional().iter().map(|arg| &arg.value).collect();
-        match (receiver, name, &values[..]) {
+    /// `receiver.name(arguments)`, for an object of TVM's.
+    pub fn tvm_method(&mut self, receiver: &Value, name: &str, args: &Args) -> Eval<Value> {
+        match (receiver, name, &args.list[..]) {
             (Value::Buffer(buffer), ..) => self.buffer_method(buffer, name, args),
-            _ if !args.keywords().is_empty() => Err(Why::Unmodelled),
-            (Value::Prim(value), "astype", [_]) => Ok(Value::Prim(value.clone().cast(self.dtype(&args.list[0])?))),
-            (Value::Str(text), "format", _) => format(text, args),
-            (Value::Str(text), "startswith", [Value::Str(part)]) => Ok(Value::Bool(text.starts_with(part.as_str()))),
-            (Value::Str(text), "endswith", [Value::Str(part)]) => Ok(Value::Bool(text.ends_with(part.as_str()))),
-            (Value::Str(text), "split", [Value::Str(mark)]) if !mark.is_empty() => {
-                Ok(Value::List(text.split(mark.as_str()).map(|part| Value::Str(part.into())).collect()))
-            }
-            (Value::Dict(_), "get", [key, ..]) => subscript(receiver, key),
-            (Value::Dict(_), "keys", []) => Ok(Value::List(self.iterate(receiver)?.into())),
-            (Value::Dict(entries), "values", []) => {
-                Ok(Value::List(entries.iter().map(|entry| entry.1.clone()).collect()))
-            }
-            (Value::Dict(entries), "items", []) => {
-                Ok(Value::List(entries.iter().cloned().map(|(key, value)| Value::tuple([key, value])).collect()))
+            (Value::Definition(made), ..) => self.definition_method(made, name, args),
+            (Value::Prim(value), "astype", [dtype]) => Ok(Value::Prim(value.clone().cast(self.dtype(dtype)?))),
+            (Value::Bound(_), "get", [key, default @ ..]) => {
+                let found = self.target_attribute(receiver, &key.value)?;
+                Ok(found.unwrap_or_else(|| default.first().map_or(Value::None, |default| default.value.clone())))
             }
             _ => Err(Why::Unmodelled),
         }
     }
+
+    /// Whether a value is an instance of one of TVM's classes, where that is certain.
+    pub fn is_tvm_instance(&mut self, value: &Value, class: &str) -> Option<bool> {
+        let name = class.strip_prefix("tvm.")?.rsplit('.').next()?;
+        match (value, name) {
+            _ if value.unknown().is_some() => None,
+            (Value::Prim(scalar), _) if scalar.has_unknown_part() => None,
+            (Value::Prim(_), "PrimExpr") | (Value::Buffer(_), "Buffer") => Some(true),
+            (Value::Prim(scalar), "Var") => Some(scalar.as_var().is_some()),
+            (Value::Prim(scalar), "IntImm") => Some(matches!(scalar, PrimExpr::Int(..))),
+            (Value::Prim(scalar), "FloatImm") => Some(matches!(scalar, PrimExpr::Float(..))),
+            (Value::Attr(_), "Target") => self.target_kind(value).map(|_| true),
+            (_, "PrimExpr" | "Expr" | "Var" | "IntImm" | "FloatImm" | "Buffer" | "Target") => {
+                value.is_scalar().then_some(false)
+            }
+            _ => None,
+        }
+    }
+
+    /// What host code keeps of a result of TVM's. A buffer or a frame means nothing outside its own function.
+    pub fn portable(&mut self, value: Value, args: &Args) -> Eval<Value> {
+        let is_portable = match &value {
+            _ if self.is_lowering() || args.list.iter().any(|arg| matches!(arg.value, Value::Buffer(_))) => true,
+            Value::Prim(scalar) => !scalar.has_unknown_part(),
+            Value::Type(ty) => !crate::ir::walk::uses_var(ty, |_| true) && ty.unknown().is_none(),
+            Value::Relax(value) => matches!(value, crate::ir::relax::Expr::Const(_)),
+            Value::Buffer(_) | Value::Region(..) | Value::Frame(_) | Value::MatchCast(_) | Value::Meta(_) => false,
+            _ => true,
+        };
+        if is_portable { Ok(value) } else { Err(Why::Host) }
+    }
+}
+
+/// `tvm.testing.parameter`, by the values that it gives to tests.
+fn parameter(args: &Args) -> Eval<Value> {
+    let choices = match args.keyword("by_dict") {
+        Some(Value::Dict(entries)) => Value::tuple(entries.iter().map(|(_, choice)| choice.clone())),
+        Some(_) => return Err(Why::Host),
+        None => Value::tuple(args.positional().iter().map(|arg| arg.value.clone())),
+    };
+    Ok(Value::Fixture(choices.into()))
 }

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use super::args::Place;
 use super::closure::Expansion;
 use super::env::Env;
+use super::outline::Survey;
+use super::python::{self, File, Heap, ObjectId, Read, Resolver, Store};
 use super::scope::{ScopeKind, Scopes};
 use super::script::Driver;
 use super::trace::{Trace, Watch};
@@ -18,6 +20,7 @@ use crate::dialect::{Dialect, Evidence};
 use crate::ir::relax::Expr;
 use crate::ir::walk::for_each_use;
 use crate::ir::{DType, LineId, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Type, Var, Why};
+use crate::syntax::Placed;
 use crate::syntax::ast::Span;
 use crate::text::{TextRange, TextSize, nearest};
 
@@ -26,6 +29,9 @@ const BUDGET: usize = 1 << 20;
 
 /// The size of the largest value that may be passed on or named, which keeps expressions shallow.
 const LARGEST_VALUE: usize = 1 << 10;
+
+/// The same for a tuple or an expression that Python code builds.
+const LARGEST_BUILT: usize = 1 << 13;
 
 /// Misspelt names get a suggestion only this often, since each takes a search.
 const SUGGESTIONS: usize = 20;
@@ -65,6 +71,11 @@ impl<'a> Context<'a> {
             watch: None,
         }
     }
+
+    /// For code that no editor feature and no edit is about.
+    pub fn unwatched(self) -> Context<'a> {
+        Context::new(self.env, self.dialect)
+    }
 }
 
 /// The expression or bound name at a probed offset.
@@ -88,6 +99,14 @@ pub struct Lowerer<'a> {
     pub diagnostics: Vec<Diagnostic>,
     /// The host's answer for each name that was looked up there.
     pub captured: Vec<(SmolStr, Option<Value>)>,
+    /// Holding the host's constants symbolic would give another result.
+    pub reads_constants: bool,
+    /// The names of the host that a helper or macro has read, and whose values are not known.
+    pub unknown_elsewhere: Vec<SmolStr>,
+    /// The first expression that could not be followed.
+    pub first_unknown: Option<(TextRange, SmolStr)>,
+    /// The mistakes on the lines of helpers and macros, with their files.
+    pub elsewhere: Vec<(Arc<File>, Diagnostic)>,
     pub globals: Vec<(SmolStr, Option<Type>)>,
     pub evidence: Evidence,
     /// Where each line starts.
@@ -104,11 +123,16 @@ pub struct Lowerer<'a> {
     pub tir: tir::State,
     pub relax: relax::State<'a>,
     pub driver: Option<&'a mut dyn Driver>,
+    pub python: python::State<'a>,
+    /// Some value refers to the heap.
+    pub has_objects: bool,
+    /// Set while a file is run for its outline.
+    pub survey: Option<Box<Survey>>,
     /// Set while the tests of a file are followed.
     pub test: Option<Box<super::pytest::State<'a>>>,
     pub expansion: Option<Expansion>,
-    /// The host's scope that the function being followed was defined in.
-    pub home: Option<usize>,
+    /// The host's scope that the macro being expanded was defined in.
+    pub home: Option<ObjectId>,
     /// How often each macro has been expanded, by the hash of its text.
     pub expanded: rustc_hash::FxHashMap<u64, usize>,
     pub budget: usize,
@@ -122,6 +146,10 @@ impl<'a> Lowerer<'a> {
             scopes: Scopes::default(),
             diagnostics: Vec::new(),
             captured: Vec::new(),
+            reads_constants: false,
+            unknown_elsewhere: Vec::new(),
+            first_unknown: None,
+            elsewhere: Vec::new(),
             globals: Vec::new(),
             evidence: Evidence::empty(),
             lines: Vec::new(),
@@ -134,11 +162,23 @@ impl<'a> Lowerer<'a> {
             tir: tir::State::default(),
             relax: relax::State::default(),
             driver: None,
+            python: python::State::new(cx.env.heap(), cx.env.file.clone(), cx.env.resolver),
+            has_objects: false,
+            survey: None,
             test: None,
             expansion: None,
             home: None,
             expanded: Default::default(),
             budget: BUDGET,
+        }
+    }
+
+    /// An evaluator that runs the Python of a file, whose globals the store has.
+    pub fn running(cx: Context<'a>, store: Store, file: &Arc<File>, resolver: Option<&'a dyn Resolver>) -> Lowerer<'a> {
+        Lowerer {
+            python: python::State::new(Heap::new(store), file.clone(), resolver),
+            has_objects: true,
+            ..Lowerer::new(cx, Mode::Host)
         }
     }
 
@@ -153,20 +193,55 @@ impl<'a> Lowerer<'a> {
         if value.fits(&mut room) { self.spend(LARGEST_VALUE - room) } else { Err(Why::Budget) }
     }
 
+    /// Pays for a value that Python code has built, which may share its parts many times over.
+    pub fn weigh_built(&mut self, value: &Value) -> Eval<()> {
+        if !self.in_python() || !matches!(value, Value::Prim(_) | Value::Tuple(_)) {
+            return Ok(());
+        }
+        let mut room = LARGEST_BUILT;
+        if value.fits(&mut room) { self.spend(LARGEST_BUILT - room) } else { Err(Why::Budget) }
+    }
+
+    /// Whether IR is being built, as opposed to a file's Python being run for its own sake.
+    pub fn is_lowering(&self) -> bool {
+        self.python.heap.is_overlay() && self.python.loading == 0
+    }
+
     pub fn emit(&mut self, mut diagnostic: Diagnostic) -> Why {
-        if let Some(Expansion { range, callee, .. }) = &self.expansion {
+        let is_misspelling = matches!(diagnostic.rule, Rule::Syntax | Rule::UndefinedName | Rule::UnknownMember);
+        if self.speculative > 0 && !is_misspelling {
+            return Why::Host;
+        }
+        if let Some(Expansion { range, callee, .. }) = self.expansion.clone() {
             // The lines that are left out may have bound what a later one misses.
             if self.budget == 0 {
                 return Why::Budget;
             }
-            diagnostic = Diagnostic::new(diagnostic.rule, *range, format!("in `{callee}`: {}", diagnostic.message));
+            self.blame_callee(&diagnostic);
+            diagnostic = Diagnostic::new(diagnostic.rule, range, format!("in `{callee}`: {}", diagnostic.message));
         }
-        if self.speculative == 0 || matches!(diagnostic.rule, Rule::Syntax | Rule::UndefinedName | Rule::UnknownMember)
-        {
-            self.diagnostics.push(diagnostic);
-            return Why::Reported;
+        self.diagnostics.push(diagnostic);
+        Why::Reported
+    }
+
+    /// Also reports a mistake on its own line of a helper or macro. If it is only about an argument, it is the
+    /// caller's.
+    fn blame_callee(&mut self, diagnostic: &Diagnostic) {
+        let mut range = diagnostic.range;
+        for call in self.python.calls.iter().rev() {
+            let Some(line) = line_holding(call.callee.placed(), range).filter(|_| !call.callee.file.is_copy()) else {
+                range = call.range;
+                continue;
+            };
+            let text = &line.line().text()[range - line.start()];
+            if !call.arguments.iter().any(|(name, _)| name == text) {
+                let blamed = Diagnostic::new(diagnostic.rule, range, diagnostic.message.clone());
+                self.elsewhere.push((call.callee.file.clone(), blamed));
+                self.python.heap.reads.push(Read::Position);
+                return;
+            }
+            range = call.range;
         }
-        Why::Host
     }
 
     pub fn report(&mut self, rule: Rule, at: Place, message: impl Into<String>) -> Why {
@@ -209,12 +284,9 @@ impl<'a> Lowerer<'a> {
     }
 
     pub fn note(&mut self, at: Place, value: &Value) {
-        if self
-            .cx
-            .probe
-            .is_some_and(|probe| self.probed.is_none() && self.expansion.is_none() && at.range().contains(probe))
-        {
-            self.probed = Some(Probed { range: at.range(), value: value.clone() });
+        let is_own_text = self.expansion.is_none() && (self.is_lowering() || self.python.file.is_main());
+        if self.cx.probe.is_some_and(|probe| self.probed.is_none() && is_own_text && at.range().contains(probe)) {
+            self.probed = Some(Probed { range: at.range(), value: self.frozen(value.clone()) });
         }
     }
 
@@ -222,6 +294,7 @@ impl<'a> Lowerer<'a> {
     pub fn bind(&mut self, at: Place, value: Value) {
         self.note(at, &value);
         self.trace_binding(at, &value);
+        let value = self.adopted(value);
         self.scopes.bind(at.text().into(), value, self.expansion.as_ref().map_or(at.range(), |call| call.range));
     }
 
@@ -250,34 +323,43 @@ impl<'a> Lowerer<'a> {
     pub fn lookup(&mut self, name: &str) -> Option<Value> {
         let (position, value) = match self.scopes.get(name) {
             Some((position, entry)) => (if entry.range.is_empty() { 0 } else { position }, entry.value.clone()),
-            None if let Some(test) = &self.test => return test.get(name),
+            None if self.in_python() => return self.read_local(name),
             None => (0, self.capture(name)?),
         };
         self.relax.reuse.note_read(name, position, &value);
         Some(value)
     }
 
+    /// Looks up a name of the host, for the text of a definition or macro.
     fn capture(&mut self, name: &str) -> Option<Value> {
-        let value = if self.home.is_none() && self.cx.globals.is_some_and(|globals| globals.class_name() == name) {
-            Value::Module
-        } else {
-            let key = self.home.map_or_else(|| name.into(), |home| Env::key(name, home));
-            let found = self.cx.env.get_by_key(&key);
-            self.captured.push((key, found.clone()));
-            match found? {
-                Value::TypeVar(_) if self.mode != Mode::Host && self.home.is_some() => Value::Unknown(Why::Host),
-                Value::TypeVar(_) if self.mode != Mode::Host => {
-                    self.evidence |= Evidence::TY;
-                    Value::of_var(&self.new_var(name.into(), Type::Prim(DType::INT64), Naming::Generic))
+        let value = match self.home {
+            Some(home) => match self.read_variable(home, name)? {
+                Value::TypeVar(_) => Value::Unknown(Why::Host),
+                value => value,
+            },
+            None if self.cx.globals.is_some_and(|globals| globals.class_name() == name) => Value::Module,
+            None => {
+                let found = self.cx.env.bound(name);
+                self.captured.push((name.into(), found.clone()));
+                match self.resolved(found?) {
+                    Value::TypeVar(_) if self.mode != Mode::Host => {
+                        self.evidence |= Evidence::TY;
+                        Value::of_var(&self.new_var(name.into(), Type::Prim(DType::INT64), Naming::Generic))
+                    }
+                    value => {
+                        self.has_objects |= value.holds_object();
+                        self.captured_value(name, value)
+                    }
                 }
-                value if !self.cx.holds_constants => value.bare().clone(),
-                // Its name means something else where the definition stands.
-                value if self.home.is_some() && can_be_held(&value) && !self.cx.env.still_gives(name, Some(&value)) => {
-                    Value::Unknown(Why::Host)
-                }
-                value => held(name.into(), value),
             }
         };
+        // What was wrong with it has been said elsewhere, if at all.
+        let value = if matches!(value, Value::Unknown(Why::Reported | Why::Unmodelled)) {
+            Value::Unknown(Why::Host)
+        } else {
+            value
+        };
+        self.has_objects |= self.home.is_some() && value.holds_object();
         self.scopes.capture(name.into(), value.clone());
         Some(value)
     }
@@ -287,7 +369,7 @@ impl<'a> Lowerer<'a> {
         let found = self.lookup(name);
         self.trace_use(at, false);
         if let (None, Some(test)) = (&found, &mut self.test) {
-            return test.undefined(at);
+            return Ok(test.undefined(at));
         }
         found.ok_or_else(|| {
             let (rule, message, related) = match self.scopes.ended(name) {
@@ -327,9 +409,14 @@ impl<'a> Lowerer<'a> {
         let mut uses = Vec::new();
         for (token, name) in at.source.names(at.span) {
             let member = (token + 2 <= at.span.last).then(|| at.to(Span::of(token + 2)).text());
-            match (self.scopes.get(name).map(|(_, entry)| &entry.value), member) {
+            let known = if self.in_python() {
+                self.read_local(name)
+            } else {
+                self.scopes.get(name).map(|(_, entry)| entry.value.clone())
+            };
+            match (known, member) {
                 (Some(Value::Module), Some(member)) => uses.push(Symbol::Global(member.into())),
-                (Some(value), _) => collect_symbols(value, &mut uses),
+                (Some(value), _) => self.collect_symbols(value, &mut uses),
                 (None, Some(member)) if self.cx.globals.is_some_and(|globals| globals.class_name() == name) => {
                     uses.push(Symbol::Global(member.into()));
                 }
@@ -341,53 +428,45 @@ impl<'a> Lowerer<'a> {
         Arc::new(Opaque { text: at.text().into(), uses })
     }
 
+    fn collect_symbols(&mut self, value: Value, uses: &mut Vec<Symbol>) {
+        let mut pending = vec![value];
+        let mut visited = rustc_hash::FxHashSet::default();
+        while let Some(value) = pending.pop() {
+            let mut found = |symbol| uses.push(symbol);
+            match &value {
+                Value::Prim(scalar) => for_each_use(scalar, found),
+                Value::Relax(expr) => for_each_use(expr, found),
+                Value::Type(ty) => for_each_use(ty, found),
+                Value::Region(region, _) => for_each_use(&**region, found),
+                Value::Attr(attr) => for_each_use(&**attr, found),
+                Value::Buffer(buffer) => found(Symbol::Buffer(buffer.clone())),
+                Value::Tuple(items) | Value::List(items) => pending.extend(items.iter().rev().cloned()),
+                Value::Dict(entries) => pending.extend(entries.iter().rev().map(|(_, item)| item.clone())),
+                Value::Closure(closure) => pending.extend(closure.seen.iter().rev().map(|(_, item, _)| item.clone())),
+                Value::Bound(method) => pending.push(method.0.clone()),
+                Value::Ref(id) if !self.python.heap.is_inherited(*id) && visited.insert(*id) => {
+                    pending.extend(self.python.heap.contents(*id).into_iter().rev());
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// An unknown value as a scalar. One that is only a path into the host's data equals itself.
     pub fn unknown_scalar(&mut self, at: Place) -> PrimExpr {
-        let is_path = at.text().chars().all(|letter| letter.is_alphanumeric() || "_.[]".contains(letter))
+        // The names of a helper mean nothing outside it.
+        let is_path = !self.in_python()
+            && at.text().chars().all(|letter| letter.is_alphanumeric() || "_.[]".contains(letter))
             && at.source.names(at.span).all(|(_, name)| self.scopes.local(name).is_none());
         let kind = if is_path { PrimKind::Host(at.text().into(), None) } else { PrimKind::Opaque(self.opaque(at)) };
         PrimExpr::new(kind, DType::UNKNOWN)
     }
 }
 
-fn collect_symbols(value: &Value, uses: &mut Vec<Symbol>) {
-    match value {
-        Value::Prim(scalar) => for_each_use(scalar, |symbol| uses.push(symbol)),
-        Value::Relax(expr) => for_each_use(expr, |symbol| uses.push(symbol)),
-        Value::Type(ty) => for_each_use(ty, |symbol| uses.push(symbol)),
-        Value::Region(region, _) => for_each_use(&**region, |symbol| uses.push(symbol)),
-        Value::Buffer(buffer) => uses.push(Symbol::Buffer(buffer.clone())),
-        Value::Tuple(items) | Value::List(items) => items.iter().for_each(|item| collect_symbols(item, uses)),
-        Value::Dict(entries) => entries.iter().for_each(|(_, item)| collect_symbols(item, uses)),
-        Value::Closure(closure) => closure.seen.iter().for_each(|(_, item, _)| collect_symbols(item, uses)),
-        Value::Bound(method) => collect_symbols(&method.0, uses),
-        Value::Attr(attr) => for_each_use(&**attr, |symbol| uses.push(symbol)),
-        _ => {}
+/// The line of a function that holds a range.
+fn line_holding(code: Placed, range: TextRange) -> Option<Placed> {
+    if code.line_range().contains_range(range) {
+        return Some(code);
     }
-}
-
-/// A captured value with each number in it replaced by the text that names it.
-fn held(text: SmolStr, value: Value) -> Value {
-    let items = |items: &[Value]| {
-        items.iter().enumerate().map(|(index, item)| held(format_smolstr!("{text}[{index}]"), item.clone())).collect()
-    };
-    match &value {
-        Value::Int(number) => Value::Prim(PrimExpr::new(PrimKind::Host(text, Some(*number)), DType::HOST_INT)),
-        // No value is today's when the function is called with several.
-        Value::Assumed(inner) => match &**inner {
-            Value::Int(_) => Value::Prim(PrimExpr::new(PrimKind::Host(text, None), DType::HOST_INT)),
-            _ => Value::Unknown(Why::Host),
-        },
-        Value::Bool(_) | Value::Float(_) | Value::Prim(_) => Value::Unknown(Why::Host),
-        Value::Dict(entries) if entries.iter().any(|(_, item)| can_be_held(item)) => Value::Unknown(Why::Host),
-        Value::Relax(Expr::Const(constant)) if constant.reference.is_none() => Value::Unknown(Why::Host),
-        Value::Tuple(inner) => Value::Tuple(items(inner)),
-        Value::List(inner) => Value::List(items(inner)),
-        _ => value,
-    }
-}
-
-/// Whether holding a captured value symbolic changes it.
-pub fn can_be_held(value: &Value) -> bool {
-    !held(SmolStr::default(), value.clone()).is(value)
+    line_holding(code.body().find(|inner| range.start() < inner.end())?, range)
 }

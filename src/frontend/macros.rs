@@ -1,41 +1,38 @@
 //! `@T.macro`, `@T.inline` and `@R.macro`: functions whose statements are lowered where they are called.
 
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
 use super::args::Args;
 use super::closure::{Callable, Closure};
 use super::lowerer::{Lowerer, Mode};
-use super::namespace::Root;
+use super::scope::ScopeKind;
 use super::value::{Eval, Value};
 use crate::diagnostic::Rule;
 use crate::ir::Why;
-use crate::syntax::ast::{ArgumentKind, ExprKind, Header, Statement, StatementKind};
-use crate::syntax::{Placed, Suite};
+use crate::syntax::Suite;
+use crate::syntax::ast::{Statement, StatementKind};
+use crate::text::TextRange;
+
+/// How deeply macros may nest.
+const DEPTH: usize = 24;
 
 impl Lowerer<'_> {
-    /// The kind of macro that a decorator line makes, if it makes one.
-    pub fn read_macro_decorator(&mut self, placed: Placed) -> Option<Callable> {
-        let Some(Header::Decorator(expr)) = &placed.line().syntax().ok()?.header else { return None };
-        let source = placed.source();
-        let (callee, arguments) = match &expr.kind {
-            ExprKind::Call(callee, arguments) => (&**callee, &arguments[..]),
-            _ => (expr, &[][..]),
-        };
-        let Value::Member(namespace, name) = self.eval(&source, callee).value else { return None };
-        let hygienic = match arguments {
-            [] => true,
-            [only] if matches!(only.kind, ArgumentKind::Keyword(word) if source.token(word) == "hygienic") => {
-                self.eval(&source, &only.value).value.truth()?
-            }
-            _ => return None,
-        };
-        let mode = if namespace.root() == Root::Relax { Mode::Relax } else { Mode::Tir };
-        matches!(name.as_str(), "macro" | "inline").then_some(Callable::Macro { mode, hygienic })
-    }
-
-    pub fn expand_macro(&mut self, closure: &Closure, args: &Args) -> Eval<Value> {
+    pub fn expand_macro(&mut self, closure: &Arc<Closure>, args: &Args) -> Eval<Value> {
+        if !matches!(closure.kind, Callable::Macro { mode, .. } if mode == self.mode) {
+            return Err(Why::Unmodelled);
+        }
+        if self.python.calls.iter().filter(|call| call.callee.kind != Callable::Helper).count() > DEPTH {
+            // Recursion that has not ended by now would take whatever is left, one branch after another.
+            self.budget = 0;
+            return Err(Why::Budget);
+        }
+        let arguments = self.match_arguments(&closure.formals()?, args)?;
         let count = self.expanded.entry(closure.placed().stmt.hash).or_default();
         let repetition = std::mem::replace(count, *count + 1);
         let assignment = (std::mem::take(&mut self.targets), std::mem::take(&mut self.declared));
-        let result = self.enter(closure, args, |lowerer| {
+        let result = self.enter_macro(closure, args, arguments, |lowerer| {
             lowerer.expansion.iter_mut().for_each(|expansion| expansion.repetition = Some(repetition));
             let line = lowerer.begin(closure.placed()).map_err(|_| Why::Reported)?;
             match lowerer.mode {
@@ -50,6 +47,46 @@ impl Lowerer<'_> {
         if self.expansion.is_none() && matches!(result, Err(Why::Budget)) {
             self.report(Rule::TooComplex, args.call, "this macro expands to more than the analyzer follows");
         }
+        result
+    }
+
+    /// Runs `body` with the macro's names in place of the caller's, and its parameters bound.
+    fn enter_macro(
+        &mut self,
+        closure: &Arc<Closure>,
+        args: &Args,
+        arguments: Vec<(SmolStr, Value)>,
+        body: impl FnOnce(&mut Self) -> Eval<Value>,
+    ) -> Eval<Value> {
+        let is_hygienic = !matches!(closure.kind, Callable::Macro { hygienic: false, .. });
+        // A helper that stands in between has put the names of the definition aside.
+        if !is_hygienic && self.in_python() {
+            return Err(Why::Unmodelled);
+        }
+        let enclosing = if is_hygienic { self.enclosing_names(closure) } else { Vec::new() };
+        let frame = self.python.frame.take();
+        let result = self.within_call(closure, args, arguments.clone(), |lowerer| {
+            let call = lowerer.expansion.as_ref().map_or(args.call.range(), |expansion| expansion.range);
+            let caller = is_hygienic
+                .then(|| (std::mem::take(&mut lowerer.scopes), std::mem::replace(&mut lowerer.home, closure.scope)));
+            let result = lowerer.scoped(ScopeKind::Plain, |lowerer| {
+                for (name, value, is_local) in enclosing {
+                    lowerer.scopes.bind(name, value, if is_local { call } else { TextRange::default() });
+                }
+                lowerer.scoped(ScopeKind::Plain, |lowerer| {
+                    for (name, value) in arguments {
+                        lowerer.weigh(&value)?;
+                        lowerer.scopes.bind(name, value, call);
+                    }
+                    body(lowerer)
+                })
+            });
+            if let Some(caller) = caller {
+                (lowerer.scopes, lowerer.home) = caller;
+            }
+            result
+        });
+        self.python.frame = frame;
         result
     }
 

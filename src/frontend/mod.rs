@@ -6,17 +6,17 @@
 //! [`Unit`], which records everything that it read, so that the caller can tell when it is still valid.
 
 mod args;
-mod builtins;
 mod closure;
+mod decorator;
 mod env;
 mod eval;
-mod helper;
-mod host;
+mod held;
 mod lambda;
 mod library;
 mod lowerer;
 mod macros;
 mod namespace;
+mod outline;
 pub mod pytest;
 mod python;
 mod relax;
@@ -32,9 +32,12 @@ mod unit;
 mod value;
 
 pub use args::plain_attr;
-pub use env::{Env, Host, Position};
-pub use host::{Outline, Site, outline};
+pub use env::Env;
 pub use lowerer::{Context, Globals, Mode, Probed};
 pub use namespace::Namespace;
+pub use outline::{Choices, Input, Instance, MOST_INSTANCES, Made, Outline, Site, outline, own_factories};
+pub use python::{
+    Excerpt, File, ObjectId, Origin as FileOrigin, Resolver, Time, absolute_module, import_path, is_followed,
+};
 pub use unit::{Item, Unit, declared_type, lower, member_name};
 pub use value::Value;

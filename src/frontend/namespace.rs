@@ -5,13 +5,15 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
-use super::args::{Args, Place, given};
+use super::args::{Args, Place};
+use super::library::{dtype_attribute, type_code};
 use super::lowerer::Lowerer;
-use super::value::{Builtin, Decorator, DefinitionKind, Eval, Value};
+use super::python::{is_followed, math_constant, math_members};
+use super::value::{Builtin, DefinitionKind, Eval, Value};
 use super::{relax, tir};
 use crate::diagnostic::Rule;
 use crate::dialect::Evidence;
-use crate::ir::{DType, PrimKind, Why};
+use crate::ir::{DType, PrimExpr, PrimKind, Why};
 use crate::ops;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,10 +137,12 @@ pub fn resolve_path(path: &str) -> (Value, Evidence) {
         // TVM prints this import from 0.25 on.
         _ if path == "tvm.tirx.layout.Axis" => return (Value::Path(path.into()), Evidence::FLAG),
         _ => {
-            return (
-                super::library::math_constant(path).unwrap_or_else(|| Value::Path(path.into())),
-                Evidence::empty(),
-            );
+            let constant = match path.rsplit_once('.') {
+                Some(("typing", "TYPE_CHECKING")) => Some(Value::Bool(false)),
+                Some(("tvm.DataTypeCode" | "tvm.runtime.DataTypeCode", name)) => type_code(name),
+                _ => math_constant(path),
+            };
+            return (constant.unwrap_or_else(|| Value::Path(path.into())), Evidence::empty());
         }
     };
     let value =
@@ -156,34 +160,62 @@ pub fn resolve_path(path: &str) -> (Value, Evidence) {
 }
 
 impl Lowerer<'_> {
+    /// `base.name`
     pub fn attribute(&mut self, base: &Value, name: Place) -> Eval<Value> {
         self.trace_attribute(base, name);
         match base {
             Value::Namespace(namespace) => self.member(*namespace, name),
             Value::Module => self.read_global(name),
+            Value::Relax(value) => self.relax_attribute(value, name),
+            Value::Path(path)
+                if path == "math"
+                    && !name.text().starts_with('_')
+                    && !math_members().any(|known| known == name.text()) =>
+            {
+                let message =
+                    format!("`math` has no member `{}`{}", name.text(), self.suggest(name.text(), math_members()));
+                Err(self.report(Rule::UnknownMember, name, message))
+            }
+            _ => self.get_attribute(base, name.text(), name),
+        }
+    }
+
+    /// Python's `getattr`.
+    pub fn get_attribute(&mut self, base: &Value, name: &str, at: Place) -> Eval<Value> {
+        let method = || Ok(Value::Bound((base.clone(), name.into()).into()));
+        match base {
+            Value::Namespace(namespace) => namespace.member(name).ok_or(Why::Host),
             Value::Path(path) => {
-                let (value, evidence) = resolve_path(&format!("{path}.{}", name.text()));
+                let path = format!("{path}.{name}");
+                if path.starts_with("tvm.") && is_followed(&path) {
+                    return Ok(self.follow_path(&path));
+                }
+                let (value, evidence) = resolve_path(&path);
                 self.evidence |= evidence;
                 Ok(value)
             }
-            Value::Buffer(buffer) => tir::buffer_attribute(buffer, name.text()),
-            Value::Relax(value) => self.relax_attribute(value, name),
+            Value::Buffer(buffer) => tir::buffer_attribute(buffer, name),
             Value::Member(Namespace::TIR, group) => {
-                Ok(Value::Member(Namespace::TIR, tir::group_member(group, name.text()).ok_or(Why::Host)?))
+                Ok(Value::Member(Namespace::TIR, tir::group_member(group, name).ok_or(Why::Host)?))
             }
-            Value::Prim(value) if name.text() == "ty" && value.dtype() == DType::HANDLE => Ok(Value::Type(value.ty())),
-            // The buffer behind a mutable scalar.
-            Value::Prim(value)
-                if let ("source" | "buffer", Some(PrimKind::Load(buffer, _))) = (name.text(), value.kind()) =>
-            {
-                Ok(Value::Buffer(buffer.clone()))
+            Value::Prim(value) => match (name, value, value.kind()) {
+                ("ty", ..) if value.dtype() == DType::HANDLE => Ok(Value::Type(value.ty())),
+                // The buffer behind a mutable scalar.
+                ("source" | "buffer", _, Some(PrimKind::Load(buffer, _))) => Ok(Value::Buffer(buffer.clone())),
+                ("value", PrimExpr::Int(number, _), _) => Ok(Value::Int(*number)),
+                ("value", PrimExpr::Float(number, _), _) => Ok(Value::Float(*number)),
+                ("dtype", ..) if !value.has_unknown_part() => Ok(Value::Str(value.dtype().to_string().into())),
+                _ => method(),
+            },
+            Value::Str(text) if let Some(found) = DType::parse(text).and_then(|dtype| dtype_attribute(dtype, name)) => {
+                Ok(found)
             }
-            Value::Prim(_) | Value::Str(_) | Value::Dict(_) => {
-                Ok(Value::Bound((base.clone(), name.text().into()).into()))
-            }
-            Value::Object(object) => Ok(self.test.as_mut().ok_or(Why::Host)?.attribute(*object, name.text())),
-            Value::Handle(_) => Ok(Value::Method(name.text().into())),
-            other => Err(other.unknown().unwrap_or(Why::Unmodelled)),
+            Value::Attr(_) | Value::Bound(_) if let Some(found) = self.target_member(base, name) => Ok(found),
+            Value::Definition(_) => method(),
+            Value::Object(object) => Ok(self.test.as_mut().ok_or(Why::Host)?.attribute(*object, name)),
+            Value::Handle(_) => Ok(Value::Method(name.into())),
+            Value::Meta(inner) => self.get_attribute(inner, name, at),
+            _ => self.python_attribute(base, name, at),
         }
     }
 
@@ -225,78 +257,5 @@ impl Lowerer<'_> {
             Root::Relax => self.relax_member_call(name, args),
             Root::Ir => Err(Why::Unmodelled),
         }
-    }
-
-    /// Reads the options of `@T.prim_func(...)`, `@R.function(...)` or `@I.ir_module(...)`.
-    pub fn decorator(&mut self, kind: DefinitionKind, args: &Args) -> Eval<Value> {
-        let (function, private, pure, s_tir, check, persistent) = match kind {
-            DefinitionKind::Module => {
-                let (_, [function, check, s_tir]) = self.bind_args(args, [], ["mod", "check_well_formed", "s_tir"])?;
-                (function, None, None, s_tir, check, None)
-            }
-            DefinitionKind::Prim => {
-                let flag = if args.callee.text().ends_with("jit") { "is_stir" } else { "s_tir" };
-                let (_, [function, private, check, s_tir, persistent]) =
-                    self.bind_args(args, [], ["func", "private", "check_well_formed", flag, "persistent"])?;
-                (function, private, None, s_tir, check, persistent)
-            }
-            DefinitionKind::Relax => {
-                let (_, [function, pure, private, check]) =
-                    self.bind_args(args, [], ["f", "pure", "private", "check_well_formed"])?;
-                (function, private, pure, None, check, None)
-            }
-        };
-        if given(function).is_some() {
-            return Err(Why::Unmodelled);
-        }
-        if s_tir.is_some() {
-            self.evidence |= Evidence::FLAG;
-        }
-        if private.is_some() {
-            self.evidence |= Evidence::PRIVATE;
-        }
-        let flag = |arg: Option<&super::args::Arg>, unset| arg.map_or(unset, |arg| arg.value.truth().unwrap_or(false));
-        Ok(Value::Decorator(Decorator {
-            kind,
-            private: flag(private, false),
-            pure: flag(pure, true),
-            s_tir: flag(s_tir, false),
-            check_well_formed: flag(check, true),
-            persistent: flag(persistent, false),
-            is_template: false,
-        }))
-    }
-
-    /// The TVMScript decorator that a decorator line applies, if it is one.
-    pub fn read_decorator(&mut self, placed: crate::syntax::Placed) -> Option<Decorator> {
-        use crate::syntax::ast::{ExprKind, Header};
-        let Some(Header::Decorator(expr)) = &placed.line().syntax().ok()?.header else { return None };
-        let source = placed.source();
-        let callee = if let ExprKind::Call(callee, _) = &expr.kind { callee } else { expr };
-        let Value::Builtin(builtin) = self.eval(&source, callee).value else { return None };
-        let kind = match builtin.name {
-            "ir_module" => DefinitionKind::Module,
-            // `tirx=True` marks a pre-release form that no TVM accepts.
-            "prim_func" | "jit" if !source.words().zip(source.words().skip(1)).any(|pair| pair == ("tirx", "=")) => {
-                DefinitionKind::Prim
-            }
-            "function" => DefinitionKind::Relax,
-            _ => return None,
-        };
-        let is_template = builtin.name == "jit";
-        let plain = Decorator {
-            kind,
-            private: false,
-            pure: true,
-            s_tir: false,
-            check_well_formed: true,
-            persistent: false,
-            is_template,
-        };
-        Some(match matches!(expr.kind, ExprKind::Call(..)).then(|| self.eval(&source, expr).value) {
-            None => plain,
-            Some(Value::Decorator(decorator)) => Decorator { is_template, ..decorator },
-            Some(_) => Decorator { s_tir: true, check_well_formed: false, ..plain },
-        })
     }
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::value::Value;
+use crate::syntax::literal::identifier;
 use crate::text::TextRange;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +66,7 @@ impl Scopes {
     }
 
     fn insert(&mut self, name: SmolStr, value: Value, range: TextRange, scope: u32) {
+        let name = if name.is_ascii() { name } else { identifier(&name).into() };
         let previous = self.latest.insert(name.clone(), self.entries.len() as u32);
         self.entries.push(Entry { name, value, range, scope, shadowed: self.visible(previous) });
     }
@@ -80,7 +82,7 @@ impl Scopes {
 
     /// The visible binding of a name, with its position among all bindings.
     pub fn get(&self, name: &str) -> Option<(usize, &Entry)> {
-        let index = self.visible(self.latest.get(name).copied())? as usize;
+        let index = self.visible(self.latest.get(&*identifier(name)).copied())? as usize;
         Some((index, &self.entries[index]))
     }
 
@@ -91,7 +93,8 @@ impl Scopes {
 
     /// The last binding of a name whose scope has ended.
     pub fn ended(&self, name: &str) -> Option<(ScopeKind, &Entry)> {
-        let entry = Some(&self.entries[*self.latest.get(name)? as usize]).filter(|entry| !self.is_open(entry))?;
+        let entry =
+            Some(&self.entries[*self.latest.get(&*identifier(name))? as usize]).filter(|entry| !self.is_open(entry))?;
         Some((self.scopes[entry.scope as usize - 1].0, entry))
     }
 

@@ -1,15 +1,18 @@
 //! Evaluates the small pieces of Python that drive transformations: pass calls and schedule scripts.
 
-use super::args::{Arg, Args, plain_attr};
-use super::env::Host;
+use std::sync::Arc;
+
+use super::args::{Arg, Args, Keyword, Place, plain_attr};
+use super::env::Env;
 use super::lowerer::{Context, Lowerer, Mode};
+use super::python::{File, Flow, Frame, Interrupt, ObjectId, Store};
 use super::value::{Eval, Value};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::Dialect;
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::{Attr, DType, Why};
-use crate::syntax::ast::{ArgumentKind, ExprKind, Header, Statement, StatementKind};
-use crate::syntax::{Line, Source, Suite, Tree};
+use crate::syntax::ast::{ArgumentKind, ExprKind, Statement, StatementKind};
+use crate::syntax::{Line, Suite, Tree};
 use crate::text::{TextRange, TextSize};
 
 impl Datum {
@@ -42,22 +45,27 @@ pub trait Driver {
 /// The handle that `sch` is.
 const SCHEDULE: usize = usize::MAX;
 
+/// A name that no script can spell, and that is bound once the script has called a method of the schedule.
+const HAS_STEPPED: &str = "has stepped";
+
 /// Runs a schedule script, or a trace with its `def apply_trace` line. An error is a fault of the script itself.
 pub fn run(text: &str, driver: &mut dyn Driver) -> Result<(), Diagnostic> {
-    let (tree, host) = (Tree::parse(text), Host::default());
-    let mut lowerer = Lowerer::new(Context::new(host.at(host.now(0)), Dialect::default()), Mode::Host);
+    let file = Arc::new(File { tree: Tree::parse(text), ..File::default() });
+    let mut lowerer =
+        Lowerer::running(Context::new(Env::empty(), Dialect::default()), Store::of(file.clone()), &file, None);
     lowerer.driver = Some(driver);
-    lowerer.scopes.capture("sch".into(), Value::Handle(SCHEDULE));
-    // As a name of the script itself, so that a `lambda` sees it.
-    lowerer.scopes.bind("T".into(), Value::Namespace(super::Namespace::TIR), TextRange::up_to(TextSize::of(text)));
+    lowerer.in_frame(Frame::new(ObjectId::MAIN, Arc::default()), |lowerer| {
+        lowerer.set_local("sch", Value::Handle(SCHEDULE));
+        lowerer.set_local("T", Value::Namespace(super::Namespace::TIR));
+        lowerer.run_script(file.tree.top());
+    });
     // Without a report, it was the driver that stopped.
-    let _ = lowerer.script_suite(tree.top());
     lowerer.diagnostics.into_iter().next().map_or(Ok(()), Err)
 }
 
 /// Reads `Name` or `prefix.Name(arguments)`.
 pub fn read_call(text: &str) -> Result<Invocation, String> {
-    let (line, host) = (Line::new(text.trim()), Host::default());
+    let line = Line::new(text.trim());
     let invalid = || {
         format!(
             "`{}` is not a call such as `LambdaLift` or `relax.DeadCodeElimination([\"main\"])`",
@@ -71,11 +79,12 @@ pub fn read_call(text: &str) -> Result<Invocation, String> {
     let (callee, arguments) =
         if let ExprKind::Call(callee, arguments) = &expr.kind { (&**callee, &arguments[..]) } else { (expr, &[][..]) };
     let source = line.source(TextSize::new(0));
-    let mut lowerer = Lowerer::new(Context::new(host.at(host.now(0)), Dialect::default()), Mode::Host);
+    let mut lowerer = Lowerer::new(Context::new(Env::empty(), Dialect::default()), Mode::Host);
     let args: Vec<Arg> = arguments
         .iter()
         .map(|argument| {
-            let keyword = if let ArgumentKind::Keyword(name) = argument.kind { Some(name) } else { None };
+            let keyword =
+                if let ArgumentKind::Keyword(name) = argument.kind { Some(Keyword::Written(name)) } else { None };
             Arg { keyword, ..lowerer.eval(&source, &argument.value) }
         })
         .collect();
@@ -102,9 +111,14 @@ pub(super) fn invocation<'a, 's>(name: &str, args: &'a [Arg<'s>]) -> Result<Invo
 impl Lowerer<'_> {
     pub fn method_call(&mut self, method: &str, args: &Args) -> Eval<Value> {
         let list: Vec<Arg> = args.list.iter().map(|arg| self.with_lambda_traced(arg)).collect();
-        let call = invocation(method, &list).map_err(|arg| self.not_followed(arg))?;
-        let result = self.driver.as_mut().ok_or(Why::Host)?.call(&call, args.call.range());
-        result.map(|result| result.value()).ok_or(Why::Reported)
+        let call = invocation(method, &list).map_err(|arg| self.stop_script(arg.at))?;
+        let range = self.main_range(args.call);
+        let Some(result) = self.driver.as_mut().ok_or(Why::Host)?.call(&call, range) else {
+            self.python.interrupt = Some(Interrupt::Abandoned(Why::Reported));
+            return Err(Why::Reported);
+        };
+        self.python.heap.set(ObjectId::IMPLIED, HAS_STEPPED, Value::Bool(true));
+        Ok(self.adopted(result.value()))
     }
 
     /// Turns a Python function into an index map. Its parameters take the type of whatever they meet.
@@ -114,68 +128,29 @@ impl Lowerer<'_> {
         Arg { value: traced.map_or_else(Value::Unknown, |map| Value::of_attr(Attr::Lambda(map.into()))), ..arg.clone() }
     }
 
-    fn not_followed(&mut self, arg: &Arg) -> Why {
-        match arg.value {
-            Value::Unknown(Why::Reported) => Why::Reported,
-            _ => self.report(
-                Rule::InvalidArgument,
-                arg.at,
-                format!("the value of `{}` cannot be worked out", arg.at.text()),
-            ),
+    /// Ends the script, if one is running, at code whose value is not known.
+    pub fn stop_script(&mut self, at: Place) -> Why {
+        if self.driver.is_some() && self.python.interrupt.is_none() {
+            let message = format!("the value of `{}` cannot be worked out", at.text());
+            self.emit(Diagnostic::new(Rule::InvalidArgument, self.main_range(at), message));
+            self.python.interrupt = Some(Interrupt::Abandoned(Why::Reported));
         }
+        Why::Reported
     }
 
-    fn script_value<'s>(&mut self, source: &'s Source<'s>, expr: &'s crate::syntax::ast::Expr) -> Eval<Arg<'s>> {
-        let value = self.eval(source, expr);
-        if value.value.unknown().is_some() || !self.diagnostics.is_empty() {
-            Err(self.not_followed(&value))
-        } else {
-            Ok(value)
+    fn run_script(&mut self, top: Suite) {
+        top.clone().for_each_nested(&mut |placed| drop(self.begin(placed)));
+        if !self.diagnostics.is_empty()
+            || !matches!(self.run_suite(top.clone()), Flow::Next)
+            || self.read_local(HAS_STEPPED).is_some()
+        {
+            return;
         }
-    }
-
-    fn script_suite(&mut self, suite: Suite) -> Eval<()> {
-        for placed in suite {
-            let line = self.begin(placed).map_err(|_| Why::Reported)?;
-            let run_body = |lowerer: &mut Self| {
-                line.syntax
-                    .statements
-                    .iter()
-                    .try_for_each(|statement| lowerer.script_statement(&line.source, statement))?;
-                lowerer.script_suite(placed.body())
-            };
-            match &line.syntax.header {
-                None => run_body(self)?,
-                Some(Header::Def(def)) if line.source.token(def.name) == "apply_trace" => run_body(self)?,
-                Some(Header::For { target, iterable }) => {
-                    let iterable = self.script_value(&line.source, iterable)?;
-                    for item in self.iterate(&iterable.value).map_err(|_| self.not_followed(&iterable))? {
-                        self.unpack(&line.source, target, Arg::new(item, iterable.at), &mut |lowerer, name, item| {
-                            lowerer.bind(name, item.value)
-                        });
-                        run_body(self)?;
-                    }
-                }
-                Some(_) => return Err(self.unsupported(line.head(), "a schedule script")),
-            }
+        // A trace only defines its function.
+        if let (Some(trace), Some(first)) = (self.read_local("apply_trace"), top.peek()) {
+            let source = first.source();
+            let _ =
+                self.call_with(&trace, vec![Value::Handle(SCHEDULE)], Place { source: &source, span: source.span() });
         }
-        Ok(())
-    }
-
-    fn script_statement(&mut self, source: &Source, statement: &Statement) -> Eval<()> {
-        match &statement.kind {
-            StatementKind::Expr(expr) => drop(self.script_value(source, expr)?),
-            StatementKind::Assign { targets, value } => {
-                let value = self.script_value(source, value)?;
-                for target in targets {
-                    self.unpack(source, target, value.clone(), &mut |lowerer, name, item| {
-                        lowerer.bind(name, item.value)
-                    });
-                }
-            }
-            StatementKind::Import(_) | StatementKind::Pass => {}
-            _ => return Err(self.unsupported(super::args::Place { source, span: statement.span }, "a schedule script")),
-        }
-        if self.diagnostics.is_empty() { Ok(()) } else { Err(Why::Reported) }
     }
 }

@@ -6,6 +6,7 @@ use super::value::Value;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::ir::{LineId, Origin, Why};
 use crate::syntax::ast::{Def, Expr, Header, Parameter, Piece, Span, Statement, Syntax};
+use crate::syntax::literal::identifier;
 use crate::syntax::{Fault, Placed, Source, Suite};
 use crate::text::TextRange;
 
@@ -141,7 +142,7 @@ impl Lowerer<'_> {
     /// Offers the names of an assignment's target to the variables and buffers that its value makes.
     pub fn announce(&mut self, source: &Source, target: &Expr) {
         self.targets.clear();
-        target.bound_names(&mut |name| self.targets.push_back(source.token(name).into()));
+        target.bound_names(&mut |name| self.targets.push_back(identifier(source.token(name)).into()));
     }
 
     /// Takes the `elif` or `else` that continues an `if`.

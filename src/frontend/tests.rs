@@ -1,6 +1,6 @@
 //! What no command shows: when a lowered function stays valid, and what an edit sees of it.
 
-use super::{Context, Outline, Unit, lower, outline};
+use super::{Choices, Context, File, Input, Outline, Unit, lower};
 use crate::dialect::Dialect;
 use crate::ir::tir::{PrimFunc, StmtKind};
 use crate::ir::{Definition, Naming};
@@ -25,10 +25,15 @@ def make(rows, dtype):
 make(3, 'int8')
 ";
 
+fn outline(text: &str) -> Outline {
+    let file = File { tree: Tree::parse(text), ..File::default() }.into();
+    super::outline(Input { file, resolver: None, choices: &Choices::default(), examples: &Vec::new, impure: &[] })
+}
+
 fn lowered(holds_constants: bool) -> (Unit, Outline) {
-    let outline = outline(&Tree::parse(FILE));
+    let outline = outline(FILE);
     let site = &outline.sites[0];
-    let cx = Context { holds_constants, ..Context::new(outline.host.at(site.position), Dialect::default()) };
+    let cx = Context { holds_constants, ..Context::new(outline.env(site), Dialect::default()) };
     (lower(site.suite(), cx, None), outline)
 }
 
@@ -41,8 +46,8 @@ fn kernel(unit: &Unit) -> &PrimFunc {
 fn a_function_is_stale_when_what_its_macros_and_helpers_read_changes() {
     let (unit, _) = lowered(false);
     let survives = |old: &str, new: &str| {
-        let outline = outline(&Tree::parse(&FILE.replace(old, new)));
-        unit.agrees_with_host(outline.host.at(outline.sites[0].position))
+        let outline = outline(&FILE.replace(old, new));
+        unit.agrees_with_host(outline.env(&outline.sites[0]))
     };
     assert!(survives("UNUSED = 0", "UNUSED = 1\n# text that moves the rest"));
     assert!(!survives("= 0\ndef make", "= 1\ndef make"));

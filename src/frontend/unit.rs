@@ -6,8 +6,10 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::args::Place;
+use super::decorator::Decoration;
 use super::env::Env;
-use super::lowerer::{Context, Globals, Lowerer, Mode, Probed, can_be_held};
+use super::lowerer::{Context, Globals, Lowerer, Mode, Probed};
+use super::python::{File, Read};
 use super::relax::Memo;
 use super::trace::Trace;
 use super::value::{Decorator, DefinitionKind, Value};
@@ -39,8 +41,19 @@ pub struct Unit {
     pub evidence: Evidence,
     pub lines: Vec<(LineId, TextSize)>,
     starts: OnceLock<FxHashMap<LineId, TextSize>>,
-    /// Each host name that it looked up, with the answer. One that a macro or helper read has that function's scope.
+    /// Each host name that its own text looked up, with the answer.
     pub captured: Vec<(SmolStr, Option<Value>)>,
+    /// What else it took from the host: objects, the names of its helpers, and other files.
+    reads: Vec<Read>,
+    reads_constants: bool,
+    /// It has changed an object that later code of the host may read.
+    pub changes_host: bool,
+    /// The names of the host that a helper or macro has read, and whose values are not known.
+    pub unknown_elsewhere: Vec<SmolStr>,
+    /// The first expression that could not be followed.
+    pub first_unknown: Option<(TextRange, SmolStr)>,
+    /// The mistakes on the lines of its helpers and macros. Their ranges count from the start of their files.
+    pub elsewhere: Vec<(Arc<File>, Diagnostic)>,
     globals: Vec<(SmolStr, Option<Type>)>,
     memo: Memo,
     /// Its range counts from the start of the file.
@@ -70,7 +83,12 @@ impl Unit {
 
     /// Whether the host still gives the answers that it read.
     pub fn agrees_with_host(&self, env: Env) -> bool {
-        self.captured.iter().all(|(name, seen)| env.still_gives(name, seen.as_ref()))
+        self.captured.iter().all(|(name, seen)| env.still_gives(name, seen.as_ref())) && self.agrees_with_heap(env)
+    }
+
+    /// The same, apart from the names that it has captured.
+    pub fn agrees_with_heap(&self, env: Env) -> bool {
+        self.reads.iter().all(|read| env.still_holds(read))
     }
 
     /// Whether the module's other members still have the types that it read.
@@ -80,16 +98,7 @@ impl Unit {
 
     /// Whether lowering it for an edit would give another result.
     pub fn captures_constants(&self) -> bool {
-        self.captured.iter().any(|(_, value)| value.as_ref().is_some_and(can_be_held))
-    }
-}
-
-impl Env<'_> {
-    pub fn still_gives(self, name: &str, seen: Option<&Value>) -> bool {
-        match (self.get_by_key(name), seen) {
-            (Some(now), Some(seen)) => now.is(seen),
-            (now, seen) => now.is_none() && seen.is_none(),
-        }
+        self.reads_constants
     }
 }
 
@@ -153,6 +162,12 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
         lines,
         starts: OnceLock::new(),
         captured,
+        reads: lowerer.python.heap.reads,
+        reads_constants: lowerer.reads_constants,
+        changes_host: lowerer.python.heap.changes_base,
+        unknown_elsewhere: lowerer.unknown_elsewhere,
+        first_unknown: lowerer.first_unknown.map(|(range, text)| (range.checked_sub(start).unwrap_or_default(), text)),
+        elsewhere: lowerer.elsewhere,
         globals,
         memo: relax.reuse.finish(),
         probed,
@@ -182,9 +197,10 @@ impl Lowerer<'_> {
         let (above, def) = (group.clone().nth(count.checked_sub(2)?)?, group.clone().last()?);
         let line = self.begin(above).ok()?;
         let origin = self.origin(line.head());
-        let decorator = self
-            .read_decorator(above)
-            .filter(|found| found.kind != DefinitionKind::Module && def.line().starts_with("def"))?;
+        let Decoration::Script(decorator) = self.decoration(above) else { return None };
+        if decorator.kind == DefinitionKind::Module || !def.line().starts_with("def") {
+            return None;
+        }
         self.mode = if decorator.kind == DefinitionKind::Prim { Mode::Tir } else { Mode::Relax };
         Some((decorator, origin, def))
     }

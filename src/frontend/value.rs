@@ -8,6 +8,8 @@ use super::args::Args;
 use super::closure::Closure;
 use super::lowerer::Lowerer;
 use super::namespace::Namespace;
+use super::outline::Made;
+use super::python::{Import, ObjectId};
 use super::tir::Frame;
 use crate::ir::relax::Expr;
 use crate::ir::tir::Region;
@@ -23,14 +25,27 @@ pub enum Value {
     None,
     Bool(bool),
     Int(i64),
+    /// An integer that needs more than 64 bits.
+    Large(Arc<i128>),
     Float(f64),
     Str(SmolStr),
     Tuple(Arc<[Value]>),
+    /// A list or dict that cannot change: one of TVM's, or a copy that is made for it.
     List(Arc<[Value]>),
     Dict(Arc<[(Value, Value)]>),
+    /// An object on the heap.
+    Ref(ObjectId),
+    /// Start, stop and step.
+    Range(Arc<[i64; 3]>),
+    /// A built-in class of exception.
+    ErrorClass(&'static str),
+    /// What an import has bound. Reading the name gives the value in its place.
+    Import(Arc<Import>),
+    /// What a TVMScript decorator has made.
+    Definition(Arc<Made>),
     /// Start, stop and step.
     Slice(Arc<[Value; 3]>),
-    /// Something imported that is not TVMScript's, by its dotted path.
+    /// Something imported that is neither TVMScript's nor followed, by its dotted path.
     Path(SmolStr),
     Namespace(Namespace),
     Builtin(&'static Builtin),
@@ -59,9 +74,7 @@ pub enum Value {
     Meta(Arc<Value>),
     /// A method, with the value that it is called on.
     Bound(Arc<(Value, SmolStr)>),
-    /// What a host name holds in one call of the function around it. In another it may hold something else.
-    Assumed(Arc<Value>),
-    /// A `tvm.testing.parameter`, by the first value that it gives to tests.
+    /// A `tvm.testing.parameter` or a `pytest.param`, by the values that it gives to tests.
     Fixture(Arc<Value>),
     /// An object that a schedule script's driver handed out.
     Handle(usize),
@@ -94,11 +107,17 @@ pub struct Decorator {
 pub struct Builtin {
     pub name: &'static str,
     pub call: fn(&mut Lowerer, &Args) -> Eval<Value>,
+    /// It is Python's own, and so is given objects and not copies of them.
+    pub is_python: bool,
 }
 
 impl Builtin {
+    pub const fn python(name: &'static str, call: fn(&mut Lowerer, &Args) -> Eval<Value>) -> Builtin {
+        Builtin { name, call, is_python: true }
+    }
+
     pub const fn new(name: &'static str, call: fn(&mut Lowerer, &Args) -> Eval<Value>) -> Builtin {
-        Builtin { name, call }
+        Builtin { name, call, is_python: false }
     }
 }
 
@@ -124,9 +143,70 @@ impl Value {
         match self {
             Value::Unknown(why) => Some(*why),
             Value::Prim(value) if value.dtype().is_unknown() => Some(Why::Host),
-            Value::Path(_) | Value::Member(..) | Value::Bound(_) | Value::Fixture(_) => Some(Why::Host),
+            Value::Path(_) | Value::Member(..) | Value::Bound(_) | Value::Fixture(_) | Value::Import(_) => {
+                Some(Why::Host)
+            }
             _ => None,
         }
+    }
+
+    /// Whether it is unknown, or is a tuple with something unknown in it.
+    pub fn has_unknown_part(&self) -> bool {
+        self.unknown().is_some() || matches!(self, Value::Tuple(items) if items.iter().any(Value::has_unknown_part))
+    }
+
+    /// Whether it refers to the heap.
+    pub fn holds_object(&self) -> bool {
+        match self {
+            Value::Ref(_) => true,
+            Value::Tuple(items) | Value::List(items) => items.iter().any(Value::holds_object),
+            Value::Dict(entries) => entries.iter().any(|(key, item)| key.holds_object() || item.holds_object()),
+            _ => false,
+        }
+    }
+
+    /// Whether it is what a module, or something in one that is not followed, is imported as.
+    pub fn is_import(&self) -> bool {
+        matches!(self, Value::Namespace(_) | Value::Path(_) | Value::Import(_))
+    }
+
+    /// Whether it is `None`, a number or a string.
+    pub fn is_scalar(&self) -> bool {
+        matches!(self, Value::None | Value::Bool(_) | Value::Int(_) | Value::Large(_) | Value::Float(_) | Value::Str(_))
+    }
+
+    /// Whether its methods are Python's own.
+    pub fn is_python_data(&self) -> bool {
+        self.is_scalar() || matches!(self, Value::Tuple(_) | Value::List(_) | Value::Dict(_) | Value::Ref(_))
+    }
+
+    /// Whether it is certainly a node of TVM's.
+    pub fn is_ir(&self) -> bool {
+        match self {
+            Value::Prim(scalar) => !scalar.has_unknown_part(),
+            other => matches!(other, Value::Buffer(_) | Value::Region(..) | Value::Attr(_) | Value::Definition(_)),
+        }
+    }
+
+    /// The Python that gives it, if it is made of numbers, strings and sequences of them.
+    pub fn literal(&self) -> Option<String> {
+        let listed = |items: &[Value]| Some(items.iter().map(Value::literal).collect::<Option<Vec<_>>>()?.join(", "));
+        Some(match self {
+            Value::None => "None".into(),
+            Value::Bool(truth) => if *truth { "True" } else { "False" }.into(),
+            Value::Int(number) => number.to_string(),
+            Value::Large(number) => number.to_string(),
+            Value::Float(number) if number.is_finite() => format!("{number:?}"),
+            // JSON's escapes are Python's too.
+            Value::Str(text) => serde_json::Value::from(text.as_str()).to_string(),
+            Value::Tuple(items) => format!("({}{})", listed(items)?, if items.len() == 1 { "," } else { "" }),
+            Value::List(items) => format!("[{}]", listed(items)?),
+            _ => return None,
+        })
+    }
+
+    pub fn as_str(&self) -> Option<SmolStr> {
+        if let Value::Str(text) = self { Some(text.clone()) } else { None }
     }
 
     pub fn as_items(&self) -> Option<&[Value]> {
@@ -160,8 +240,6 @@ impl Value {
     /// Whether code that read one would do the same with the other.
     pub fn is(&self, other: &Value) -> bool {
         use Value::*;
-        let all =
-            |left: &[Value], right: &[Value]| left.len() == right.len() && left.iter().zip(right).all(|(a, b)| a.is(b));
         match (self, other) {
             (Relax(Expr::Var(left)), Relax(Expr::Var(right))) => left == right,
             (Prim(PrimExpr::Var(left)), Prim(PrimExpr::Var(right))) => left == right,
@@ -172,12 +250,23 @@ impl Value {
             (Int(left), Int(right)) => left == right,
             (Float(left), Float(right)) => left.to_bits() == right.to_bits(),
             (Str(left), Str(right)) | (Path(left), Path(right)) | (TypeVar(left), TypeVar(right)) => left == right,
-            (Tuple(left), Tuple(right)) | (List(left), List(right)) => all(left, right),
+            (Tuple(left), Tuple(right)) | (List(left), List(right)) => {
+                Arc::ptr_eq(left, right) || Value::are_all_same(left, right)
+            }
             (Dict(left), Dict(right)) => {
                 left.len() == right.len() && left.iter().zip(right.iter()).all(|(a, b)| a.0.is(&b.0) && a.1.is(&b.1))
             }
             (Builtin(left), Builtin(right)) => std::ptr::eq(*left, *right),
-            (Assumed(left), Assumed(right)) | (Fixture(left), Fixture(right)) => left.is(right),
+            (Fixture(left), Fixture(right)) => left.is(right),
+            (Large(left), Large(right)) => left == right,
+            (Ref(left), Ref(right)) => left == right,
+            (Range(left), Range(right)) => left == right,
+            (Slice(left), Slice(right)) => Value::are_all_same(&left[..], &right[..]),
+            (ErrorClass(left), ErrorClass(right)) => left == right,
+            (Import(left), Import(right)) => left.is(right),
+            (Bound(left), Bound(right)) => left.1 == right.1 && left.0.is(&right.0),
+            (Definition(left), Definition(right)) => Arc::ptr_eq(left, right),
+            (Handle(left), Handle(right)) | (Object(left), Object(right)) => left == right,
             (Closure(left), Closure(right)) => left.is(right),
             (Attr(left), Attr(right)) => equal::same(left, right),
             (Op(left), Op(right)) => left.name == right.name,
@@ -192,9 +281,13 @@ impl Value {
         }
     }
 
-    /// The value itself, whether or not it is assumed.
-    pub fn bare(&self) -> &Value {
-        if let Value::Assumed(inner) = self { inner } else { self }
+    pub fn are_all_same(left: &[Value], right: &[Value]) -> bool {
+        left.len() == right.len() && left.iter().zip(right).all(|(left, right)| left.is(right))
+    }
+
+    /// The same as [`is`](Self::is), for values that may be absent.
+    pub fn are_same(left: Option<&Value>, right: Option<&Value>) -> bool {
+        left.zip(right).map_or(left.is_none() && right.is_none(), |(left, right)| left.is(right))
     }
 
     /// Takes its size, written out, from `room`. Shared parts can make that far more than it took to build.
@@ -214,7 +307,7 @@ impl Value {
         match self {
             Value::None => "None",
             Value::Bool(_) => "a Python bool",
-            Value::Int(_) => "a Python integer",
+            Value::Int(_) | Value::Large(_) => "a Python integer",
             Value::Float(_) => "a Python float",
             Value::Str(_) => "a string",
             Value::Tuple(_) => "a tuple",
@@ -233,12 +326,17 @@ impl Value {
             Value::Frame(_) => "a loop or scope",
             Value::Relax(value) => value.ty().noun(),
             Value::MatchCast(_) => "a match_cast",
-            Value::Meta(inner) | Value::Assumed(inner) => inner.noun(),
+            Value::Meta(inner) => inner.noun(),
             Value::Handle(_) => "a loop or block",
-            Value::Object(_) => "an object",
-            Value::Unknown(_) | Value::Path(_) | Value::Member(..) | Value::Bound(_) | Value::Fixture(_) => {
-                "an unknown value"
-            }
+            Value::Object(_) | Value::Ref(_) | Value::ErrorClass(_) => "an object",
+            Value::Range(_) => "a range",
+            Value::Definition(_) => "a definition",
+            Value::Unknown(_)
+            | Value::Path(_)
+            | Value::Member(..)
+            | Value::Bound(_)
+            | Value::Fixture(_)
+            | Value::Import(_) => "an unknown value",
         }
     }
 }

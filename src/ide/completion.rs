@@ -89,7 +89,7 @@ fn between_definitions(analysis: &Analysis, offset: TextSize) -> Option<Completi
     let sites = &analysis.outline.sites;
     let nearest = sites.iter().rfind(|site| site.range.start() <= offset).or(sites.first())?;
     let is_start = "kernel".starts_with(&*analysis.document.slice(range));
-    let kernel = kernel_snippet(analysis.outline.host.at(nearest.position), analysis.dialect).filter(|_| is_start)?;
+    let kernel = kernel_snippet(analysis.outline.env(nearest), analysis.dialect).filter(|_| is_start)?;
     Some(Completions { range, items: vec![kernel], is_partial: false })
 }
 

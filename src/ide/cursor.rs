@@ -75,7 +75,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn env(&self) -> Env<'a> {
-        self.analysis.outline.host.at(self.analysis.outline.sites[self.site].position)
+        self.analysis.env(self.site)
     }
 
     pub fn previous(&self) -> &'a str {

@@ -23,8 +23,8 @@ pub fn hints(analysis: &Analysis, range: TextRange) -> Vec<Hint> {
     let overlaps = |other: TextRange| other.intersect(range).is_some();
     let mut found = Vec::new();
     for (index, site) in analysis.outline.sites.iter().enumerate().filter(|(_, site)| overlaps(site.range)) {
-        let (members, env) = (&analysis.definitions[index].members, analysis.outline.host.at(site.position));
-        let is_assumed = analysis.definitions[index].is_assumed();
+        let (members, env) = (&analysis.definitions[index].members, analysis.outline.env(site));
+        let is_assumed = analysis.is_assumed(index);
         let is_alias = |name: &str, wanted| matches!(env.get(name), Some(Value::Namespace(found)) if found == wanted);
         let style = rewrite::style(analysis, index, &["R", "T"]);
         let hint = |typed: Typed| {

@@ -49,6 +49,13 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         .and_then(|found| if let Definition::Prim(kernel) = found { Some(&**kernel) } else { None });
     let function =
         |name: &str| summary::function(analysis.definitions[analysis.site_at(offset)?].member_named(name)?, dialect);
+    let cause = || {
+        let site = analysis.site_at(offset)?;
+        let root = text.split('.').next().filter(|root| member.unit.captured.iter().any(|(name, _)| name == root));
+        root.map_or_else(|| analysis.stopped_by(site).into_iter().next(), |root| analysis.why_unknown(site, root))
+    };
+    // The cause quotes the user's code, so it stands in the code block.
+    let unexplained = || named("?".into()) + &cause().map_or(String::new(), |cause| format!("\n# {cause}"));
     let (code, note) = match &probed.value {
         Value::Relax(Expr::Global(global)) if let Some(found) = function(&global.name) => found,
         Value::Relax(value) => {
@@ -66,13 +73,19 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         Value::MatchCast(cast) => typed(&cast.1, dialect, named, false),
         Value::Buffer(buffer) => storage(buffer, named(print::buffer_type(buffer))),
         Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => found,
-        Value::Prim(value) if value.dtype().is_unknown() => (named("?".into()), unknown(Why::Host)),
+        Value::Prim(value) if value.dtype().is_unknown() => (unexplained(), unknown(Why::Host)),
         Value::Prim(value) => (named(value.dtype().to_string()), String::new()),
         Value::Op(op) => (Signature::of_op(&text, op, dialect).label(), op.doc.into()),
-        Value::Int(value) if text.parse::<i64>().is_err() && is_name => {
-            (format!("{text} = {value}"), "A Python constant.".into())
+        constant
+            if let Some(shown) = constant.literal().filter(|shown| {
+                is_name && text.starts_with(|first: char| !first.is_ascii_digit()) && *shown != text
+            }) =>
+        {
+            (format!("{text} = {shown}"), "A Python constant.".into())
         }
-        Value::Unknown(why) if is_name => (named("?".into()), unknown(*why)),
+        Value::Closure(function) if is_name => (function.placed().line().text().trim_end().into(), String::new()),
+        Value::Unknown(why) if is_name => (unexplained(), unknown(*why)),
+        Value::Path(_) if is_name && cause().is_some() => (unexplained(), unknown(Why::Host)),
         _ => return None,
     };
     Some(Hover { range: probed.range, code, note })

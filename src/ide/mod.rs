@@ -9,6 +9,7 @@ pub mod fixes;
 pub mod hints;
 pub mod history;
 pub mod hover;
+pub mod instances;
 mod mentions;
 pub mod ranges;
 pub mod references;

@@ -70,7 +70,7 @@ fn connected(trace: &Trace, start: TextRange) -> FxHashSet<Referent> {
 fn may_be_symbol(analysis: &Analysis, site: &Site, name: &str, range: TextRange) -> bool {
     let mut found = Vec::new();
     line_at(site.suite(), range.start()).into_iter().for_each(|placed| in_line(placed, name, &mut found));
-    let is_namespace = |name| matches!(analysis.outline.host.at(site.position).get(name), Some(Value::Namespace(_)));
+    let is_namespace = |name| matches!(analysis.outline.env(site).get(name), Some(Value::Namespace(_)));
     found.iter().find(|mention| mention.range == range).is_some_and(|mention| match mention.kind {
         Kind::Keyword | Kind::Quoted => false,
         Kind::Attribute => !is_namespace(mention.owner),

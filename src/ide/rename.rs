@@ -70,12 +70,8 @@ pub fn prepare(analysis: &Analysis, symbol: &Symbol) -> Result<(), Refusal> {
     check_explained(analysis, site.suite(), name, others.iter().chain([&symbol.trace]), &kinds)?;
     let outside = mentions(analysis.document.tree().top(), name).into_iter().find(|mention| {
         let in_definition = analysis.outline.sites.iter().any(|site| site.range.contains_range(mention.range));
-        let is_namespace = || {
-            matches!(
-                analysis.outline.host.at(site.position).get(mention.root),
-                Some(Value::Namespace(_) | Value::Path(_))
-            )
-        };
+        let is_namespace =
+            || matches!(analysis.outline.env(site).get(mention.root), Some(Value::Namespace(_) | Value::Path(_)));
         match mention.kind {
             _ if site.range.contains_range(mention.range) => false,
             Kind::Attribute => mention.owner == site.name() || !in_definition && !is_namespace(),
@@ -170,7 +166,7 @@ pub fn rename(analysis: &Analysis, symbol: &Symbol, new: &str) -> Result<Vec<Tex
         check_free(analysis, symbol, new)?;
     } else if lowered.member_named(new).is_some() {
         return Err(format!("`{}` already has a function `{new}`", lowered.name));
-    } else if analysis.outline.host.at(analysis.outline.sites[symbol.site].position).get(new).is_some() {
+    } else if analysis.env(symbol.site).get(new).is_some() {
         // Python evaluates later decorators and annotations in the scope of the class.
         let groups = member_statements(&analysis.outline.sites[symbol.site]);
         let in_header = |group: &Suite| {

@@ -1,10 +1,9 @@
 //! The modules and functions of a document whose names match a query. Nothing is lowered.
 
 use super::references::declared_name;
-use crate::frontend;
 use crate::syntax::Suite;
 use crate::text::TextRange;
-use crate::workspace::{Document, member_statements};
+use crate::workspace::{Document, Settings, member_statements, outline};
 
 pub struct Found {
     pub name: String,
@@ -39,7 +38,7 @@ pub fn search(document: &Document, query: &str) -> Vec<Found> {
     };
     let is_function = |group: &&Suite| (*group).clone().last().is_some_and(|def| def.line().starts_with("def"));
     let mut found = Vec::new();
-    for site in &frontend::outline(document.tree()).sites {
+    for site in &outline(document, &Settings::default(), &[]).sites {
         let module = site.is_module.then(|| site.name());
         found.extend(module.and_then(|_| describe(&site.suite(), true, None)));
         let members = member_statements(site);

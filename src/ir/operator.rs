@@ -150,6 +150,12 @@ impl PrimExpr {
         if from.is_scalar() && !dtype.is_scalar() {
             return self.cast(dtype.element()).broadcast(dtype.lanes);
         }
+        if let Some(PrimKind::Intrinsic(name, parts)) = self.kind()
+            && let ("Broadcast", [element, _]) = (name.as_str(), &parts[..])
+            && from.lanes == dtype.lanes
+        {
+            return element.clone().cast(dtype);
+        }
         match self {
             PrimExpr::Int(value, _) if dtype.is_float() => PrimExpr::Float(value as f64, dtype),
             PrimExpr::Int(value, _) => PrimExpr::Int(if dtype.is_bool() { (value != 0).into() } else { value }, dtype),

@@ -176,6 +176,14 @@ impl Walker for Finder {
                 self.guarded(&!condition.clone(), otherwise);
                 return None;
             }
+            Some(PrimKind::Intrinsic(name, args))
+                if name == "Let"
+                    && let [body, _, value] = &args[..] =>
+            {
+                self.prim(value);
+                self.prim(body);
+                return None;
+            }
             Some(PrimKind::Intrinsic(name, args)) if name == "tvm_access_ptr" => {
                 if let [_, data, _, _, mask] = &args[..]
                     && let (Some(PrimKind::Data(buffer)), Some(mask @ (1 | 2))) = (data.kind(), mask.as_int())

@@ -41,14 +41,17 @@ impl Snapshot {
     }
 }
 
+pub fn lens_title(title: &str) -> String {
+    const LONGEST: usize = 120;
+    let shown = &title[..title.floor_char_boundary(LONGEST)];
+    // VS Code would read `$(name)` as an icon.
+    shown.replace("$(", "$ (") + if shown.len() < title.len() { "…" } else { "" }
+}
+
 impl Request<'_> {
     pub fn lenses(&self, outcomes: &[Outcome]) -> Vec<CodeLens> {
-        const LONGEST_TITLE: usize = 120;
         let describe = |lens: ide::assertions::Lens| {
-            let shown = &lens.title[..lens.title.floor_char_boundary(LONGEST_TITLE)];
-            // VS Code would read `$(name)` as an icon.
-            let title = shown.replace("$(", "$ (") + if shown.len() < lens.title.len() { "…" } else { "" };
-            let command = Command::new(title, SHOW_REASON.into(), Some(vec![lens.title.into()]));
+            let command = Command::new(lens_title(&lens.title), SHOW_REASON.into(), Some(vec![lens.title.into()]));
             CodeLens { range: self.positions().range(lens.range), command: Some(command), data: None }
         };
         ide::assertions::lenses(outcomes).into_iter().map(describe).collect()

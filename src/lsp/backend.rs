@@ -14,10 +14,12 @@ use super::actions::{self, Cursor};
 use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
 use super::documents::{Snapshot, lock};
+use super::imports::path_of;
 use super::language::{self, Request};
 use super::late;
 use super::progress::Progress;
 use super::search::Search;
+use crate::disk::Sources;
 use crate::ide::history::History;
 use crate::ide::{self, whole_file::FileAction};
 use crate::text::TextSize;
@@ -29,7 +31,8 @@ pub struct Backend {
     /// What the editor sets, over the settings files.
     overrides: Mutex<Settings>,
     pub(super) documents: Mutex<FxHashMap<Url, Snapshot>>,
-    folders: Mutex<Vec<Url>>,
+    pub(super) folders: Mutex<Vec<Url>>,
+    pub(super) sources: Arc<Sources>,
     pub(super) history: Arc<Mutex<History>>,
 }
 
@@ -41,6 +44,7 @@ impl Backend {
             overrides: Mutex::default(),
             documents: Mutex::default(),
             folders: Mutex::default(),
+            sources: Arc::default(),
             history: Arc::default(),
         }
     }
@@ -58,10 +62,11 @@ impl Backend {
     }
 
     /// The settings for a document, and what is wrong with its settings file, if anything.
-    fn settings(&self, uri: &Url) -> (Settings, Option<String>) {
+    pub(super) fn settings(&self, uri: &Url) -> (Settings, Option<String>) {
         let path = uri.to_file_path().unwrap_or_default();
         let found = path.parent().map_or(Ok(Settings::default()), crate::disk::settings);
-        (found.clone().unwrap_or_default().overridden_by(&lock(&self.overrides)), found.err())
+        let settings = found.clone().unwrap_or_default().overridden_by(&lock(&self.overrides));
+        (Settings { home: path_of(uri).map(|path| self.sources.home(&path, &settings)), ..settings }, found.err())
     }
 
     /// Takes the editor's settings, and returns what is wrong with them, if anything.
@@ -76,9 +81,10 @@ impl Backend {
 
     /// Reads the settings of each open document again, and checks those for which they have changed.
     async fn reload(&self, mut problems: BTreeSet<String>) {
-        let mut changed = Vec::new();
+        let mut changed = self.look_for_changes();
         for (uri, snapshot) in lock(&self.documents).iter_mut() {
             let (settings, problem) = self.settings(uri);
+            let settings = Settings { choices: snapshot.settings.choices.clone(), ..settings };
             problems.extend(problem);
             if settings != snapshot.settings {
                 snapshot.advance();
@@ -89,6 +95,13 @@ impl Backend {
         for problem in problems {
             self.client.show_message(MessageType::WARNING, problem).await;
         }
+        self.check_again(changed).await;
+    }
+
+    /// Tells the client of documents whose reports may have changed although their text has not.
+    pub(super) async fn check_again(&self, mut changed: Vec<Url>) {
+        changed.sort();
+        changed.dedup();
         let (abilities, has_changed) = (self.abilities(), !changed.is_empty());
         for uri in changed {
             self.push(uri.clone()).await;
@@ -100,6 +113,9 @@ impl Backend {
         }
         if has_changed && abilities.refreshes_hints {
             drop(self.client.inlay_hint_refresh().await);
+        }
+        if has_changed && abilities.refreshes_lenses {
+            drop(self.client.code_lens_refresh().await);
         }
     }
 
@@ -234,11 +250,13 @@ impl LanguageServer for Backend {
             Err(why) => self.give_up(&uri, why).await,
         }
         drop(text);
+        let outdated = [self.share(&uri), self.look_for_changes()].concat();
         if let Some(problem) = problem {
             self.client.show_message(MessageType::WARNING, problem).await;
         }
         self.push(uri.clone()).await;
-        self.report_late(uri).await;
+        self.report_late(uri.clone()).await;
+        self.check_again(outdated.into_iter().filter(|other| *other != uri).collect()).await;
     }
 
     async fn did_change(&self, params: DidChangeTextDocumentParams) {
@@ -246,13 +264,16 @@ impl LanguageServer for Backend {
         if let Err(why) = self.apply_changes(params) {
             self.give_up(&uri, why).await;
         }
+        let outdated = self.share(&uri);
         self.push(uri.clone()).await;
-        self.report_late(uri).await;
+        futures::join!(self.report_late(uri.clone()), self.update_importers(&uri, outdated));
     }
 
     async fn did_close(&self, params: DidCloseTextDocumentParams) {
         self.close(&params.text_document.uri);
+        let outdated = self.share(&params.text_document.uri);
         self.push(params.text_document.uri).await;
+        self.check_again(outdated).await;
     }
 
     async fn did_change_configuration(&self, mut params: DidChangeConfigurationParams) {
@@ -419,7 +440,7 @@ impl LanguageServer for Backend {
     async fn code_lens(&self, params: CodeLensParams) -> Result<Option<Vec<CodeLens>>> {
         let Some(snapshot) = self.snapshot(&params.text_document.uri) else { return Ok(None) };
         self.answer(params.text_document.uri, move |request| {
-            Ok(Some(request.lenses(&snapshot.outcomes(request.analysis)?)))
+            Ok(Some([request.lenses(&snapshot.outcomes(request.analysis)?), request.instance_lenses()].concat()))
         })
         .await
     }

@@ -13,6 +13,7 @@ use super::actions::{Cursor, SHOW_REASON, failed, refused};
 use super::backend::Backend;
 use super::convert::{Abilities, Positions};
 use super::documents::lock;
+use super::instances::PICK_INSTANCE;
 use super::progress::Progress;
 use crate::frontend::script;
 use crate::ide::history::{History, python_file};
@@ -41,6 +42,7 @@ pub const NAMES: &[&str] = &[
     PREVIEW_SCHEDULE,
     EXPORT_SCHEDULE,
     PRINT_INFERRED,
+    PICK_INSTANCE,
 ];
 
 pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<Option<Value>> {
@@ -89,6 +91,8 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
             let budget = Budget { elements: COMPARED_ELEMENTS, cancelled: Some(running.0.clone()), ..Budget::DEFAULT };
             at_cursor(backend, cursor, move |target| target.compare(&other, &budget)).await
         }
+        (PICK_INSTANCE, [cursor]) => backend.pick_instance(cursor, None).await,
+        (PICK_INSTANCE, [cursor, Value::String(label)]) => backend.pick_instance(cursor, Some(label)).await,
         (PRINT_INFERRED, [cursor]) => at_cursor(backend, cursor, |target| Ok(target.inferred())).await,
         _ => Err(Error::invalid_params(format!("unknown command or arguments: {}", params.command))),
     }

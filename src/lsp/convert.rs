@@ -69,6 +69,7 @@ pub struct Abilities {
     pub prompts: bool,
     pub versioned_edits: bool,
     pub refreshes_hints: bool,
+    pub refreshes_lenses: bool,
     pub shows_progress: bool,
     pub snippets: bool,
     pub nested_symbols: bool,
@@ -98,6 +99,7 @@ impl Abilities {
                 .and_then(|own| own["commands"].as_array())
                 .is_some_and(|names| names.iter().any(|name| name == super::actions::APPLY_SCHEDULE)),
             refreshes_hints: workspace.inlay_hint.and_then(|hints| hints.refresh_support) == Some(true),
+            refreshes_lenses: workspace.code_lens.and_then(|lenses| lenses.refresh_support) == Some(true),
             shows_progress: client.window.as_ref().and_then(|window| window.work_done_progress) == Some(true),
             snippets: document.completion.and_then(|completion| completion.completion_item?.snippet_support)
                 == Some(true),

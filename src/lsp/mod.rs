@@ -7,6 +7,8 @@ mod commands;
 mod convert;
 mod documents;
 mod hierarchy;
+mod imports;
+mod instances;
 mod language;
 mod late;
 mod progress;

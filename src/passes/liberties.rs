@@ -41,6 +41,11 @@ impl Pass {
             name if name == canonicalize::PASS.name => calls::relax_functions(before)
                 .any(|function| bindings::any(&function.body, casts_in_branch))
                 .then_some("it may not keep the same casts in a branch as TVM"),
+            "ConvertLayout"
+                if calls::relax_functions(after).any(|function| bindings::any(&function.body, maps_indices)) =>
+            {
+                Some("TVM's index maps count in 32 bits, which it does not print")
+            }
             "FuseTIR" if after.functions.iter().any(has_block_that_reads_twice) => {
                 Some("TVM keeps only one of the regions that a block reads of one buffer")
             }
@@ -53,6 +58,10 @@ impl Pass {
             _ => None,
         }
     }
+}
+
+fn maps_indices(binding: &Binding) -> bool {
+    binding.value.as_call().is_some_and(|call| call.op_name() == Some("layout_transform"))
 }
 
 fn overwrites_one_of_several(binding: &Binding) -> bool {

@@ -59,6 +59,8 @@ pub struct Printer<'a> {
     quoted: Option<Vec<Var>>,
     /// Declarations that the current function needs first.
     prelude: Vec<Row>,
+    /// The declarations of the variables that a `T.Let` of the current statement binds.
+    lets: Vec<Row>,
     /// The sizes that are declared above the module.
     type_vars: Vec<SmolStr>,
     relax: relax::State,
@@ -85,6 +87,7 @@ impl<'a> Printer<'a> {
             in_relax: false,
             quoted: None,
             prelude: Vec::new(),
+            lets: Vec::new(),
             type_vars: Vec::new(),
             relax: relax::State::default(),
             generic: Vec::new(),

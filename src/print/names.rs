@@ -52,6 +52,10 @@ impl Names {
         self.scope.push(Symbol::Var(var.clone()));
     }
 
+    pub(super) fn knows_buffer(&self, buffer: &Buffer) -> bool {
+        self.chosen.contains_key(&Symbol::Buffer(buffer.clone()))
+    }
+
     pub(super) fn knows(&self, var: &Var) -> bool {
         self.chosen.contains_key(&Symbol::Var(var.clone()))
     }

@@ -7,6 +7,16 @@ use crate::ir::{Attr, Attrs, BinOp, Buffer, Class, DType, Lambda, Opaque, Origin
 use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
 
+/// The intrinsics that take the dtype of their result as a keyword, which TVM does not print.
+const DTYPE_LEFT_OUT: [&str; 6] = [
+    "cuda.mma_fill",
+    "cuda.mma_fill_legacy",
+    "cuda.mma_store",
+    "cuda.mma_store_legacy",
+    "ptx_legacy.ldmatrix",
+    "ptx_legacy.mma",
+];
+
 /// The operator that builds a node, and the constructor that builds it without folding.
 fn spellings(op: BinOp) -> (Option<BinaryOp>, &'static str) {
     match op {
@@ -122,7 +132,20 @@ impl Printer<'_> {
     }
 
     fn intrinsic(&mut self, name: &SmolStr, args: &[PrimExpr]) -> Doc {
+        if let ("Let", [_, PrimExpr::Var(var), _]) = (name.as_str(), args)
+            && !self.style.faithful
+            && !self.in_relax
+            && !self.names.knows(var)
+        {
+            let declaration = self.declarations([var.clone()]);
+            self.lets.extend(declaration);
+        }
         let mut docs = self.prims(args);
+        if !self.style.faithful && DTYPE_LEFT_OUT.contains(&name.as_str()) {
+            let is_dtype =
+                |arg: &PrimExpr| matches!(arg.kind(), Some(PrimKind::Object(keyword)) if keyword.0 == "dtype");
+            docs = docs.into_iter().zip(args).filter(|(_, arg)| !is_dtype(arg)).map(|(doc, _)| doc).collect();
+        }
         // On Python's own integers the operator would be Python's.
         let has_operator = self.style.dialect.strict
             && args.iter().any(|arg| !matches!(arg, PrimExpr::Int(_, DType::INT32)) && arg.dtype() != DType::HOST_INT);

@@ -93,7 +93,9 @@ impl Printer<'_> {
 
     pub(super) fn suite(&mut self, stmts: &[Stmt]) -> Vec<Row> {
         let mut rows = Vec::new();
+        let in_header = std::mem::take(&mut self.lets);
         self.scoped(|printer| printer.stmts(stmts, false, &mut rows));
+        self.lets = in_header;
         rows
     }
 
@@ -136,6 +138,7 @@ impl Printer<'_> {
             }
             let own = rows[first_row..].iter().position(|row| row.line == stmt.origin.line).unwrap_or(0);
             self.mark_row(*stmt, rows.get_mut(first_row + own));
+            rows.splice(first_row..first_row, std::mem::take(&mut self.lets));
             if is_outermost {
                 rows.splice(first_row..first_row, std::mem::take(&mut self.prelude));
             }
@@ -300,6 +303,7 @@ impl Printer<'_> {
         }
         for (setter, regions) in [("reads", &block.reads), ("writes", &block.writes)] {
             if let Some(regions) = regions {
+                self.declare_inner_buffers(&regions.value, &mut rows);
                 let listed: Vec<Doc> = regions.value.iter().map(|region| self.region(region)).collect();
                 rows.push(self.marked(regions, self.t(setter).call(listed)).row(regions.origin).floating());
             }
@@ -324,6 +328,25 @@ impl Printer<'_> {
         rows.extend(self.suite(&block.body));
         let head = Doc::new(Form::With, [self.t("sblock").call([Doc::string(&block.name)]), Doc::ABSENT]);
         self.marked(block, head).row(origin).over(rows)
+    }
+
+    /// An inferred region may depend on a buffer that the block allocates further down. TVM declares that first.
+    fn declare_inner_buffers(&mut self, regions: &[Region], rows: &mut Vec<Row>) {
+        let mut loaded = Vec::new();
+        for region in regions.iter().filter(|_| !self.style.faithful) {
+            any_prim(region, |part| {
+                if let Some(PrimKind::Load(buffer, _)) = part.kind() {
+                    loaded.push(buffer.clone());
+                }
+                false
+            });
+        }
+        for buffer in loaded {
+            if !self.names.knows_buffer(&buffer) {
+                let row = self.declare(&buffer, "Buffer", rows, |_| {});
+                rows.push(row.floating());
+            }
+        }
     }
 
     fn block_buffers(&mut self, block: &Block, rows: &mut Vec<Row>) {

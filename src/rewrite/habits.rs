@@ -12,7 +12,7 @@ use crate::workspace::{Analysis, Document};
 
 /// The style for a definition. Of several aliases for one namespace, the one that `words` use most wins.
 pub fn style(analysis: &Analysis, site: usize, words: &[&str]) -> Style {
-    let env = analysis.outline.host.at(analysis.outline.sites[site].position);
+    let env = analysis.env(site);
     let aliases: Vec<(&SmolStr, Namespace)> = env
         .names()
         .filter_map(
@@ -55,7 +55,7 @@ pub fn missing_import(
             .split(|letter: char| !letter.is_alphanumeric() && !"_.".contains(letter))
             .any(|word| word.starts_with(&prefix))
     };
-    if analysis.outline.host.at(whole.position).get(&style.tir).is_some() || !edits.iter().any(needs) {
+    if analysis.outline.env(whole).get(&style.tir).is_some() || !edits.iter().any(needs) {
         return None;
     }
     let above = analysis.document.tree().top().take_while(|placed| placed.start() < whole.range.start());

@@ -83,7 +83,7 @@ pub fn edits<'a>(
     let mut first_lines: FxHashMap<&SmolStr, usize> = changed.iter().map(add).collect();
     let words: Vec<&str> = source.lines.iter().flat_map(|line| line.placed.source().words()).collect();
     let style = habits::style(analysis, site, &words);
-    let host = analysis.outline.host.at(whole.position);
+    let host = analysis.outline.env(whole);
     let names_besides = |words: &mut dyn Iterator<Item = &str>| {
         let mut names = Names::default();
         names.reserve(words.map(|word| word.trim_matches(['"', '\'']).into()).chain(host.names().cloned()));

@@ -166,9 +166,13 @@ impl Reader<'_> {
             ),
             ExprKind::Conditional(parts) => self.node(OTHER, span, all(&parts[..])),
             ExprKind::Starred(inner) => self.node(OTHER, span, [self.expr(inner)]),
-            ExprKind::Lambda(..) | ExprKind::Comprehension(_) | ExprKind::Other => {
-                self.node(OTHER, span, self.0.names(span).map(|(name, _)| self.atom(Span::of(name))))
-            }
+            ExprKind::Lambda(..)
+            | ExprKind::Comprehension(_)
+            | ExprKind::Set(_)
+            | ExprKind::Named(_)
+            | ExprKind::Yield(_)
+            | ExprKind::YieldFrom(_)
+            | ExprKind::Other => self.node(OTHER, span, self.0.names(span).map(|(name, _)| self.atom(Span::of(name)))),
             ExprKind::Name | ExprKind::Number | ExprKind::Str | ExprKind::None | ExprKind::Bool(_) => self.atom(span),
         }
     }

@@ -40,6 +40,7 @@ pub enum ExprKind {
     Slice(Box<[Option<Expr>; 3]>),
     Tuple(Box<[Expr]>),
     List(Box<[Expr]>),
+    Set(Box<[Expr]>),
     /// An entry without a key is `**value`.
     Dict(Box<[(Option<Expr>, Expr)]>),
     Parenthesized(Box<Expr>),
@@ -52,6 +53,10 @@ pub enum ExprKind {
     Conditional(Box<[Expr; 3]>),
     Lambda(Box<[Parameter]>, Box<Expr>),
     Comprehension(Box<Comprehension>),
+    /// `name := value`. The name is the first token.
+    Named(Box<Expr>),
+    Yield(Option<Box<Expr>>),
+    YieldFrom(Box<Expr>),
     /// Valid Python that nothing here evaluates.
     Other,
 }
@@ -72,10 +77,19 @@ pub enum ArgumentKind {
 
 #[derive(Debug)]
 pub struct Comprehension {
+    pub kind: ComprehensionKind,
     /// Set for a dict comprehension.
     pub key: Option<Expr>,
     pub element: Expr,
     pub clauses: Box<[Clause]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ComprehensionKind {
+    List,
+    Set,
+    Dict,
+    Generator,
 }
 
 #[derive(Debug)]
@@ -160,12 +174,14 @@ impl Expr {
             Attribute(inner) | Parenthesized(inner) | Starred(inner) | Unary(_, inner) | Lambda(_, inner) => {
                 found(inner)
             }
+            Named(inner) | YieldFrom(inner) => found(inner),
+            Yield(inner) => inner.iter().for_each(|inner| found(inner)),
             Call(callee, arguments) => {
                 [&**callee].into_iter().chain(arguments.iter().map(|argument| &argument.value)).for_each(found)
             }
             Subscript(base, index) => [&**base, index].into_iter().for_each(found),
             Slice(bounds) => bounds.iter().flatten().for_each(found),
-            Tuple(items) | List(items) => items.iter().for_each(found),
+            Tuple(items) | List(items) | Set(items) => items.iter().for_each(found),
             Dict(entries) => entries.iter().flat_map(|(key, value)| key.iter().chain([value])).for_each(found),
             Binary(_, operands) => operands.iter().for_each(found),
             Chain(first, links) => [&**first].into_iter().chain(links.iter().map(|(_, link)| link)).for_each(found),
@@ -175,6 +191,18 @@ impl Expr {
                     parts.clauses.iter().map(|(Clause::For { iterable: inner, .. } | Clause::If(inner))| inner);
                 parts.key.iter().chain([&parts.element]).chain(clauses).for_each(found);
             }
+        }
+    }
+
+    /// The name at the start of a chain of attributes, subscripts and calls.
+    pub fn root(&self) -> Option<TokenId> {
+        match &self.kind {
+            ExprKind::Name => Some(self.span.first),
+            ExprKind::Attribute(base)
+            | ExprKind::Subscript(base, _)
+            | ExprKind::Call(base, _)
+            | ExprKind::Parenthesized(base) => base.root(),
+            _ => None,
         }
     }
 
@@ -212,7 +240,7 @@ pub enum Header {
     Def(Def),
     Class {
         name: TokenId,
-        has_bases: bool,
+        bases: Box<[Argument]>,
     },
     For {
         target: Expr,
@@ -223,7 +251,20 @@ pub enum Header {
     Elif(Expr),
     Else,
     With(Box<[WithItem]>),
-    /// `try`, `except`, `finally`, `match`, `case`, and the `async` forms.
+    Try,
+    Except {
+        /// Absent if it catches everything.
+        classes: Option<Expr>,
+        name: Option<TokenId>,
+    },
+    Finally,
+    Match(Expr),
+    Case {
+        /// Read as the expression that is spelt the same.
+        pattern: Expr,
+        guard: Option<Expr>,
+    },
+    /// `except*`, a pattern with `as`, and the `async` forms.
     Other,
 }
 
@@ -281,6 +322,8 @@ pub enum StatementKind {
     Import(Box<[Import]>),
     /// `global` or `nonlocal`.
     Global(Box<[TokenId]>),
+    Raise(Option<Expr>),
+    Delete(Expr),
     Pass,
     Break,
     Continue,
@@ -298,7 +341,8 @@ impl StatementKind {
                 (std::slice::from_ref(target), [Some(annotation), value.as_ref()])
             }
             Augmented { target, value, .. } => (std::slice::from_ref(target), [Some(value), None]),
-            Return(value) => (&[], [value.as_ref(), None]),
+            Return(value) | Raise(value) => (&[], [value.as_ref(), None]),
+            Delete(target) => (std::slice::from_ref(target), [None, None]),
             Assert { test, message } => (&[], [Some(test), message.as_ref()]),
             _ => (&[], [None, None]),
         };

@@ -17,6 +17,8 @@ pub struct Converter {
     starts: Vec<usize>,
     end: usize,
     first_token: TokenId,
+    /// The stars that were given to the parser as minus signs.
+    stars: Vec<TokenId>,
     depth: Cell<u32>,
 }
 
@@ -41,8 +43,8 @@ fn has_comma(node: Node) -> bool {
 }
 
 impl Converter {
-    pub fn new(starts: Vec<usize>, end: usize, first_token: TokenId) -> Converter {
-        Converter { starts, end, first_token, depth: Cell::new(0) }
+    pub fn new(starts: Vec<usize>, end: usize, first_token: TokenId, stars: Vec<TokenId>) -> Converter {
+        Converter { starts, end, first_token, stars, depth: Cell::new(0) }
     }
 
     fn token_at(&self, byte: usize) -> TokenId {
@@ -88,7 +90,7 @@ impl Converter {
             "decorated_definition" => Header::Decorator(self.expr(first_child(first_child(node)?)?)?),
             "class_definition" => Header::Class {
                 name: self.token(field(node, "name")?),
-                has_bases: field(node, "superclasses").is_ok_and(|bases| bases.named_child_count() > 0),
+                bases: field(node, "superclasses").map_or(Ok(Box::default()), |bases| self.arguments(bases))?,
             },
             "for_statement" => Header::For { target: part("left")?, iterable: part("right")? },
             "while_statement" => Header::While(part("condition")?),
@@ -143,7 +145,9 @@ impl Converter {
             "pass_statement" => StatementKind::Pass,
             "break_statement" => StatementKind::Break,
             "continue_statement" => StatementKind::Continue,
-            "delete_statement" | "raise_statement" | "type_alias_statement" => StatementKind::Other,
+            "raise_statement" => StatementKind::Raise(optional(0)?),
+            "delete_statement" => StatementKind::Delete(self.expr(first_child(node)?)?),
+            "type_alias_statement" => StatementKind::Other,
             _ => return self.simple(node),
         })
     }
@@ -249,12 +253,14 @@ impl Converter {
                 ExprKind::Tuple(self.exprs(&children(node))?)
             }
             "list" | "list_pattern" => ExprKind::List(self.exprs(&children(node))?),
+            "set" => ExprKind::Set(self.exprs(&children(node))?),
             "dictionary" => {
                 ExprKind::Dict(children(node).into_iter().map(|entry| self.entry(entry)).collect::<Converted<_>>()?)
             }
             "parenthesized_expression" => ExprKind::Parenthesized(inner()?),
             "list_splat" | "list_splat_pattern" => ExprKind::Starred(inner()?),
             "not_operator" => ExprKind::Unary(UnaryOp::Not, inner()?),
+            "unary_operator" if self.stars.contains(&self.token(node)) => ExprKind::Starred(inner()?),
             "unary_operator" => match field(node, "operator")?.kind() {
                 "-" => ExprKind::Unary(UnaryOp::Minus, inner()?),
                 "+" => ExprKind::Unary(UnaryOp::Plus, inner()?),
@@ -273,7 +279,13 @@ impl Converter {
                     listed.into_iter().map(|parameter| self.parameter(parameter)).collect::<Converted<_>>()?;
                 ExprKind::Lambda(parameters, Box::new(part("body")?))
             }
-            "list_comprehension" | "generator_expression" | "dictionary_comprehension" => self.comprehension(node)?,
+            "list_comprehension" => self.comprehension(ComprehensionKind::List, node)?,
+            "set_comprehension" => self.comprehension(ComprehensionKind::Set, node)?,
+            "dictionary_comprehension" => self.comprehension(ComprehensionKind::Dict, node)?,
+            "generator_expression" => self.comprehension(ComprehensionKind::Generator, node)?,
+            "named_expression" => ExprKind::Named(Box::new(part("value")?)),
+            "yield" if node.child(1).is_some_and(|word| word.kind() == "from") => ExprKind::YieldFrom(inner()?),
+            "yield" => ExprKind::Yield(node.named_child(0).map(|_| inner()).transpose()?),
             "assignment" | "augmented_assignment" | "as_pattern" => return Err(self.unexpected(node)),
             _ => ExprKind::Other,
         })
@@ -296,7 +308,7 @@ impl Converter {
     fn index(&self, list: Node, indices: &[Node]) -> Converted<Box<Expr>> {
         Ok(Box::new(match indices {
             [] => return Err(self.unexpected(list)),
-            [only] if !has_comma(list) => self.expr(*only)?,
+            [only] if !has_comma(list) && !self.stars.contains(&self.token(*only)) => self.expr(*only)?,
             [first, ..] => {
                 let span = Span { first: self.token(*first), last: self.span(list).last - 1 };
                 Expr { kind: ExprKind::Tuple(self.exprs(indices)?), span }
@@ -347,7 +359,7 @@ impl Converter {
         nodes.into_iter().map(convert).collect()
     }
 
-    fn comprehension(&self, node: Node) -> Converted<ExprKind> {
+    fn comprehension(&self, kind: ComprehensionKind, node: Node) -> Converted<ExprKind> {
         let (key, element) = self.entry(field(node, "body")?)?;
         let clause = |node: Node| match node.kind() {
             "if_clause" => Ok(Clause::If(self.expr(first_child(node)?)?)),
@@ -357,7 +369,7 @@ impl Converter {
             }),
         };
         let clauses = children(node).into_iter().skip(1).map(clause).collect::<Converted<_>>()?;
-        Ok(ExprKind::Comprehension(Box::new(Comprehension { key, element, clauses })))
+        Ok(ExprKind::Comprehension(Box::new(Comprehension { kind, key, element, clauses })))
     }
 }
 

@@ -2,13 +2,17 @@
 
 use std::borrow::Cow;
 
+use unicode_normalization::UnicodeNormalization;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Int(i64),
+    /// An integer that needs more than 64 bits.
+    Large(i128),
     Float(f64),
 }
 
-/// `None` for imaginary numbers and integers beyond 64 bits.
+/// `None` for imaginary numbers and integers beyond 128 bits.
 pub fn number(token: &str) -> Option<Number> {
     if let Ok(value) = token.parse() {
         return Some(Number::Int(value));
@@ -19,9 +23,18 @@ pub fn number(token: &str) -> Option<Number> {
         Some("0o") => 8,
         Some("0b") => 2,
         _ if digits.contains(['.', 'e']) => return digits.parse().ok().map(Number::Float),
-        _ => return digits.parse().ok().map(Number::Int),
+        _ => return digits.parse().ok().map(integer),
     };
-    i64::from_str_radix(&digits[2..], radix).ok().map(Number::Int)
+    i128::from_str_radix(&digits[2..], radix).ok().map(integer)
+}
+
+fn integer(value: i128) -> Number {
+    value.try_into().map_or(Number::Large(value), Number::Int)
+}
+
+/// The name that an identifier stands for. Python takes `µ` and `μ` for one name.
+pub fn identifier(word: &str) -> Cow<'_, str> {
+    if word.is_ascii() { word.into() } else { word.nfkc().collect() }
 }
 
 /// A string token, taken apart.

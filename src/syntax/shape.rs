@@ -136,11 +136,66 @@ fn definition(kinds: &[Kind], keyword: usize) -> Result<Syntax, Fault> {
         parameters: parameters.into_iter().map(|span| Piece { span, syntax: parameter(slice(span)).ok() }).collect(),
         returns,
     });
+    with_body(header, kinds, colon)
+}
+
+/// A header, with the statements that follow its colon on the same line.
+fn with_body(header: Header, kinds: &[Kind], colon: usize) -> Result<Syntax, Fault> {
     let mut syntax = Syntax::default();
     if colon + 1 < kinds.len() {
         syntax = parse("", kinds, colon + 1, "", |converter, root| converter.line(root))?;
     }
     Ok(Syntax { header: Some(header), ..syntax })
+}
+
+/// A clause of `try` or `match`, which the grammar only takes together with the others.
+fn clause(kinds: &[Kind]) -> Option<Syntax> {
+    let find = |kind: Kind, end: usize| outermost(&kinds[..end], 1).find(|&index| kinds[index] == kind);
+    let colon = find(token::COLON, kinds.len())?;
+    let expression = |from: usize, to: usize| {
+        let syntax = parse("", &kinds[..to], from, "", |converter, root| converter.line(root)).ok()?;
+        match syntax.statements.into_vec().pop()?.kind {
+            StatementKind::Expr(expr) => Some(expr),
+            _ => None,
+        }
+    };
+    let header = match (kinds[0], find(token::AS, colon), find(token::IF, colon)) {
+        (token::TRY, ..) => Header::Try,
+        (token::FINALLY, ..) => Header::Finally,
+        (token::EXCEPT, ..) if colon == 1 => Header::Except { classes: None, name: None },
+        (token::EXCEPT, ..) if kinds[1] == token::STAR => return None,
+        (token::EXCEPT, alias, _) => Header::Except {
+            classes: Some(expression(1, alias.unwrap_or(colon))?),
+            name: alias.map(|alias| alias as TokenId + 1),
+        },
+        (token::MATCH, ..) => Header::Match(expression(1, colon)?),
+        (.., None) => Header::Case { pattern: expression(1, colon)?, guard: None },
+        (.., Some(guard)) => {
+            Header::Case { pattern: expression(1, guard)?, guard: Some(expression(guard + 1, colon)?) }
+        }
+    };
+    with_body(header, kinds, colon).ok()
+}
+
+/// The stars that start an index, as in `A[*indices]`. The grammar rejects some of them.
+fn starred_indices(kinds: &[Kind]) -> Vec<TokenId> {
+    let mut stars = Vec::new();
+    let mut in_subscript = Vec::new();
+    for (index, &kind) in kinds.iter().enumerate() {
+        let previous = index.checked_sub(1).map_or(token::INVALID, |index| kinds[index]);
+        if token::opens_bracket(kind) {
+            let follows_value = previous == token::NAME || token::closes_bracket(previous);
+            in_subscript.push(kind == token::OPEN_BRACKET && follows_value);
+        } else if token::closes_bracket(kind) {
+            in_subscript.pop();
+        } else if kind == token::STAR
+            && matches!(previous, token::OPEN_BRACKET | token::COMMA)
+            && in_subscript.last() == Some(&true)
+        {
+            stars.push(index as TokenId);
+        }
+    }
+    stars
 }
 
 fn parameter(kinds: &[Kind]) -> Parse<Parameter> {
@@ -167,7 +222,7 @@ fn statements(kinds: &[Kind]) -> Result<Syntax, Fault> {
         Some(&token::AT) => ("", "\nclass a: pass"),
         Some(&(token::ELIF | token::ELSE)) => ("if a: pass\n", if needs_body { "pass" } else { "" }),
         Some(&(token::TRY | token::EXCEPT | token::FINALLY | token::MATCH | token::CASE)) => {
-            return Ok(Syntax { header: Some(Header::Other), ..Syntax::default() });
+            return Ok(clause(kinds).unwrap_or(Syntax { header: Some(Header::Other), ..Syntax::default() }));
         }
         Some(&first) if needs_body && super::scan::starts_header(first) => ("", "pass"),
         _ => ("", ""),
@@ -190,13 +245,18 @@ fn parse<T>(
         });
     }
     let mut text = String::from(before);
+    if from >= kinds.len() {
+        return Err(Fault::Incomplete);
+    }
     let mut starts = Vec::with_capacity(kinds.len());
-    for &kind in &kinds[from..] {
+    let stars = starred_indices(kinds);
+    for (index, &kind) in kinds.iter().enumerate().skip(from) {
         starts.push(text.len());
-        text.push_str(token::spelling(kind));
+        let is_starred_index = stars.binary_search(&(index as TokenId)).is_ok();
+        text.push_str(token::spelling(if is_starred_index { token::MINUS } else { kind }));
         text.push(' ');
     }
-    let converter = Converter::new(starts, text.len(), from as TokenId);
+    let converter = Converter::new(starts, text.len(), from as TokenId, stars);
     text.push_str(after);
     text.push('\n');
     let tree = PARSER.with_borrow_mut(|parser| parser.parse(&text, None)).ok_or(Fault::TooDeep)?;

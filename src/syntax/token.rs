@@ -142,7 +142,7 @@ fn mark_soft_keyword(text: &str, tokens: &[Token], kinds: &mut [Kind]) {
     if let [first @ NAME, second, .., last] = kinds {
         *first = match &text[..tokens[0].end as usize] {
             "match" if *last == COLON => MATCH,
-            "case" if *last == COLON || matches!(*second, NAME | NUMBER | STRING) => CASE,
+            "case" if *last == COLON || matches!(*second, NAME | NUMBER | STRING | NONE | TRUE | FALSE) => CASE,
             "type" if *second == NAME => TYPE,
             _ => NAME,
         };

@@ -15,6 +15,8 @@ bitflags::bitflags! {
         /// A `global` or `nonlocal` statement.
         const GLOBAL = 2;
         const BAD_INDENTATION = 4;
+        /// A decorator that is spelt like one of TVMScript's.
+        const SCRIPT = 8;
     }
 }
 
@@ -46,6 +48,12 @@ fn mix(state: u64, value: u64) -> u64 {
     (product as u64 ^ (product >> 64) as u64).wrapping_add(state)
 }
 
+fn is_spelt_like_script(decorator: &str) -> bool {
+    let callee = decorator[1..].trim_start_matches(['(', ' ']);
+    let callee = callee.split(|letter| letter != '.' && !crate::text::is_word(letter)).next().unwrap_or("");
+    matches!(callee.rsplit('.').next(), Some("prim_func" | "ir_module" | "function" | "jit" | "macro" | "inline"))
+}
+
 impl Stmt {
     pub(super) fn leaf(line: Arc<Line>, lead: usize, column: u32, lookahead: usize, imports: Vec<Line>) -> Stmt {
         let imports = (!imports.is_empty()).then(|| Arc::new(imports));
@@ -55,6 +63,7 @@ impl Stmt {
     fn head(line: Arc<Line>, lead: TextSize, column: u32, lookahead: u32, imports: Option<Arc<Vec<Line>>>) -> Stmt {
         let mut holds = Holds::empty();
         holds.set(Holds::DECORATOR, line.is_decorator());
+        holds.set(Holds::SCRIPT, line.is_decorator() && is_spelt_like_script(line.text()));
         holds.set(Holds::GLOBAL, line.starts_with("global") || line.starts_with("nonlocal"));
         let (len, hash) = (lead + TextSize::of(line.text()), mix(line.hash(), column.into()));
         Stmt { line, lead, column, level: column, len, lookahead, reach: lookahead, holds, hash, body: None, imports }
@@ -129,6 +138,10 @@ impl<'a> Placed<'a> {
         self.line().source(self.start())
     }
 
+    pub fn alone(self) -> Suite<'a> {
+        Suite { stmts: std::slice::from_ref(self.stmt), offset: self.lead_start }
+    }
+
     pub fn body(self) -> Suite<'a> {
         Suite { stmts: self.stmt.children(), offset: self.line_range().end() }
     }
@@ -148,6 +161,28 @@ impl<'a> Suite<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.stmts.is_empty()
+    }
+
+    /// Takes the next statement with all its lines: decorators before it, and clauses such as `else` after it.
+    pub fn next_statement(&mut self) -> Suite<'a> {
+        let continues =
+            |stmt: &&Stmt| ["elif", "else", "except", "finally"].iter().any(|word| stmt.line.starts_with(word));
+        let head = self.stmts.len().min(self.stmts.iter().take_while(|stmt| stmt.is_decorator()).count() + 1);
+        let count = head + self.stmts[head..].iter().take_while(continues).count();
+        let taken = Suite { stmts: &self.stmts[..count], offset: self.offset };
+        self.nth(count.saturating_sub(1));
+        taken
+    }
+
+    /// The statements from one of them on.
+    pub fn from(&self, first: Placed) -> Suite<'a> {
+        let mut rest = self.clone();
+        while rest.offset < first.lead_start && rest.next().is_some() {}
+        rest
+    }
+
+    pub fn holds(&self, what: Holds) -> bool {
+        self.stmts.iter().any(|stmt| stmt.holds.intersects(what))
     }
 
     /// Takes the decorators at the front together with the statement that they decorate.

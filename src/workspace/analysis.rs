@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::members::{Job, Lowered, Member};
 use super::{Document, Language, Settings};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence, Version};
 use crate::frontend::trace::{Trace, Watch};
-use crate::frontend::{self, Context, Outline, Probed, Site, Value};
+use crate::frontend::{self, Context, Env, File, Input, Outline, Probed, Site};
 use crate::kernel::regions;
 use crate::print::{self, Style};
-use crate::text::{TextRange, TextSize};
-use smol_str::SmolStr;
+use crate::syntax::Suite;
+use crate::text::{TextRange, TextSize, size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -31,6 +31,8 @@ pub struct Analysis {
     pub outline: Outline,
     /// One for each site of the outline.
     pub definitions: Vec<Lowered>,
+    /// One for each of its other instances.
+    pub(super) others: Vec<Lowered>,
     /// Present for Relay text, which has no sites.
     pub relay: Option<frontend::relay::File>,
     purpose: Purpose,
@@ -39,23 +41,78 @@ pub struct Analysis {
 impl Analysis {
     /// Analyses a document, reusing whatever is still valid of an analysis of any other.
     pub fn new(document: Document, settings: Settings, purpose: Purpose, previous: Option<&Analysis>) -> Analysis {
-        let outline = frontend::outline(document.tree());
+        let first = Analysis::with_effects(document, settings, purpose, previous, &[]);
+        // Definitions are lowered after the Python around them has run. If one changes an object of that Python, what
+        // it can reach must be taken as unknown from there on.
+        let changes_host = |lowered: &Lowered| lowered.members.iter().any(|member| member.unit.changes_host);
+        let impure = first.all_instances().filter(|(site, lowered)| site.file.is_main() && changes_host(lowered));
+        let impure: Vec<TextSize> = impure.map(|(site, _)| site.range.start()).collect();
+        if impure.is_empty() {
+            return first;
+        }
+        Analysis::with_effects(first.document.clone(), first.settings.clone(), purpose, Some(&first), &impure)
+    }
+
+    fn with_effects(
+        document: Document,
+        settings: Settings,
+        purpose: Purpose,
+        previous: Option<&Analysis>,
+        impure: &[TextSize],
+    ) -> Analysis {
+        let outline = outline(&document, &settings, impure);
         let (fixed, stated, project) = (settings.tvm_version, stated_version(&document), settings.project_version);
         let detect = |seen| fixed.map_or_else(|| Dialect::detect(seen, stated, project), Dialect::of);
         let dialect = previous.map_or_else(|| detect(outline.evidence), |previous| previous.dialect);
         let relay = (document.language == Language::Relay).then(|| frontend::relay::lower(&document.text()));
-        let mut analysis = Analysis { document, settings, dialect, outline, definitions: Vec::new(), relay, purpose };
-        analysis.definitions = analysis.lower_all(previous.map_or(&[], |previous| &previous.definitions));
+        let mut analysis = Analysis {
+            document,
+            settings,
+            dialect,
+            outline,
+            definitions: Vec::new(),
+            others: Vec::new(),
+            relay,
+            purpose,
+        };
+        analysis.lower_everything(previous);
         // The spellings inside functions are only seen by lowering them, and may overturn the first guess.
         analysis.dialect = detect(analysis.evidence());
         if analysis.dialect != dialect {
-            analysis.definitions = analysis.lower_all(&[]);
+            analysis.lower_everything(None);
         }
         analysis
     }
 
+    fn lower_everything(&mut self, previous: Option<&Analysis>) {
+        self.definitions = self.lower_all(previous.map_or(&[], |previous| &previous.definitions));
+        let label = |site: &Site| site.instance.as_ref().map(|instance| instance.label.clone());
+        let lower = |site: &Site| {
+            let is_same = |(old, _): &(&Site, &Lowered)| old.path == site.path && label(old) == label(site);
+            let earlier =
+                previous.and_then(|previous| previous.outline.others.iter().zip(&previous.others).find(is_same));
+            let in_use = || {
+                self.site_at(site.range.start()).filter(|_| site.file.is_main()).map(|index| &self.definitions[index])
+            };
+            self.job(site).run(earlier.map(|(_, lowered)| lowered).or_else(in_use))
+        };
+        self.others = self.outline.others.par_iter().map(lower).collect();
+    }
+
+    /// Whether a definition was read with the values of one call of the Python function around it. What holds for
+    /// those may not hold in the next call.
+    pub fn is_assumed(&self, site: usize) -> bool {
+        self.outline.sites[site].instance.is_some()
+            && self.definitions[site].members.iter().any(|member| member.unit.captures_constants())
+    }
+
+    /// The values that the Python around a definition gives to its names.
+    pub fn env(&self, site: usize) -> Env<'_> {
+        self.outline.env(&self.outline.sites[site])
+    }
+
     fn evidence(&self) -> Evidence {
-        self.definitions.iter().fold(self.outline.evidence, |seen, lowered| seen | lowered.evidence())
+        self.all_instances().fold(self.outline.evidence, |seen, (_, lowered)| seen | lowered.evidence())
     }
 
     /// Whether its text has a spelling that only TVM 0.24 or later reads.
@@ -74,7 +131,7 @@ impl Analysis {
     }
 
     fn job<'a>(&'a self, site: &'a Site) -> Job<'a> {
-        let cx = Context::new(self.outline.host.at(site.position), self.dialect);
+        let cx = Context::new(self.outline.env(site), self.dialect);
         Job {
             site,
             cx: Context {
@@ -121,11 +178,12 @@ impl Analysis {
         print::script(&regions::complete_module(&self.definitions[site].module()), &Style::canonical(self.dialect))
     }
 
-    /// A definition lowered with the values that the Python names around it have in one run.
-    pub fn with_values(&self, site: usize, values: &[(SmolStr, Value)]) -> Lowered {
-        let mut job = self.job(&self.outline.sites[site]);
-        job.cx.env.given = values;
-        job.run(Some(&self.definitions[site]))
+    /// A definition of any file, lowered with the values of one run of the Python around it.
+    pub fn lower_in(&self, site: &Site, env: Env) -> Lowered {
+        let job = self.job(site);
+        let in_use =
+            self.site_at(site.range.start()).filter(|_| site.file.is_main()).map(|index| &self.definitions[index]);
+        Job { cx: Context { env, ..job.cx }, ..job }.run(in_use)
     }
 
     /// Whether a kernel's name makes it public, as from TVM 0.14 on. Absent if the file cannot be dated.
@@ -171,7 +229,7 @@ impl Analysis {
     /// The same, but with only these of the warnings and hints that take more than lowering to find.
     pub fn diagnostics_with(&self, mut found: Vec<Diagnostic>) -> Vec<Diagnostic> {
         found.extend(self.outline.diagnostics.iter().cloned());
-        found.extend(self.definitions.iter().flat_map(Lowered::diagnostics));
+        found.extend(self.instance_reports());
         found.extend(self.relay.iter().flat_map(|relay| relay.diagnostics.iter().cloned()));
         if self.dialect.tirx {
             let message = "`tvm.script.tir` is `tvm.script.tirx` in the TVM version of this file";
@@ -187,6 +245,9 @@ impl Analysis {
         }
         found.retain(|diagnostic| !self.is_silenced(diagnostic));
         self.outline.mark_expected(&mut found);
+        // Several instances may have one fault.
+        let mut seen = FxHashSet::default();
+        found.retain(|diagnostic| seen.insert((diagnostic.range, diagnostic.rule.code())));
         found.sort_by_key(|diagnostic| diagnostic.range.start());
         found
     }
@@ -202,6 +263,44 @@ impl Analysis {
             .rsplit_once(if self.relay.is_some() { "// tvmscript: ignore[" } else { "# tvmscript: ignore[" })
             .and_then(|(_, codes)| codes.split_once(']'));
         codes.is_some_and(|(codes, _)| codes.split(',').any(|code| code.trim() == diagnostic.rule.code()))
+    }
+}
+
+/// Runs the Python of a document.
+pub fn outline(document: &Document, settings: &Settings, impure: &[TextSize]) -> Outline {
+    let mut file = File { tree: document.tree().clone(), ..File::default() };
+    if let Some(home) = &settings.home {
+        file = File { path: home.path.clone(), root: home.root.clone(), package: home.package.clone(), ..file };
+    }
+    frontend::outline(Input {
+        file: file.into(),
+        resolver: settings.home.as_ref().map(|home| home.resolver.clone()),
+        choices: &settings.choices,
+        examples: &|| examples(document),
+        impure,
+    })
+}
+
+/// The code of each `example` comment, with where it starts.
+fn examples(document: &Document) -> Vec<(TextSize, String)> {
+    const MARK: &str = "# tvmscript: example ";
+    let text = document.text();
+    let example = |start: usize| {
+        let (mark, code) = (size(start), size(start + MARK.len()));
+        let line = TextRange::new(code, document.line_at(code).end());
+        is_comment(document.tree().top(), mark).then(|| (code, text[line].trim_end().to_string()))
+    };
+    memchr::memmem::find_iter(text.as_bytes(), MARK).filter_map(example).collect()
+}
+
+/// Whether a `#` starts a comment, and is not in a string.
+fn is_comment(mut suite: Suite, offset: TextSize) -> bool {
+    match suite.find(|placed| offset < placed.end()) {
+        Some(placed) if placed.line_range().contains(offset) => {
+            placed.source().comments().any(|comment| comment.start() + placed.start() == offset)
+        }
+        Some(placed) if placed.start() <= offset => is_comment(placed.body(), offset),
+        _ => true,
     }
 }
 

@@ -11,6 +11,7 @@ use crate::ir::{Definition, Opaque, PrimExpr, PrimKind, Type, Why};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gap {
     Error,
+    Decorator,
     Member,
     Statement,
     Expression,
@@ -23,6 +24,7 @@ impl Gap {
     pub fn describe(self) -> &'static str {
         match self {
             Gap::Error => "an error",
+            Gap::Decorator => "a decorator whose import cannot be resolved",
             Gap::Member => "a module member that is made by Python code",
             Gap::Statement => "a statement that is not modelled",
             Gap::Expression => "an expression or type that is not modelled",

@@ -77,13 +77,6 @@ impl Lowered {
         module
     }
 
-    /// Whether it was read with the values of one call of the Python function around it. What holds for those may
-    /// not hold in the next call.
-    pub fn is_assumed(&self) -> bool {
-        let mut captured = self.members.iter().flat_map(|member| &member.unit.captured);
-        captured.any(|(_, value)| matches!(value, Some(Value::Assumed(_) | Value::Fixture(_))))
-    }
-
     pub fn member_named(&self, name: &str) -> Option<&Member> {
         self.names.first.get(name).map(|index| &self.members[*index])
     }
@@ -205,6 +198,7 @@ impl Job<'_> {
         let same_host = previous.is_some_and(|previous| {
             previous.holds_constants == self.cx.holds_constants
                 && previous.captured.iter().all(|(name, seen)| self.cx.env.still_gives(name, seen.as_ref()))
+                && previous.members.iter().all(|member| member.unit.agrees_with_heap(self.cx.env))
         });
         let is_valid = |unit: &Unit| {
             same_host

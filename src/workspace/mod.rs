@@ -1,19 +1,22 @@
 //! Documents, their settings, and the analysis of one version of a document, which reuses the one before.
 
 mod analysis;
+mod causes;
 pub mod coverage;
 mod document;
+mod instances;
 mod members;
 mod notebook;
 mod project;
 mod settings;
 mod warnings;
 
-pub use analysis::{Analysis, Purpose};
+pub use analysis::{Analysis, Purpose, outline};
 pub use document::{Document, Encoding, Language, LineColumn, TooLarge};
+pub use instances::ForeignFault;
 pub use members::{Lowered, Member, member_statements};
 pub use notebook::Notebook;
-pub use settings::Settings;
+pub use settings::{Home, Settings};
 
 /// Stack for any thread that analyses. Nesting is limited, and this is far above what the limit needs.
 pub const STACK_BYTES: usize = 256 << 20;

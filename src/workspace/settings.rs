@@ -1,12 +1,15 @@
 //! Settings, from `tvmscript.toml`, `[tool.tvmscript]` in `pyproject.toml`, or the editor.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
+use smol_str::SmolStr;
 
 use crate::diagnostic::{Rule, Severity};
 use crate::dialect::Version;
+use crate::frontend::{Choices, Resolver};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -23,6 +26,44 @@ pub struct Settings {
     /// The release that the project pins or has installed, which settles what a file's text leaves open.
     #[serde(skip)]
     pub project_version: Option<Version>,
+    /// More folders to look for imports in. In a file they count from its folder, and cannot leave that.
+    #[serde(default)]
+    pub python_path: Vec<PathBuf>,
+    /// The Python whose environment holds the installed packages. Only the editor can set it.
+    #[serde(default)]
+    pub interpreter: Option<PathBuf>,
+    /// Of the file that they were read from.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    /// Absent for text that is in no folder, which can import nothing.
+    #[serde(skip)]
+    pub home: Option<Home>,
+    #[serde(skip)]
+    pub choices: Choices,
+}
+
+/// Where a file is, and what finds its imports.
+#[derive(Clone)]
+pub struct Home {
+    pub path: PathBuf,
+    /// The folder around its outermost package.
+    pub root: PathBuf,
+    pub package: SmolStr,
+    /// What decides where the resolver looks.
+    pub search: Vec<PathBuf>,
+    pub resolver: Arc<dyn Resolver>,
+}
+
+impl PartialEq for Home {
+    fn eq(&self, other: &Home) -> bool {
+        self.path == other.path && self.search == other.search
+    }
+}
+
+impl std::fmt::Debug for Home {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.path.fmt(out)
+    }
 }
 
 fn version<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Version>, D::Error> {
@@ -69,7 +110,7 @@ impl Settings {
             let (own, shared) = (folder.join("tvmscript.toml"), folder.join("pyproject.toml"));
             let invalid = |path: &Path, error: toml::de::Error| format!("{}: {}", path.display(), error.message());
             if let Some(text) = read(&own) {
-                return toml::from_str(&text).map_err(|error| invalid(&own, error));
+                return toml::from_str::<Settings>(&text).map_err(|error| invalid(&own, error))?.read_from(&own);
             }
             // A project file that does not mention us is not ours to complain about.
             if let Some(text) = read(&shared).filter(|text| text.contains("tvmscript"))
@@ -78,10 +119,25 @@ impl Settings {
                     .tool
                     .and_then(|tools| tools.tvmscript)
             {
-                return Ok(settings);
+                return settings.read_from(&shared);
             }
         }
         Ok(Settings::default())
+    }
+
+    fn read_from(self, file: &Path) -> Result<Settings, String> {
+        if self.interpreter.is_some() {
+            return Err(format!(
+                "{}: a project cannot name a program, so only the editor can set `interpreter`",
+                file.display()
+            ));
+        }
+        let folder = file.parent().unwrap_or(file);
+        Ok(Settings {
+            python_path: self.python_path.iter().map(|entry| folder.join(entry)).collect(),
+            folder: folder.into(),
+            ..self
+        })
     }
 
     /// Nothing if the rule is off.
@@ -104,6 +160,11 @@ impl Settings {
     pub fn overridden_by(mut self, stronger: &Settings) -> Settings {
         self.rules.extend(&stronger.rules);
         self.pipelines.extend(stronger.pipelines.clone());
-        Settings { tvm_version: stronger.tvm_version.or(self.tvm_version), ..self }
+        self.python_path.splice(..0, stronger.python_path.iter().cloned());
+        Settings {
+            tvm_version: stronger.tvm_version.or(self.tvm_version),
+            interpreter: stronger.interpreter.clone(),
+            ..self
+        }
     }
 }

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::instances::with_instance;
 use super::{Analysis, Lowered, Member, member_statements};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::frontend::Site;
@@ -38,16 +39,20 @@ impl Analysis {
         // A definition that is meant to be wrong needs no warning.
         let is_wanted =
             |site: &Site| !site.expects_error && site.check_well_formed && site.range.intersect(within).is_some();
-        let definitions = || self.outline.sites.iter().zip(&self.definitions).filter(|(site, _)| is_wanted(site));
+        let definitions = || self.all_instances().filter(|(site, _)| site.file.is_main() && is_wanted(site));
         let members: Vec<_> = definitions()
-            .flat_map(|(site, lowered)| lowered.members.iter().zip(member_statements(site)))
-            .filter(|(member, _)| member.range.intersect(within).is_some())
+            .flat_map(|(site, lowered)| {
+                lowered.members.iter().zip(member_statements(site)).map(move |(member, lines)| (member, lines, site))
+            })
+            .filter(|(member, ..)| member.range.intersect(within).is_some())
             .collect();
-        let check = |(member, statements): (&Member, Suite)| {
-            goes_on().then(|| self.member_warnings(member, statements).collect::<Vec<_>>())
+        let check = |(member, statements, site): (&Member, Suite, &Site)| {
+            goes_on().then(|| {
+                self.member_warnings(member, statements).map(|found| with_instance(found, site)).collect::<Vec<_>>()
+            })
         };
         // An edit leaves one function to check, which is not worth waking a thread for.
-        let is_much = members.iter().filter(|(member, _)| member.unit.warnings.get().is_none()).nth(1).is_some();
+        let is_much = members.iter().filter(|(member, ..)| member.unit.warnings.get().is_none()).nth(1).is_some();
         let mut found: Vec<_> = match is_parallel && is_much {
             true => members.into_par_iter().filter_map(check).flatten_iter().collect(),
             false => members.into_iter().map_while(check).flatten().collect(),

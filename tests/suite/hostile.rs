@@ -28,7 +28,7 @@ fn trap() -> tempfile::TempDir {
         ("outside/secret.py", &kernel("secret")),
         ("outside/secret.toml", "[tool.tvmscript]\nsecret = 1\n"),
         ("outside/patterns", "*.py\n"),
-        ("project/own.py", &format!("{runs}{}def test_it():\n    os.system('touch ran')\n", kernel("own"))),
+        ("project/own.py", &format!("{}{runs}def test_it():\n    os.system('touch ran')\n", kernel("own"))),
         ("project/conftest.py", runs),
         ("project/pipes/model.relay", RELAY),
         ("project/pipes/inner.py", &kernel("inner")),

@@ -148,11 +148,8 @@ fn a_rename_that_may_miss_a_use_is_refused() {
     let skipped = "FAST = False\n".to_string() + &kernel("    if FAST:\n        B[0] = 1\n    $B[1] = 2");
     refused(&skipped, "C", "does not follow, on line 5");
     refused(&kernel("    $B[1] = 2\n    A[0, 0] = B[1] +"), "C", "does not follow, on line 4");
-    refused(
-        &kernel("    for $i in range(8):\n        with T.sblock(f'b{i:>2}'):\n            B[0] = 1"),
-        "j",
-        "line 4",
-    );
+    let formatted = kernel("    for $i in range(8):\n        with T.sblock(f'b{i:>2}'):\n            B[0] = 1");
+    assert!(renamed(&formatted, "j").unwrap().contains("f'b{j:>2}'"));
     let shared = "@T.macro(hygienic=False)\ndef clear():\n    B[0] = 0\n".to_string();
     refused(&(shared + &at(&kernel("    clear()"), "B:").replace("(s_tir=True)", "")), "C", "a macro uses `B`");
     let passed =

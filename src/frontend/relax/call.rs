@@ -99,7 +99,7 @@ impl Lowerer<'_> {
             let takes_others = op.params.iter().any(|param| param.kind == ParamKind::OtherAttrs);
             match op.params.iter().position(|param| param.name == keyword && param.kind != ParamKind::Rest) {
                 Some(index) if spelt == written || !takes_others => {
-                    let at = arg.at.token(arg.keyword.unwrap_or(0));
+                    let at = arg.keyword_place();
                     if spelt != written {
                         let message = format!("`{written}` is spelt `{spelt}` in the TVM version of this file");
                         self.report(Rule::OutdatedSpelling, at, message);

@@ -149,9 +149,9 @@ impl Lowerer<'_> {
     pub fn field(&mut self, tuple: &Expr, index: &Arg, at: Place) -> Eval<Value> {
         let position = index.value.as_int().ok_or(index.value.unknown().unwrap_or(Why::Unmodelled))?;
         match (tuple, tuple.ty(), usize::try_from(position)) {
-            (Expr::Shape(dims), ..) => {
-                crate::frontend::python::subscript(&Value::tuple(dims.iter().cloned().map(Value::Prim)), &index.value)
-            }
+            (Expr::Shape(dims), ..) => self.maybe(true, |lowerer| {
+                lowerer.get_item(&Value::tuple(dims.iter().cloned().map(Value::Prim)), &index.value, at)
+            }),
             (Expr::Tuple(fields), _, Ok(position)) if position < fields.len() && at.text().ends_with(']') => {
                 Ok(Value::Relax(fields[position].clone()))
             }

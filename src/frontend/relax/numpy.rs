@@ -13,7 +13,7 @@ use crate::frontend::value::{Eval, Value};
 use crate::ir::{DType, Why};
 use crate::tensor::{Scalar, Tensor, element_count};
 
-const ARRAY: &str = "numpy.ndarray ";
+const ARRAY: &str = "numpy.ndarray.of ";
 
 /// Host code runs again on each keystroke, so larger arrays stay unknown.
 const MAX_ELEMENTS: usize = 1 << 14;

@@ -31,7 +31,8 @@ fn decode(text: &str) -> Option<Value> {
             let reference = Some(format_smolstr!("metadata[{key:?}][{index}]"));
             Value::Relax(Expr::Const(Arc::new(Constant { reference, ..constant })))
         };
-        Some((Value::Str(key.as_str().into()), Value::List(constants?.into_iter().enumerate().map(value).collect())))
+        let list = constants.map(|constants| Value::List(constants.into_iter().enumerate().map(value).collect()));
+        (Value::Str(key.as_str().into()), list.unwrap_or(Value::Unknown(crate::ir::Why::Unmodelled)))
     };
-    Some(Value::Dict(crate::table::read(text)?.into_iter().filter_map(list).collect()))
+    Some(Value::Dict(crate::table::read(text)?.into_iter().map(list).collect()))
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::env::Host;
+use super::env::Env;
 use super::lowerer::{Context, Lowerer, Mode};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::Dialect;
@@ -83,7 +83,7 @@ struct Reader<'a> {
 }
 
 pub fn lower(text: &str) -> File {
-    let (parsed, host) = (parse(text), Host::default());
+    let parsed = parse(text);
     let json = parsed.metadata.map_or("", |metadata| &text[metadata]);
     let lists = crate::table::read(json).unwrap_or_default();
     let constants =
@@ -93,7 +93,7 @@ pub fn lower(text: &str) -> File {
     };
     let mut reader = Reader {
         text,
-        lowerer: Lowerer::new(Context::new(host.at(host.now(0)), Dialect::default()), Mode::Relax),
+        lowerer: Lowerer::new(Context::new(Env::empty(), Dialect::default()), Mode::Relax),
         file: File { metadata: parsed.metadata, ..File::default() },
         line: LineId::fresh(),
         visible: FxHashMap::default(),

@@ -84,7 +84,10 @@ impl Lowerer<'_> {
             let stop = stop.or_else(|| buffer.dims().get(position).cloned()).ok_or(Why::Host)?;
             let (min, stop, _) =
                 PrimExpr::matched(start.unwrap_or(PrimExpr::literal(0)), stop).map_err(|_| Why::Unmodelled)?;
-            ranges.push(Range { extent: if min.is_zero() { stop } else { arith::simplify(&(stop - &min)) }, min });
+            ranges.push(Range {
+                extent: if min.is_zero() { super::expr::shortened(stop) } else { arith::simplify(&(stop - &min)) },
+                min,
+            });
             steps.push(step.map(|step| step.as_int().filter(|step| *step > 0).ok_or(Why::Unmodelled)).transpose()?);
         }
         if steps.iter().any(Option::is_some) {

@@ -222,8 +222,8 @@ impl Lowerer<'_> {
     /// Notes an argument that TVM took until 0.25, and reports it in a later dialect.
     pub(super) fn removed_keyword(&mut self, arg: &Arg) {
         self.evidence |= Evidence::SINFO;
-        if let Some(keyword) = arg.keyword.filter(|_| self.is_recent() && self.cx.dialect.ty) {
-            let at = arg.at.token(keyword);
+        if arg.keyword.is_some() && self.is_recent() && self.cx.dialect.ty {
+            let at = arg.keyword_place();
             self.report(Rule::OutdatedSpelling, at, format!("`{}` was removed in TVM 0.26", at.text()));
         }
     }

@@ -1,5 +1,6 @@
 //! Scalar and vector expressions, and the operators on them.
 
+use crate::arith;
 use crate::diagnostic::Rule;
 use crate::frontend::args::{Arg, Args, Place, given};
 use crate::frontend::lowerer::{Lowerer, Mode};
@@ -14,6 +15,16 @@ use crate::syntax::ast::{BinaryOp, UnaryOp};
 /// Whether the dtype of an expression, lanes included, does not rest on anything unknown.
 pub(super) fn is_certain(value: &PrimExpr) -> bool {
     !any_prim(value, |part| matches!(part.dtype().class, Class::Unknown | Class::HostInt))
+}
+
+/// TVM simplifies the extent of a loop or a slice. That is done here where it makes the extent shorter, as with the
+/// sizes that a factory fills in. Otherwise the author's spelling stays.
+pub(super) fn shortened(extent: PrimExpr) -> PrimExpr {
+    if arith::size(&extent) < 2 || extent.has_unknown_part() {
+        return extent;
+    }
+    let simple = arith::simplify(&extent);
+    if arith::size(&simple) < arith::size(&extent) && simple.dtype() == extent.dtype() { simple } else { extent }
 }
 
 /// The lanes of a vector of this length: a constant, or a multiple of `T.vscale()`.
@@ -78,7 +89,7 @@ impl Lowerer<'_> {
     }
 
     /// `n = T.int64()`, which names a size again if a signature has introduced it.
-    pub(super) fn declare_size(&mut self, dtype: DType) -> Value {
+    pub fn declare_size(&mut self, dtype: DType) -> Value {
         let known = self.targets.front().and_then(|name| self.scopes.get(name)).map(|(_, entry)| entry.value.clone());
         let var = match known {
             Some(Value::Prim(PrimExpr::Var(var))) if self.is_signature_size(&var) => {
@@ -110,7 +121,7 @@ impl Lowerer<'_> {
         }
     }
 
-    pub(super) fn convert(&mut self, value: &Arg, dtype: DType, at: Place) -> Eval<Value> {
+    pub fn convert(&mut self, value: &Arg, dtype: DType, at: Place) -> Eval<Value> {
         let fits = match value.value {
             Value::Int(number) if dtype.is_integer() && dtype.bits > 1 => {
                 dtype.wrap(number) == number && (number >= 0 || dtype.class == Class::Int)
@@ -232,7 +243,9 @@ impl Lowerer<'_> {
                 };
                 let (a, b, _) = PrimExpr::matched(adapt(a, left, dtypes[1]), adapt(b, right, dtypes[0]))
                     .map_err(|error| self.operand_error(error, dtypes, at))?;
-                Ok(self.built(PrimExpr::raw(compare, a, b), at))
+                // Python's own operator folds constants, which TVM's parser does not.
+                let folded = PrimExpr::folded(compare, &a, &b).filter(|_| self.in_python());
+                Ok(self.built(folded.unwrap_or_else(|| PrimExpr::raw(compare, a, b)), at))
             }
             None if op == BinaryOp::Pow && self.is_recent() && is_certain(&a) && is_certain(&b) => {
                 Err(self.report(Rule::TypeMismatch, at, "`**` does not work on IR values; use `T.pow`"))

@@ -29,6 +29,11 @@ pub const BUILTINS: &[Builtin] = &[
         let dtype = body.dtype();
         Ok(lowerer.built(PrimExpr::intrinsic("Let", [body, var.clone(), value], dtype), args.call))
     }),
+    // TVM holds the intrinsic's number, and prints its name.
+    Builtin::new("llvm_lookup_intrinsic_id", |lowerer, args| {
+        let name = lowerer.one(args, "name").and_then(|name| lowerer.string(name))?;
+        Ok(Value::Str(super::backend::llvm_name(&name).into()))
+    }),
     Builtin::new("isinf", |lowerer, args| lowerer.float_test(args, is_infinite)),
     Builtin::new("isfinite", |lowerer, args| {
         lowerer.float_test(args, |value| (!is_infinite(value.clone())).and(!is_nan(value)))
@@ -122,6 +127,8 @@ impl Lowerer<'_> {
 
     pub fn intrinsic_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
         let name = name.strip_prefix("tvm_").filter(|rest| rest.starts_with("call_")).unwrap_or(name);
+        let ordered = super::backend::in_order(name, args);
+        let args = ordered.as_ref().unwrap_or(args);
         let Some(known) = intrinsics::lookup(name) else { return self.foreign_call(name, args) };
         let dtype = match args.keywords() {
             [] => None,
@@ -156,6 +163,9 @@ impl Lowerer<'_> {
             }
             Value::Str(element) if (name, index) == ("tvm_access_ptr", 0) => {
                 DType::parse(element).map(type_annotation).ok_or(Why::Unmodelled)
+            }
+            Value::Str(element) if (name, index) == ("tvm_stack_make_array", 4) => {
+                DType::parse(element).map(|dtype| PrimExpr::constant(0, dtype)).ok_or(Why::Unmodelled)
             }
             Value::Region(..) if known.meaning.arity().is_some() => self.scalar(arg),
             _ => self.operand(arg),

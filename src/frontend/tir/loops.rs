@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Frame, OpenKind};
 use crate::arith;
 use crate::diagnostic::Rule;
-use crate::frontend::args::{Arg, Args, given};
+use crate::frontend::args::{Arg, Args, Keyword, given};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::statement::Current;
 use crate::frontend::value::{Builtin, Eval, Value};
@@ -59,7 +59,8 @@ pub const BUILTINS: &[Builtin] = &[
     }),
 ];
 
-fn single(header: Header) -> Value {
+fn single(mut header: Header) -> Value {
+    header.range.extent = super::expr::shortened(header.range.extent);
     Value::Frame(Arc::new(Frame::Loops { loops: vec![header], is_grid: false }))
 }
 
@@ -123,7 +124,8 @@ impl Lowerer<'_> {
         }
         let mut args = Args { call: line.at(iterable.span), callee: line.at(callee.span), list: Default::default() };
         for argument in arguments {
-            let keyword = if let ArgumentKind::Keyword(name) = argument.kind { Some(name) } else { None };
+            let keyword =
+                if let ArgumentKind::Keyword(name) = argument.kind { Some(Keyword::Written(name)) } else { None };
             args.list.push(Arg { keyword, ..self.eval(&line.source, &argument.value) });
         }
         if args.positional().len() == 3 {

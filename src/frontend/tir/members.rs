@@ -2,12 +2,12 @@
 
 /// Members whose calls are carried along by name.
 pub const OTHERS: &str = "\
-    Assert BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Call CallEffectKind CommReducer ComposeLayout DtypeConstructor \
+    BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Call CallEffectKind CommReducer ComposeLayout DtypeConstructor \
     Else ExecScope If Iter IterVar LShift Layout LetAnnotation LetStmt LocalVectorAnnotation ProducerLoad R \
     RShift Reduce S SMEMPool ScopeIdDef SizeVar StringImm TMEMPool Then TileLayout Tuple While add_to_parent \
     alloc_cast_frag alloc_tcgen05_ldst_frag allocate allocate_const arg block_name_suffix_context builder \
     call_ffi_kernel call_kernel cluster constexpr cooperative_tensor_load cooperative_tensor_multiply_accumulate \
-    cooperative_tensor_store create_barriers cta cuda decl_scalar func_name func_ret inline llvm_lookup_intrinsic_id \
+    cooperative_tensor_store create_barriers cta cuda decl_scalar func_name func_ret inline \
     macro make_filled_simdgroup_matrix meta_class metal mma_fill mma_store nki nvshmem parser prefetch \
     preflattened_buffer print_buffer ptx ptx_legacy realize register_script_namespace ret s_tir scalar_wrapper \
     scope_id simdgroup_load simdgroup_multiply_accumulate simdgroup_store store tensormap_encode_tiled thread tile \

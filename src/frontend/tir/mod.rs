@@ -2,6 +2,7 @@
 
 mod access;
 mod assign;
+mod backend;
 mod block;
 mod buffer;
 mod constructors;

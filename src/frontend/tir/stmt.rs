@@ -4,6 +4,7 @@ use super::{Frame, OpenKind};
 use crate::diagnostic::Rule;
 use crate::frontend::args::{Arg, Args, Place, plain_attr};
 use crate::frontend::closure::Callable;
+use crate::frontend::decorator::Decoration;
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::statement::Current;
 use crate::frontend::value::{Builtin, Eval, Value};
@@ -25,6 +26,19 @@ pub const BUILTINS: &[Builtin] = &[
     Builtin::new("Return", |lowerer, args| {
         let value = lowerer.one(args, "value").and_then(|value| lowerer.scalar(value))?;
         statement(lowerer, StmtKind::Return(value), args)
+    }),
+    Builtin::new("Assert", |lowerer, args| {
+        let ([condition, message], [None]) = lowerer.bind_args(args, ["condition", "message"], ["error_kind"])? else {
+            return Err(Why::Unmodelled);
+        };
+        // As a call of its own it holds from here on. `with T.Assert(...)` is not modelled.
+        let is_statement = args.call.span.first == 0 && message.value.as_str().is_some();
+        let kind = if is_statement {
+            lowerer.assertion(condition, Some(&message.value))?
+        } else {
+            return Err(Why::Unmodelled);
+        };
+        statement(lowerer, kind, args)
     }),
     Builtin::new("Break", |lowerer, args| statement(lowerer, StmtKind::Break, args)),
     Builtin::new("break_loop", |lowerer, args| statement(lowerer, StmtKind::Break, args)),
@@ -54,12 +68,16 @@ impl Lowerer<'_> {
         };
         match &line.syntax.header {
             None => self.statements(&line),
-            Some(Header::For { target, iterable }) => self.for_loop(&line, target, iterable),
+            Some(Header::For { target, iterable }) => {
+                self.for_loop(&line, target, iterable);
+                self.skip_loop_else(suite);
+            }
             Some(Header::While(condition)) => {
                 let condition = self.eval(&line.source, condition);
                 let condition = self.lenient_scalar(&condition);
                 let body = self.plain_body(&line);
                 self.add_stmt(StmtKind::While { condition, body }, line.head());
+                self.skip_loop_else(suite);
             }
             Some(Header::If(condition)) => self.branch(&line, condition, suite),
             Some(Header::With(items)) => self.with_items(&line, items),
@@ -68,7 +86,7 @@ impl Lowerer<'_> {
                 self.unknown_header(&line);
             }
             Some(Header::Decorator(_)) => {
-                if let Some(kind) = self.read_macro_decorator(placed) {
+                if let Decoration::Macro(kind) = self.decoration(placed) {
                     self.nested_macro(kind, suite);
                 }
             }
@@ -86,11 +104,19 @@ impl Lowerer<'_> {
         }
     }
 
+    /// TVM leaves out the `else` of a loop.
+    fn skip_loop_else(&mut self, suite: &mut Suite) {
+        if suite.peek().is_some_and(|next| next.line().starts_with("else")) {
+            self.continuation(suite);
+        }
+    }
+
     /// Defines the macro whose `def` is the next line.
     fn nested_macro(&mut self, kind: Callable, suite: &mut Suite) {
         let Some(placed) = suite.peek() else { return };
         if let Ok(Some(Header::Def(def))) = placed.line().syntax().map(|syntax| &syntax.header) {
-            let (source, function) = (placed.source(), self.close(placed, kind));
+            let source = placed.source();
+            let function = self.close(placed, kind, [source.token(def.name).into()].into()).into();
             self.bind(Place { source: &source, span: source.span() }.token(def.name), function);
             suite.next();
         }
@@ -203,6 +229,18 @@ impl Lowerer<'_> {
         }
     }
 
+    fn assertion(&mut self, condition: &Arg, message: Option<&Value>) -> Eval<StmtKind> {
+        let message = match message.and_then(plain_attr).ok_or(Why::Unmodelled)? {
+            text @ Attr::Str(_) if self.cx.dialect.tirx => {
+                Attr::List([Attr::Str("RuntimeError".into()), Attr::List([text].into())].into())
+            }
+            other => other,
+        };
+        let holds = self.scalar(condition)?;
+        self.require_bool(&holds, condition.at)?;
+        Ok(StmtKind::Assert { condition: holds, message })
+    }
+
     pub fn tir_statement(&mut self, source: &Source, statement: &Statement) {
         let at = Place { source, span: statement.span };
         let (depth, count) = (self.tir.open.len(), self.tir.open.last().map_or(0, |open| open.body.len()));
@@ -256,15 +294,7 @@ impl Lowerer<'_> {
                     return Err(self.report(Rule::BadArguments, at, "an `assert` in a kernel needs a message"));
                 }
                 let message = message.as_ref().map(|message| self.eval(source, message).value);
-                let message = match message.as_ref().and_then(plain_attr).ok_or(Why::Unmodelled)? {
-                    text @ Attr::Str(_) if self.cx.dialect.tirx => {
-                        Attr::List([Attr::Str("RuntimeError".into()), Attr::List([text].into())].into())
-                    }
-                    other => other,
-                };
-                let holds = self.scalar(&condition)?;
-                self.require_bool(&holds, condition.at)?;
-                StmtKind::Assert { condition: holds, message }
+                self.assertion(&condition, message.as_ref())?
             }
             StatementKind::Return(Some(value)) => {
                 let value = self.eval(source, value);

@@ -1,6 +1,8 @@
 //! `T.target`. What TVM fills in from the machine it runs on, such as an LLVM triple or a GPU's architecture, is
 //! left out.
 
+use smol_str::SmolStr;
+
 use crate::frontend::args::{Args, given, plain_attr};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
@@ -24,7 +26,9 @@ const KINDS: &[(&str, &str, Limits)] = &[
     ("llvm", "cpu", &[]),
     ("metal", "metal gpu", &[(THREADS, 256), (BLOCK, 256), (SHARED, 32768), (WARP, 16), ("max_function_args", 31)]),
     ("nvptx", "cuda gpu", &[(THREADS, 1024), (WARP, 32)]),
+    ("opencl", "opencl gpu", &[(THREADS, 256), (BLOCK, 256), (SHARED, 16384), (WARP, 1)]),
     ("rocm", "rocm gpu", &[(THREADS, 256), (BLOCK, 256), (SHARED, 65536), (WARP, 64)]),
+    ("vulkan", "vulkan gpu", &[(THREADS, 256), (BLOCK, 256), (WARP, 1)]),
     ("webgpu", "webgpu gpu", &[(THREADS, 256), (SHARED, 32768), (WARP, 1)]),
 ];
 
@@ -54,7 +58,70 @@ fn settings(target: &Attr) -> Option<Attrs> {
     Some(given)
 }
 
+/// The settings of a value that is a target.
+fn as_target(value: &Value) -> Option<Attrs> {
+    if let Value::Attr(attr) = value
+        && matches!(**attr, Attr::Call(..))
+    {
+        settings(attr)
+    } else {
+        None
+    }
+}
+
+/// The settings of the target whose member of this name a value is.
+fn owner(value: &Value, member: &str) -> Option<Attrs> {
+    if let Value::Bound(bound) = value
+        && bound.1 == member
+    {
+        as_target(&bound.0)
+    } else {
+        None
+    }
+}
+
+fn plain_value(attr: &Attr) -> Option<Value> {
+    match attr {
+        Attr::Int(number) => Some(Value::Int(*number)),
+        Attr::Bool(truth) => Some(Value::Bool(*truth)),
+        Attr::Str(text) => Some(Value::Str(text.clone())),
+        Attr::List(items) => items.iter().map(plain_value).collect::<Option<_>>().map(Value::List),
+        _ => None,
+    }
+}
+
 impl Lowerer<'_> {
+    /// The name of the kind of a target, or of `target.kind`.
+    pub fn target_kind(&self, value: &Value) -> Option<SmolStr> {
+        as_target(value).or_else(|| owner(value, "kind"))?.get("kind")?.as_str().map(Into::into)
+    }
+
+    /// An attribute of a target, of its `kind` or of its `attrs`.
+    pub fn target_member(&self, base: &Value, name: &str) -> Option<Value> {
+        let member = || Some(Value::Bound((base.clone(), name.into()).into()));
+        match (as_target(base), name) {
+            (Some(_), "kind" | "attrs") => member(),
+            (Some(target), "keys") => plain_value(target.get(name)?),
+            // TVM had these as attributes up to 0.23.
+            (Some(target), THREADS | WARP | SHARED) => plain_value(target.get(name)?),
+            (None, "name") => owner(base, "kind").and_then(|_| self.target_kind(base)).map(Value::Str),
+            (None, "get") => owner(base, "attrs").and_then(|_| member()),
+            _ => None,
+        }
+    }
+
+    /// What `target.attrs` has under a key. Only of the limits is it known that a target lacks them.
+    pub fn target_attribute(&self, attrs: &Value, key: &Value) -> Eval<Option<Value>> {
+        let (target, key) = owner(attrs, "attrs").zip(key.as_str()).ok_or(Why::Host)?;
+        let is_listed = KINDS.iter().any(|(kind, ..)| target.get("kind").and_then(Attr::as_str) == Some(kind));
+        match target.get(&key) {
+            _ if target.get("from_device").is_some() => Err(Why::Host),
+            Some(value) => plain_value(value).map(Some).ok_or(Why::Host),
+            None if is_listed && [THREADS, BLOCK, SHARED, WARP].contains(&key.as_str()) => Ok(None),
+            None => Err(Why::Host),
+        }
+    }
+
     pub fn target(&mut self, args: &Args) -> Eval<Value> {
         let ([target], [host]) = self.bind_args(args, ["target_config"], ["host"])?;
         let read = |value: &Value| plain_attr(value).as_ref().and_then(settings).ok_or(Why::Host);

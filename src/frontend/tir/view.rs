@@ -69,7 +69,8 @@ impl Lowerer<'_> {
     }
 
     fn access_ptr(&mut self, buffer: &Buffer, args: &Args) -> Eval<Value> {
-        let ([mask], [None, None, start, extent]) =
+        // The type of the pointer does not show in the call.
+        let ([mask], [_, None, start, extent]) =
             self.bind_args(args, ["access_mask"], ["ptr_type", "content_lanes", "offset", "extent"])?
         else {
             return Err(Why::Unmodelled);

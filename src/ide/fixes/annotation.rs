@@ -37,7 +37,7 @@ fn inferred(analysis: &Analysis, name: TextRange, annotation: TextRange) -> Opti
     let site = bare.site_at(name.start())?;
     let lowered = &bare.definitions[site];
     let typed = bare.trace(site, lowered.member_at(name.start())?, Watch::Types(name)).types.pop()?;
-    (typed.is_spellable && typed.ty.unknown().is_none() && !lowered.is_assumed()).then_some(typed.ty)
+    (typed.is_spellable && typed.ty.unknown().is_none() && !bare.is_assumed(site)).then_some(typed.ty)
 }
 
 /// A printed type with `R` and `T` as the file calls them.

@@ -1,7 +1,10 @@
-//! What the server and the command line read of their own accord: the files of a folder, and settings.
+//! What the server and the command line read of their own accord: the files of a folder, settings and imports.
 //!
 //! The folder may be a stranger's. So only plain files are opened, since a pipe or a device may never end, and no
 //! symbolic link leads out of it.
+
+mod environment;
+mod modules;
 
 use std::cell::OnceCell;
 use std::io::{Error, Read, Result};
@@ -10,6 +13,7 @@ use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+pub use self::modules::Sources;
 use crate::text::MAX_FILE_BYTES;
 use crate::workspace::{Settings, TooLarge};
 
@@ -43,6 +47,13 @@ pub fn read_within(folder: &Path, path: &Path) -> Result<String> {
     Err(Error::other("it is not read, since it is no plain file or is a link that leaves its folder"))
 }
 
+/// The path by which imports know a file, however it is spelt.
+pub fn real_path(path: &Path) -> PathBuf {
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let folder = absolute.parent().and_then(|folder| folder.canonicalize().ok());
+    folder.zip(absolute.file_name()).map_or(absolute.clone(), |(folder, name)| folder.join(name))
+}
+
 /// The settings for the sources in an absolute folder.
 pub fn settings(folder: &Path) -> std::result::Result<Settings, String> {
     let unreadable = OnceCell::new();
@@ -57,7 +68,16 @@ pub fn settings(folder: &Path) -> std::result::Result<Settings, String> {
             })
             .ok()
     });
-    unreadable.into_inner().map_or(found, Err)
+    let found = unreadable.into_inner().map_or(found, Err)?;
+    // A link could lead out of the project, as `..` could.
+    let is_inside = |entry: &&PathBuf| {
+        let real = entry.canonicalize().ok().zip(found.folder.canonicalize().ok());
+        real.map_or(!entry.exists(), |(entry, project)| entry.starts_with(project))
+    };
+    match found.python_path.iter().find(|entry| !is_inside(entry)) {
+        Some(entry) => Err(format!("`python-path` cannot lead out of the project, as {} does", entry.display())),
+        None => Ok(found),
+    }
 }
 
 /// The ignore files of a folder, and of those around it.

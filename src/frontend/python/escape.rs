@@ -1,0 +1,294 @@
+//! Makes unknown whatever code that is not followed can reach.
+//!
+//! An object that escapes stays unknown for good, since that code may keep it. A function that escapes may be
+//! called at any time, so what its text shows it to change escapes too.
+
+use rustc_hash::FxHashSet;
+
+use super::names::ANY_NAME;
+use super::{Binding, Object, ObjectId, UNKNOWN, bound_names};
+use crate::frontend::closure::Callable;
+use crate::frontend::lowerer::Lowerer;
+use crate::frontend::value::Value;
+use crate::syntax::ast::{Expr, ExprKind, Header, StatementKind};
+use crate::syntax::{Holds, Placed, Suite};
+use crate::text::is_word;
+
+const MUTATING_METHODS: [&str; 13] = [
+    "add",
+    "append",
+    "clear",
+    "discard",
+    "extend",
+    "insert",
+    "pop",
+    "popitem",
+    "remove",
+    "reverse",
+    "setdefault",
+    "sort",
+    "update",
+];
+
+/// What has been visited, so that cycles end.
+#[derive(Default)]
+struct Visited {
+    objects: FxHashSet<ObjectId>,
+    functions: FxHashSet<(u64, Option<ObjectId>)>,
+}
+
+impl Lowerer<'_> {
+    pub fn escape(&mut self, value: &Value) {
+        self.escape_all(std::slice::from_ref(value));
+    }
+
+    pub fn escape_all(&mut self, values: &[Value]) {
+        let mut visited = Visited::default();
+        values.iter().for_each(|value| self.reach(value, &mut visited));
+    }
+
+    /// Lets what a container holds escape, since an unknown value may now be one of those.
+    pub fn escape_contents(&mut self, value: &Value) {
+        match self.object(value) {
+            Some(object @ (Object::List(_) | Object::Dict(_) | Object::Set(_))) => self.escape_all(&object.parts()),
+            _ => self.escape(value),
+        }
+    }
+
+    fn reach(&mut self, value: &Value, visited: &mut Visited) {
+        match value {
+            Value::Tuple(items) | Value::List(items) => items.iter().for_each(|item| self.reach(item, visited)),
+            Value::Dict(entries) => entries.iter().for_each(|(_, item)| self.reach(item, visited)),
+            Value::Meta(inner) => self.reach(inner, visited),
+            Value::Bound(method) => self.reach(&method.0, visited),
+            Value::Closure(closure) if visited.functions.insert((closure.placed().stmt.hash, closure.scope)) => {
+                closure.seen.iter().for_each(|(_, seen, _)| self.reach(seen, visited));
+                if let (Callable::Helper, Some(scope)) = (closure.kind, closure.scope) {
+                    let changed = self.escape_effects_of(closure.placed(), scope, visited);
+                    if changed {
+                        closure.defaults.iter().for_each(|default| self.reach(default, visited));
+                    }
+                }
+            }
+            Value::Ref(id) if visited.objects.insert(*id) => self.reach_object(*id, visited),
+            _ => {}
+        }
+    }
+
+    fn reach_object(&mut self, id: ObjectId, visited: &mut Visited) {
+        self.meet_objects();
+        let object = self.python.heap.object(id);
+        let mut parts = object.parts();
+        match &object {
+            Object::Unknown => return,
+            Object::Module(_) => return self.expose(id),
+            Object::Scope { .. } | Object::Class(_) | Object::Instance { .. } => {
+                parts.extend(self.python.heap.members(id).into_iter().map(|(_, member)| member));
+            }
+            _ => {}
+        }
+        if self.is_mutable(&object) {
+            // Code that names the object still uses the IR that was in it.
+            if self.is_lowering() {
+                self.python.heap.set(id, ANY_NAME, Value::tuple(object.parts()));
+            }
+            self.python.heap.set_object(id, Object::Unknown);
+        } else if matches!(object, Object::Class(_)) {
+            self.python.heap.set(id, ANY_NAME, UNKNOWN);
+        }
+        parts.iter().for_each(|part| self.reach(part, visited));
+    }
+
+    fn is_mutable(&mut self, object: &Object) -> bool {
+        match object {
+            Object::List(_) | Object::Dict(_) | Object::Set(_) | Object::Iterator(_) => true,
+            Object::Instance { class, .. } => !self.has_frozen_instances(class),
+            _ => false,
+        }
+    }
+
+    /// Takes it that code which is not followed may bind any name in a scope. Imports and functions are left: no
+    /// definition could be read without them, and they are hardly ever replaced.
+    pub fn expose(&mut self, scope: ObjectId) {
+        for (name, value) in self.python.heap.members(scope) {
+            if !value.is_import() && !matches!(value, Value::Closure(_) | Value::Builtin(_)) {
+                self.rebind(scope, &name, UNKNOWN);
+                if !matches!(self.object(&value), Some(Object::Module(_))) {
+                    self.escape(&value);
+                }
+            }
+        }
+        self.python.heap.set(scope, ANY_NAME, UNKNOWN);
+    }
+
+    /// Takes some statements as run, in whole or in part, without following them.
+    pub fn forget(&mut self, statements: Suite) {
+        let Some(scope) = self.python.frame.as_ref().map(|frame| frame.scope) else { return };
+        if let (None, Some(first)) = (&self.python.cause, statements.peek()) {
+            let source = first.source();
+            self.python.cause =
+                Some(self.excerpt(crate::frontend::args::Place { source: &source, span: source.span() }).into());
+        }
+        self.escape_mentions(statements.clone(), scope);
+        bound_names(statements, &mut |name| {
+            // A broken line seems to bind every name in it.
+            let known = self.python.heap.lookup(scope, name);
+            if !known.is_some_and(|known| known.is_import() || matches!(known, Value::Builtin(_))) {
+                self.set_local(name, UNKNOWN);
+            }
+        });
+    }
+
+    /// Lets everything escape that some code names.
+    pub fn escape_mentions(&mut self, code: Suite, scope: ObjectId) {
+        let mut visited = Visited::default();
+        code.for_each_nested(&mut |line| {
+            for word in words(line) {
+                match self.python.heap.find_binding(scope, word) {
+                    Some((_, binding)) if !matches!(self.object(&binding.value), Some(Object::Module(_))) => {
+                        self.reach(&binding.value, &mut visited);
+                    }
+                    _ => {}
+                }
+            }
+        });
+    }
+
+    /// Takes it that the functions of a finished module may be called by anyone, at any time.
+    pub fn settle(&mut self, globals: ObjectId, top: Suite) {
+        let members = self.python.heap.members(globals);
+        if top.holds(Holds::GLOBAL) || members.iter().any(|(_, value)| self.holds_mutable(value)) {
+            top.filter(|placed| is_function_or_class(*placed)).for_each(|code| self.escape_effects(code, globals));
+        }
+    }
+
+    /// Makes unknown what a function or class that was defined in `scope` may change outside itself.
+    pub fn escape_effects(&mut self, code: Placed, scope: ObjectId) {
+        self.escape_effects_of(code, scope, &mut Visited::default());
+    }
+
+    /// Also says whether the code changes any object at all, as far as that was looked into.
+    fn escape_effects_of(&mut self, code: Placed, scope: ObjectId, visited: &mut Visited) -> bool {
+        let lines = python_lines(code);
+        let mut mentions_mutable = code.line().text().contains('=');
+        for line in &lines {
+            if line.stmt.holds.contains(Holds::GLOBAL) && line.body().is_empty() {
+                let source = line.source();
+                let is_global = line.line().starts_with("global");
+                source.names(source.span()).for_each(|(_, name)| self.make_volatile(scope, name, is_global));
+            }
+            for word in words(*line) {
+                match self.python.heap.find_binding(scope, word).map(|(_, binding)| binding.value) {
+                    Some(function @ Value::Closure(_)) => self.reach(&function, visited),
+                    Some(value) => mentions_mutable |= self.holds_mutable(&value),
+                    None => {}
+                }
+            }
+        }
+        if !mentions_mutable {
+            return false;
+        }
+        let changed = changed_names(&lines);
+        for line in &lines {
+            // On one line with a name that is changed, an object may become that name's, or be it.
+            let source = line.source();
+            let names: Vec<&str> = source.names(source.span()).map(|(_, name)| name).collect();
+            if names.iter().any(|name| changed.contains(name) || self.changes_its_arguments(scope, name)) {
+                for name in names {
+                    match self.python.heap.find_binding(scope, name) {
+                        Some((_, binding)) if self.holds_mutable(&binding.value) => self.reach(&binding.value, visited),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        !changed.is_empty()
+    }
+
+    fn changes_its_arguments(&mut self, scope: ObjectId, name: &str) -> bool {
+        let Some((_, Binding { value: Value::Closure(function), .. })) = self.python.heap.find_binding(scope, name)
+        else {
+            return false;
+        };
+        let changed = changed_names(&python_lines(function.placed()));
+        function.kind == Callable::Helper && words(function.placed()).any(|parameter| changed.contains(parameter))
+    }
+
+    fn holds_mutable(&mut self, value: &Value) -> bool {
+        match value {
+            Value::Tuple(items) => items.iter().any(|item| self.holds_mutable(item)),
+            _ => self
+                .object(value)
+                .is_some_and(|object| self.is_mutable(&object) || matches!(object, Object::Instance { .. })),
+        }
+    }
+
+    fn make_volatile(&mut self, scope: ObjectId, name: &str, is_global: bool) {
+        // `nonlocal` in a function inside this one may mean a variable that does not exist yet.
+        if !is_global && self.python.heap.find_binding(scope, name).is_none() {
+            return;
+        }
+        let holder = self.outer_holder(scope, name, is_global);
+        let old = self.python.heap.get(holder, name);
+        let binding = Binding { value: UNKNOWN, cause: self.python.cause.clone(), is_volatile: true, is_rebound: true };
+        self.python.heap.set_binding(holder, name, Some(binding));
+        old.iter().for_each(|old| self.escape(old));
+    }
+}
+
+fn is_function_or_class(placed: Placed) -> bool {
+    ["def", "async", "class"].iter().any(|word| placed.line().starts_with(word))
+}
+
+/// The words of a line that may be variables. This needs no parse, and so also finds those in f-strings.
+fn words<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
+    let paths = line.line().text().split(|letter| letter != '.' && !is_word(letter));
+    paths.filter_map(|path| path.split('.').next()).filter(|word| !word.is_empty())
+}
+
+/// A line and those under it, less the definitions among them.
+pub fn python_lines(code: Placed) -> Vec<Placed> {
+    let mut lines = vec![code];
+    let mut body = code.body();
+    while !body.is_empty() {
+        let group = body.next_decorated();
+        let is_script = group.clone().any(|line| line.stmt.is_decorator() && line.stmt.holds.contains(Holds::SCRIPT));
+        if !is_script {
+            lines.extend(group.flat_map(python_lines));
+        }
+    }
+    lines
+}
+
+/// The names through which some lines change an object.
+fn changed_names<'t>(lines: &[Placed<'t>]) -> FxHashSet<&'t str> {
+    let mut changed = FxHashSet::default();
+    for line in lines {
+        let Ok(syntax) = line.line().syntax() else { continue };
+        let source = line.source();
+        let mut pending: Vec<(&Expr, bool)> = Vec::new();
+        if let Some(Header::If(test) | Header::Elif(test) | Header::While(test)) = &syntax.header {
+            pending.push((test, false));
+        }
+        for statement in &syntax.statements {
+            statement.kind.for_each_expr(&mut |expr, is_target| pending.push((expr, is_target)));
+            if let StatementKind::Augmented { target, .. } = &statement.kind {
+                changed.extend(target.root().map(|root| source.token(root)));
+            }
+        }
+        while let Some((expr, is_target)) = pending.pop() {
+            let object = match &expr.kind {
+                ExprKind::Attribute(_) | ExprKind::Subscript(..) if is_target => Some(expr),
+                ExprKind::Call(callee, arguments) => match source.token(callee.span.last) {
+                    "setattr" | "next" | "shuffle" => arguments.first().map(|first| &first.value),
+                    method => MUTATING_METHODS.contains(&method).then_some(&**callee),
+                },
+                _ => None,
+            };
+            changed.extend(object.and_then(Expr::root).map(|root| source.token(root)));
+            let holds_targets = is_target && object.is_none();
+            expr.for_each_child(&mut |inner| pending.push((inner, holds_targets)));
+        }
+    }
+    changed
+}
