@@ -176,7 +176,26 @@ impl Lowerer<'_> {
                     format!("`math` has no member `{}`{}", name.text(), self.suggest(name.text(), math_members()));
                 Err(self.report(Rule::UnknownMember, name, message))
             }
+            Value::Buffer(_) | Value::Prim(_) if base.is_ir() => {
+                self.forbid_near_miss(name, tir::ATTRIBUTES)?;
+                self.get_attribute(base, name.text(), name)
+            }
+            Value::Member(Namespace::TIR, group) if let Some((_, members)) = tir::SETTLED_GROUPS.iter().find(|(known, _)| known == group) => {
+                self.forbid_near_miss(name, members)?;
+                self.get_attribute(base, name.text(), name)
+            }
             _ => self.get_attribute(base, name.text(), name),
+        }
+    }
+
+    /// Reports an attribute that is not among some, but is spelt nearly as one is.
+    fn forbid_near_miss(&mut self, name: Place, known: &str) -> Eval<()> {
+        if known.split(' ').any(|known| known == name.text()) {
+            return Ok(());
+        }
+        match self.suggest(name.text(), known.split(' ').filter(|known| known.len() > 2)) {
+            hint if hint.is_empty() => Ok(()),
+            hint => Err(self.report(Rule::UnknownMember, name, format!("this has no attribute `{}`{hint}", name.text()))),
         }
     }
 

@@ -9,7 +9,7 @@ use super::{Object, numbers};
 use crate::frontend::args::{Arg, Place};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Eval, Value};
-use crate::ir::Why;
+use crate::ir::{BinOp, Why};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
 
 /// The middle of the name of the method that an operator calls, as in `__add__`.
@@ -52,7 +52,15 @@ impl Lowerer<'_> {
         let has_length = self.special(value, "__len__", at).is_some();
         let plain = self.plain(value);
         match (&plain, self.object(&plain)) {
-            (Value::Prim(scalar), _) => scalar.as_int().map(|number| number != 0),
+            (Value::Prim(scalar), _) if let Some(number) = scalar.as_int() => Some(number != 0),
+            // `==` on expressions gives an object that has a truth value, and older buffers have one too.
+            (Value::Prim(_) | Value::Buffer(_), _) if plain.is_ir() && self.is_lowering() && self.cx.dialect.strict => {
+                let is_equality = |op| matches!(op, BinOp::Eq | BinOp::Ne);
+                if !matches!(&plain, Value::Prim(scalar) if scalar.as_binary().is_some_and(|(op, ..)| is_equality(op)) || scalar.kind().is_none() && scalar.as_var().is_none()) {
+                    self.raise("ValueError", "Python cannot branch on a value that is only known when the kernel runs", at);
+                }
+                None
+            }
             (_, Some(Object::Instance { .. } | Object::Class(_))) if !has_length => Some(true),
             (_, Some(Object::Module(_) | Object::Partial(_) | Object::Iterator(_))) => Some(true),
             (Value::Closure(_) | Value::Builtin(_) | Value::Namespace(_) | Value::DType(_) | Value::Large(_), _) => {

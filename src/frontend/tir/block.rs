@@ -111,6 +111,11 @@ fn remap(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
         );
         return Err(lowerer.report(Rule::InvalidArgument, kinds.at, message));
     }
+    let is_assigned_whole = args.call.span.first == 2 && args.call.source.token(1) == "=" && !lowerer.in_python();
+    if is_assigned_whole && bindings.len() > 1 && lowerer.cx.dialect.strict {
+        let message = format!("there is 1 name here, but {} axes", bindings.len());
+        return Err(lowerer.report(Rule::UnpackCount, args.call.token(0), message));
+    }
     let mut vars = Vec::new();
     for (letter, binding) in letters.chars().zip(&bindings) {
         let kind = match letter {

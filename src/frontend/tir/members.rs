@@ -32,6 +32,24 @@ pub const OPEN_GROUPS: [&str; 14] = [
     "wg",
 ];
 
+/// The attributes of buffers and of expressions, in any version. Only a near miss of one is reported.
+pub const ATTRIBUTES: &str = "\
+    a access_ptr allocated_addr args asobject astype attrs axis_separators b base body buffer buffer_type byte_offset \
+    byte_offset_of chunk condition data data_alignment dtype elem_offset elem_offset_of equal expr_ty false_value \
+    get_flattened_buffer handle id_ indices is_ is_scalar lanes layout local name name_hint offset_factor offset_of op \
+    permute predicate ptr_to rearrange region same_as scope script shape show source span storage stride strides sub \
+    tile true_value ty ty_args type_annotation value var vectors view vload vstore with_allocated_addr with_dtype";
+
+/// The members of the groups that backends no longer add to.
+pub const SETTLED_GROUPS: [(&str, &str); 2] = [
+    ("ptx_legacy", "ldmatrix mma"),
+    (
+        "metal",
+        "make_filled_simdgroup_matrix simd_shuffle simd_shuffle_down simd_shuffle_up simdgroup_load \
+         simdgroup_multiply_accumulate simdgroup_store",
+    ),
+];
+
 /// Each scalar constructor with its dtype. Vector constructors are named by their dtype.
 pub const DTYPES: &[(&str, &str)] = &[
     ("bfloat16", "bfloat16"),

@@ -17,7 +17,7 @@ mod target;
 mod view;
 
 pub use intrinsic::group_member;
-pub use members::{DTYPES, OTHERS};
+pub use members::{ATTRIBUTES, DTYPES, OTHERS, SETTLED_GROUPS};
 use smol_str::SmolStr;
 pub use view::buffer_attribute;
 
