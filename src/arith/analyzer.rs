@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::bounds::Interval;
+use super::constants::scaled;
 use super::poly::{AtomId, Monomial, Poly};
 use crate::ir::tir::Range;
 use crate::ir::walk::{Walker, any_prim};
-use crate::ir::{BinOp, Class, DType, PrimExpr, PrimKind, Var, equal};
+use crate::ir::{Asserted, BinOp, Class, DType, PrimExpr, PrimKind, Var, equal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Atom {
@@ -207,17 +208,21 @@ impl Analyzer {
 
     pub(super) fn poly(&mut self, expr: &PrimExpr) -> Poly {
         self.expand(expr).unwrap_or_else(|| {
-            let tidied = if self.keeps_others { None } else { expr.descend(self) }.unwrap_or_else(|| expr.clone());
-            // Unknown code may give another value each time.
-            let repeatable =
-                !any_prim(expr, |part| matches!(part.kind(), Some(PrimKind::Opaque(_) | PrimKind::Call(..))));
-            let known = self.others.iter().position(|other| repeatable && equal::same(other, &tidied));
-            let index = known.unwrap_or_else(|| {
-                self.others.push(tidied);
-                self.others.len() - 1
-            });
-            Poly::atom(self.atom(Atom::Other(index)))
+            let tidied = if self.keeps_others { None } else { expr.descend(self) };
+            self.other(tidied.unwrap_or_else(|| expr.clone()))
         })
+    }
+
+    /// An expression as an atom.
+    fn other(&mut self, expr: PrimExpr) -> Poly {
+        // Unknown code may give another value each time.
+        let repeatable = !any_prim(&expr, |part| matches!(part.kind(), Some(PrimKind::Opaque(_) | PrimKind::Call(..))));
+        let known = self.others.iter().position(|other| repeatable && equal::same(other, &expr));
+        let index = known.unwrap_or_else(|| {
+            self.others.push(expr);
+            self.others.len() - 1
+        });
+        Poly::atom(self.atom(Atom::Other(index)))
     }
 
     fn expand(&mut self, expr: &PrimExpr) -> Option<Poly> {
@@ -228,6 +233,10 @@ impl Analyzer {
             _ => match expr.kind()? {
                 PrimKind::Cast(inner) if is_index_type(inner.dtype()) && inner.dtype().bits <= expr.dtype().bits => {
                     return Some(self.poly(inner));
+                }
+                PrimKind::Host(_, Some(value), Asserted::PresentValue) => return Some(Poly::constant(*value)),
+                PrimKind::Host(_, _, Asserted::MultipleOf(factor)) => {
+                    return self.other(expr.clone().floor_div(*factor)).scale(*factor);
                 }
                 _ => expr.as_binary()?,
             },
@@ -278,7 +287,7 @@ impl Analyzer {
             let mut atoms = monomial.clone();
             atoms.sort_by_key(|atom| !self.ranges.iter().any(|(bound, ..)| bound == atom));
             let product = atoms.iter().map(|atom| self.atom_expr(*atom, dtype)).reduce(|product, atom| product * atom);
-            let term = |weight: i64| product.map_or(number(weight), |product| product * number(weight));
+            let term = |weight: i64| product.map_or(number(weight), |product| scaled(product, weight, number));
             sum = Some(match sum {
                 None => term(*weight),
                 Some(sum) if *weight < 0 => sum - term(-weight),

@@ -3,7 +3,7 @@
 use super::analyzer::{Analyzer, Atom};
 use super::poly::{AtomId, Poly};
 use crate::ir::tir::Range;
-use crate::ir::{BinOp, Class, PrimExpr, PrimKind, Var};
+use crate::ir::{BinOp, Class, PrimExpr, Var};
 
 /// Both ends included. The extremes of `i64` stand for "unbounded".
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,7 +176,7 @@ impl Analyzer {
             // A stride that is a free variable is a size, and so is not negative.
             let is_size = |atom: &AtomId| match &self.atoms[*atom as usize] {
                 Atom::Var(_) => self.ranges.iter().all(|range| range.0 != *atom),
-                Atom::Other(index) => matches!(self.others[*index].kind(), Some(PrimKind::Host(..))),
+                Atom::Other(index) => super::constants::is_atom(&self.others[*index]),
                 Atom::Op(..) => false,
             };
             if !moving.is_empty() && !fixed.iter().all(|atom| is_size(atom) || self.atom_interval(*atom).min >= 0) {

@@ -4,6 +4,7 @@ mod affine;
 mod analyzer;
 mod bounds;
 mod cases;
+mod constants;
 mod divide;
 mod eliminate;
 mod intervals;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::analyzer::{Analyzer, Atom};
 use super::eliminate::eliminate;
 use super::poly::{AtomId, Poly};
-use crate::ir::{BinOp, PrimExpr, PrimKind, Var};
+use crate::ir::{BinOp, PrimExpr, Var};
 
 #[derive(Debug)]
 pub enum Solution {
@@ -158,7 +158,7 @@ impl System {
             actual.push(match atom {
                 Atom::Var(var) => *witness.entry(var.clone()).or_insert(chosen(index as AtomId)),
                 Atom::Op(op, left, right) => op.on_ints(evaluate(left, &actual)?, evaluate(right, &actual)?)?,
-                Atom::Other(other) if matches!(self.analyzer.others[*other].kind(), Some(PrimKind::Host(..))) => {
+                Atom::Other(other) if super::constants::is_atom(&self.analyzer.others[*other]) => {
                     chosen(index as AtomId)
                 }
                 Atom::Other(_) => return None,

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::analyzer::{Analyzer, Atom};
+use super::constants;
 use super::poly::{AtomId, Monomial, Poly, gcd};
 use crate::ir::{BinOp, DType, PrimExpr, PrimKind, Var};
 
@@ -147,7 +148,7 @@ impl Speller<'_> {
         }
         let mut terms = self.terms(poly);
         terms.sort_by_key(|term| (Reverse((term.weight, term.digits)), term.position));
-        let scaled = |term: &Term| term.value.clone() * self.number(term.weight.abs());
+        let scaled = |term: &Term| constants::scaled(term.value.clone(), term.weight.abs(), |value| self.number(value));
         let (added, taken) = terms.split_at(terms.partition_point(|term| term.weight > 0));
         let offset = poly.offset();
         let (first, last) = if offset > 0 || added.is_empty() { (offset, 0) } else { (0, -offset) };

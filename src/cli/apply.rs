@@ -145,7 +145,7 @@ fn print_after_each(subject: &Subject, calls: &[String], steps: &[Step]) -> Opti
     }
     let mut program = subject.program().ok()?;
     for (call, step) in calls.iter().zip(steps) {
-        program.module = rewrite::run_on_module(program.module, std::slice::from_ref(step), None).ok()?;
+        program.module = rewrite::run_on_module(program.module, std::slice::from_ref(step)).ok()?;
         show(call, &program.text());
     }
     Some(())
@@ -158,7 +158,7 @@ fn note_long_constants(file: &files::File, site: usize, steps: &[Step]) {
     if !steps.iter().any(folds) || passes::left_unfolded(&lowered.module()).is_empty() {
         return;
     }
-    for left in rewrite::run_on_module(lowered.module(), steps, None).iter().flat_map(passes::left_unfolded) {
+    for left in rewrite::run_on_module(lowered.module(), steps).iter().flat_map(passes::left_unfolded) {
         note(file, site, left.origin, &left.message);
     }
 }
@@ -167,12 +167,12 @@ fn note_long_constants(file: &files::File, site: usize, steps: &[Step]) {
 fn apply_to_saved(options: &Options, path: &Path, program: &Program, steps: &[Step]) -> Outcome {
     let module = match steps {
         [Step::Script(script, assumed)] => {
-            rewrite::run_script(script, *assumed, program.module.clone(), None).map(|schedule| {
+            rewrite::run_script(script, *assumed, program.module.clone()).map(|schedule| {
                 schedule.notes().iter().for_each(|own| terminal::note(&own.message));
                 schedule.into_module()
             })
         }
-        _ => rewrite::run_on_module(program.module.clone(), steps, None),
+        _ => rewrite::run_on_module(program.module.clone(), steps),
     };
     let module = module.map_err(|declined| failure(&declined, "", ""))?;
     let new = program.with_module(module);

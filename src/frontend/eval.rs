@@ -27,10 +27,10 @@ impl Lowerer<'_> {
         let at = Place { source, span: expr.span };
         let value = if self.python.interrupt.is_some() {
             UNKNOWN
-        } else if self.cx.holds_constants
-            && let Some(held) = self.held_path(expr, at)
+        } else if self.cx.assumptions.is_some()
+            && let Some(symbolic) = self.symbolic_path(expr, at)
         {
-            held
+            symbolic
         } else {
             self.eval_kind(at, expr).into()
         };
@@ -478,7 +478,9 @@ impl Lowerer<'_> {
     /// Finishes a call whose callee has been evaluated.
     pub fn eval_call<'s>(&mut self, source: &'s Source<'s>, function: Arg<'s>, call: &'s Expr) -> Eval<Value> {
         let args = self.eval_live_arguments(source, function.at, call).inspect_err(|_| self.escape(&function.value))?;
-        self.call(&function.value, &args)
+        let result = self.call(&function.value, &args)?;
+        let is_in_edited_text = self.cx.assumptions.is_some() && !self.in_python();
+        if is_in_edited_text { self.symbolic_call(&args, result) } else { Ok(result) }
     }
 
     pub fn call(&mut self, function: &Value, args: &Args) -> Eval<Value> {

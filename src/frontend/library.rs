@@ -57,7 +57,8 @@ impl Lowerer<'_> {
     /// A call to something imported that is not followed.
     pub fn path_call(&mut self, path: &str, args: &Args) -> Eval<Value> {
         if let Some(name) = tirx_name(path) {
-            if let ("const" | "Var", Some(dtype @ Arg { value: Value::Str(_), .. })) = (name, args.positional().get(1)) {
+            if let ("const" | "Var", Some(dtype @ Arg { value: Value::Str(_), .. })) = (name, args.positional().get(1))
+            {
                 self.dtype(dtype)?;
             }
             // These differ a little from their namesakes under `T`, so nothing is held against them.

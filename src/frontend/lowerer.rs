@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use smol_str::SmolStr;
 
 use super::args::Place;
 use super::closure::Expansion;
+use super::constants::{Assumptions, Constant};
 use super::env::Env;
 use super::outline::Survey;
 use super::python::{self, File, Heap, ObjectId, Read, Resolver, Store};
@@ -17,6 +19,7 @@ use super::value::{Eval, Value};
 use super::{relax, tir};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence};
+use crate::ir::Asserted;
 use crate::ir::relax::Expr;
 use crate::ir::walk::for_each_use;
 use crate::ir::{DType, LineId, Naming, Opaque, Origin, PrimExpr, PrimKind, Symbol, Type, Var, Why};
@@ -48,8 +51,8 @@ pub struct Context<'a> {
     pub env: Env<'a>,
     pub dialect: Dialect,
     pub globals: Option<&'a dyn Globals>,
-    /// Keep captured numbers symbolic, as an edit needs.
-    pub holds_constants: bool,
+    /// Present for an edit, which sees no more of the host's constants than this.
+    pub assumptions: Option<&'a Assumptions>,
     /// Remember Relax statements, so that the next lowering of the function can reuse them.
     pub remembers: bool,
     pub check_well_formed: bool,
@@ -64,7 +67,7 @@ impl<'a> Context<'a> {
             env,
             dialect,
             globals: None,
-            holds_constants: false,
+            assumptions: None,
             remembers: false,
             check_well_formed: true,
             probe: None,
@@ -101,6 +104,8 @@ pub struct Lowerer<'a> {
     pub captured: Vec<(SmolStr, Option<Value>)>,
     /// Holding the host's constants symbolic would give another result.
     pub reads_constants: bool,
+    /// Those that were read for an edit, by their texts.
+    pub constants: IndexMap<SmolStr, Constant>,
     /// The names of the host that a helper or macro has read, and whose values are not known.
     pub unknown_elsewhere: Vec<SmolStr>,
     /// The first expression that could not be followed.
@@ -147,6 +152,7 @@ impl<'a> Lowerer<'a> {
             diagnostics: Vec::new(),
             captured: Vec::new(),
             reads_constants: false,
+            constants: IndexMap::new(),
             unknown_elsewhere: Vec::new(),
             first_unknown: None,
             elsewhere: Vec::new(),
@@ -458,7 +464,11 @@ impl<'a> Lowerer<'a> {
         let is_path = !self.in_python()
             && at.text().chars().all(|letter| letter.is_alphanumeric() || "_.[]".contains(letter))
             && at.source.names(at.span).all(|(_, name)| self.scopes.local(name).is_none());
-        let kind = if is_path { PrimKind::Host(at.text().into(), None) } else { PrimKind::Opaque(self.opaque(at)) };
+        let kind = if is_path {
+            PrimKind::Host(at.text().into(), None, Asserted::Nothing)
+        } else {
+            PrimKind::Opaque(self.opaque(at))
+        };
         PrimExpr::new(kind, DType::UNKNOWN)
     }
 }

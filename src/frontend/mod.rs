@@ -7,10 +7,10 @@
 
 mod args;
 mod closure;
+mod constants;
 mod decorator;
 mod env;
 mod eval;
-mod held;
 mod lambda;
 mod library;
 mod lowerer;
@@ -32,12 +32,14 @@ mod unit;
 mod value;
 
 pub use args::plain_attr;
+pub use constants::{Assumption, Assumptions, Constant, Symbolic};
 pub use env::Env;
 pub use lowerer::{Context, Globals, Mode, Probed};
 pub use namespace::Namespace;
 pub use outline::{Choices, Input, Instance, MOST_INSTANCES, Made, Outline, Site, outline, own_factories};
 pub use python::{
-    Excerpt, File, ObjectId, Origin as FileOrigin, Resolver, Time, absolute_module, import_path, is_followed,
+    Excerpt, File, ObjectId, Origin as FileOrigin, Resolver, Time, absolute_module, bound_names, import_path,
+    is_followed,
 };
 pub use unit::{Item, Unit, declared_type, lower, member_name};
 pub use value::Value;

@@ -116,6 +116,13 @@ impl Namespace {
         };
         self.members().get(name).cloned().or_else(dtype)
     }
+
+    /// A member that may be in a group, such as `nn.relu`.
+    pub fn member_at_path(self, path: &str) -> Option<Value> {
+        let Some((group, name)) = path.split_once('.') else { return self.member(path) };
+        let Value::Namespace(group) = self.member(group)? else { return None };
+        group.member(name)
+    }
 }
 
 /// What a dotted import path stands for, and what it shows of the dialect.
@@ -180,7 +187,9 @@ impl Lowerer<'_> {
                 self.forbid_near_miss(name, tir::ATTRIBUTES)?;
                 self.get_attribute(base, name.text(), name)
             }
-            Value::Member(Namespace::TIR, group) if let Some((_, members)) = tir::SETTLED_GROUPS.iter().find(|(known, _)| known == group) => {
+            Value::Member(Namespace::TIR, group)
+                if let Some((_, members)) = tir::SETTLED_GROUPS.iter().find(|(known, _)| known == group) =>
+            {
                 self.forbid_near_miss(name, members)?;
                 self.get_attribute(base, name.text(), name)
             }
@@ -195,7 +204,9 @@ impl Lowerer<'_> {
         }
         match self.suggest(name.text(), known.split(' ').filter(|known| known.len() > 2)) {
             hint if hint.is_empty() => Ok(()),
-            hint => Err(self.report(Rule::UnknownMember, name, format!("this has no attribute `{}`{hint}", name.text()))),
+            hint => {
+                Err(self.report(Rule::UnknownMember, name, format!("this has no attribute `{}`{hint}", name.text())))
+            }
         }
     }
 

@@ -30,10 +30,12 @@ fn outline(text: &str) -> Outline {
     super::outline(Input { file, resolver: None, choices: &Choices::default(), examples: &Vec::new, impure: &[] })
 }
 
-fn lowered(holds_constants: bool) -> (Unit, Outline) {
+fn lowered(is_for_edit: bool) -> (Unit, Outline) {
     let outline = outline(FILE);
     let site = &outline.sites[0];
-    let cx = Context { holds_constants, ..Context::new(outline.env(site), Dialect::default()) };
+    let nothing = super::Assumptions::default();
+    let cx =
+        Context { assumptions: is_for_edit.then_some(&nothing), ..Context::new(outline.env(site), Dialect::default()) };
     (lower(site.suite(), cx, None), outline)
 }
 
@@ -58,7 +60,7 @@ fn a_function_is_stale_when_what_its_macros_and_helpers_read_changes() {
 
 #[test]
 fn an_edit_sees_no_value_of_the_host() {
-    let signature = |holds| kernel(&lowered(holds).0).buffers().next().map(print::buffer_type);
+    let signature = |is_for_edit| kernel(&lowered(is_for_edit).0).buffers().next().map(print::buffer_type);
     assert_eq!(signature(false).as_deref(), Some("T.Buffer((3, 2, 8), \"int8\")"));
     assert_eq!(signature(true).as_deref(), Some("T.Buffer((rows, STEP, width()), dtype)"));
     assert!(lowered(false).0.captures_constants());

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::args::Place;
+use super::constants::Constant;
 use super::decorator::Decoration;
 use super::env::Env;
 use super::lowerer::{Context, Globals, Lowerer, Mode, Probed};
@@ -46,6 +47,8 @@ pub struct Unit {
     /// What else it took from the host: objects, the names of its helpers, and other files.
     reads: Vec<Read>,
     reads_constants: bool,
+    /// Filled in only when it is lowered for an edit.
+    pub constants: Vec<Constant>,
     /// It has changed an object that later code of the host may read.
     pub changes_host: bool,
     /// The names of the host that a helper or macro has read, and whose values are not known.
@@ -164,6 +167,7 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
         captured,
         reads: lowerer.python.heap.reads,
         reads_constants: lowerer.reads_constants,
+        constants: lowerer.constants.into_values().collect(),
         changes_host: lowerer.python.heap.changes_base,
         unknown_elsewhere: lowerer.unknown_elsewhere,
         first_unknown: lowerer.first_unknown.map(|(range, text)| (range.checked_sub(start).unwrap_or_default(), text)),

@@ -201,6 +201,10 @@ impl Value {
             Value::Str(text) => serde_json::Value::from(text.as_str()).to_string(),
             Value::Tuple(items) => format!("({}{})", listed(items)?, if items.len() == 1 { "," } else { "" }),
             Value::List(items) => format!("[{}]", listed(items)?),
+            Value::Dict(entries) => {
+                let entry = |(key, item): &(Value, Value)| Some(format!("{}: {}", key.literal()?, item.literal()?));
+                format!("{{{}}}", entries.iter().map(entry).collect::<Option<Vec<_>>>()?.join(", "))
+            }
             _ => return None,
         })
     }

@@ -1,6 +1,7 @@
 //! The transformations on offer at the cursor. Listing them is cheap; the edit is made only for the one chosen.
 
 use super::history::History;
+use crate::frontend::Symbolic;
 use crate::ir::invocation::Invocation;
 use crate::ir::tir::Stmt;
 use crate::ir::{Buffer, Definition};
@@ -77,19 +78,23 @@ fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> boo
     else {
         return Vec::new();
     };
-    let (held, module) = (analysis.held_member(site, index), actual.module());
+    let module = actual.module();
+    let seen = |symbolic| analysis.symbolic_member(site, index, &rewrite::assumptions(analysis, site, symbolic));
+    // A step may rely on the constants, and then asserts them. A pass is offered only if it has no need to.
+    let for_steps = seen(Symbolic::Unassertable);
+    let for_passes = seen(Symbolic::Numbers);
     let function = (module.functions.len() > 1).then(|| definition.name().as_str());
     let action = |Entry { id, title, step, assumed, refusal }: Entry| {
         let work = match step.is_asked() {
             true => Work::Prompt(step.script(function)?),
-            false => Work::Primitive(step.try_map(|path| held.locate(path.stmt.origin))?, assumed),
+            false => Work::Primitive(step.try_map(|path| for_steps.locate(path.stmt.origin))?, assumed),
         };
         Some(Action { id, title, refusal, site, work })
     };
     let mut actions: Vec<Action> = Vec::new();
-    if let Some(Definition::Prim(kernel)) = held.unit.definition() {
+    if let Some(Definition::Prim(kernel)) = for_steps.unit.definition() {
         if is_wanted("StmtSimplify")
-            && let Some((_, what)) = rewrite::simplified_at(analysis, &held, offset)
+            && let Some((_, what)) = rewrite::simplified_at(analysis, &for_passes, offset)
         {
             let title = format!("StmtSimplify: simplify {what}");
             actions.push(Action {
@@ -102,12 +107,12 @@ fn listed(analysis: &Analysis, offset: TextSize, is_wanted: impl Fn(&str) -> boo
         }
         let menu = Menu::new(kernel);
         let entries =
-            pointed_at(analysis, &held, &menu, offset).map(|(path, buffer)| menu.at(path, buffer, &is_wanted));
+            pointed_at(analysis, &for_steps, &menu, offset).map(|(path, buffer)| menu.at(path, buffer, &is_wanted));
         actions.extend(entries.into_iter().flatten().filter_map(action));
     }
     let offer = |pass: &'static Pass| {
         let (definition, work) = match pass.is_for_kernels() {
-            true => (held.unit.definition()?, Work::KernelPass(pass, offset)),
+            true => (for_passes.unit.definition()?, Work::KernelPass(pass, offset)),
             false => (definition, Work::Pass(pass)),
         };
         Some(Action {

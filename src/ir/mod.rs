@@ -28,6 +28,6 @@ pub use dtype::{Class, DType};
 pub use module::{Definition, GLOBAL_SYMBOL, Module};
 pub use operator::{BinOp, OperandError};
 pub use origin::{LineId, Origin};
-pub use prim::{PrimExpr, PrimKind, PrimNode};
+pub use prim::{Asserted, PYTHON_CALL, PrimExpr, PrimKind, PrimNode};
 pub use ty::{Dims, FuncType, Shape, TensorType, Type, Why};
 pub use var::{Buffer, BufferData, Naming, Opaque, Symbol, Var};

@@ -42,10 +42,22 @@ pub enum PrimKind {
     Object(Arc<(SmolStr, Attr)>),
     /// `buffer.data`
     Data(Buffer),
-    /// A Python value from outside the function: equal to itself, with today's value if that is known.
-    Host(SmolStr, Option<i64>),
+    /// A Python value from outside the function: equal to itself, with its present value if that is known.
+    Host(SmolStr, Option<i64>, #[serde(skip)] Asserted),
     Opaque(Arc<Opaque>),
 }
+
+/// What an `assert` says of a Python integer. Only the IR of an edit has this, and that is never saved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Asserted {
+    #[default]
+    Nothing,
+    MultipleOf(i64),
+    PresentValue,
+}
+
+/// The intrinsic that stands for a call of a pure Python function, which is its first argument.
+pub const PYTHON_CALL: &str = "<python>";
 
 impl PrimExpr {
     pub fn new(kind: PrimKind, dtype: DType) -> PrimExpr {
@@ -205,7 +217,7 @@ impl PrimExpr {
         impl Walker for Values {
             fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
                 match expr.kind()? {
-                    PrimKind::Host(_, Some(value)) => Some(PrimExpr::literal(*value)),
+                    PrimKind::Host(_, Some(value), _) => Some(PrimExpr::literal(*value)),
                     _ => expr.descend(self),
                 }
             }

@@ -226,6 +226,7 @@ pub fn lookup(name: &str) -> Option<&'static Intrinsic> {
 pub fn meaning(name: &str) -> Meaning {
     match name {
         "Select" | "if_then_else" | "Ramp" | "Broadcast" | "Shuffle" | "Let" | "elem_offset" => Meaning::Pure,
+        crate::ir::PYTHON_CALL => Meaning::Pure,
         _ => lookup(name).map_or(Meaning::Effect, |known| known.meaning),
     }
 }

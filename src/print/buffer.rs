@@ -183,8 +183,8 @@ impl Printer<'_> {
             }
             None => text(self, "shape").unwrap_or(Doc::atom("...")),
         }];
-        if is_annotation || buffer.dtype != DType::FLOAT32 {
-            args.push(text(self, "dtype").unwrap_or_else(|| self.marked(&buffer.dtype, dtype(buffer.dtype))));
+        if is_annotation || buffer.dtype != DType::FLOAT32 || !self.style.dtype_names.is_empty() {
+            args.push(text(self, "dtype").unwrap_or_else(|| self.marked(&buffer.dtype, self.data_dtype(buffer.dtype))));
         }
         args.extend(buffer.data.as_ref().map(|data| self.prim(data).named("data")));
         let inlined = |size: &PrimExpr| size.as_var().filter(|var| inline.contains(var)).cloned();

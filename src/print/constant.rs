@@ -1,6 +1,5 @@
 //! Prints a constant tensor, as a literal or as an entry of the table.
 
-use super::prim::dtype;
 use super::{Doc, Form, Printer};
 use crate::ir::relax::Constant;
 use crate::ir::{Class, DType};
@@ -15,7 +14,7 @@ impl Printer<'_> {
             (Some(reference), _) if self.style.faithful => Doc::atom(reference.clone()),
             (_, Some(tensor)) => {
                 let elements = self.elements(&tensor.shape, tensor.dtype, &mut tensor.elements());
-                self.r("const").call([elements, dtype(tensor.dtype)])
+                self.r("const").call([elements, self.data_dtype(tensor.dtype)])
             }
             _ => {
                 let next = self.relax.table.len();

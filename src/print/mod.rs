@@ -21,6 +21,7 @@ use smol_str::SmolStr;
 pub use underline::{deepest_mark, excerpt, mismatch, underlined};
 
 use crate::dialect::Dialect;
+use crate::ir::DType;
 use crate::ir::tir::Range;
 use crate::ir::{Buffer, Module, PrimExpr, Type, Var};
 use crate::ops::{Message, Part};
@@ -38,11 +39,21 @@ pub struct Style {
     /// Follow the author: group statements as they were written, leave out what was left out, and keep names.
     /// Otherwise print as TVM does.
     pub faithful: bool,
+    /// The Python constants by which dtypes are written.
+    pub dtype_names: Vec<(DType, SmolStr)>,
 }
 
 impl Style {
     pub fn canonical(dialect: Dialect) -> Style {
-        Style { dialect, tir: "T".into(), relax: "R".into(), ir: "I".into(), sugar: true, faithful: false }
+        Style {
+            dialect,
+            tir: "T".into(),
+            relax: "R".into(),
+            ir: "I".into(),
+            sugar: true,
+            faithful: false,
+            dtype_names: Vec::new(),
+        }
     }
 }
 

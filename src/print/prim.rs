@@ -3,6 +3,7 @@
 use smol_str::SmolStr;
 
 use super::{Doc, Form, Printer};
+use crate::ir::PYTHON_CALL;
 use crate::ir::{Attr, Attrs, BinOp, Buffer, Class, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
 use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
@@ -63,6 +64,16 @@ pub fn dtype(dtype: DType) -> Doc {
 }
 
 impl Printer<'_> {
+    fn dtype_name(&self, dtype: DType) -> Option<Doc> {
+        let (_, name) = self.style.dtype_names.iter().find(|(named, _)| *named == dtype)?;
+        Some(Doc::atom(name.clone()))
+    }
+
+    /// The dtype of some data, by its constant if it has one.
+    pub(super) fn data_dtype(&self, value: DType) -> Doc {
+        self.dtype_name(value).unwrap_or_else(|| dtype(value))
+    }
+
     /// A float literal; one that is not finite, as a string.
     pub(super) fn float(&self, value: f64) -> Doc {
         match value {
@@ -96,6 +107,17 @@ impl Printer<'_> {
                 return self.t("max_value").call([dtype(*unsigned)]);
             }
             PrimExpr::Int(value, _) => return typed(self, Doc::int(*value)),
+            PrimExpr::Float(value, dtype)
+                if value.is_finite()
+                    && let Some(name) = self.dtype_name(*dtype) =>
+            {
+                // A bare float would be rounded to `float32` on the way.
+                let whole = *value as i32;
+                let is_whole = f64::from(whole).to_bits() == value.to_bits();
+                let exact =
+                    if is_whole { Doc::int(whole.into()) } else { self.t("float64").call([self.float(*value)]) };
+                return self.t("cast").call([exact, name]);
+            }
             PrimExpr::Float(value, _) => return typed(self, self.float(*value)),
             PrimExpr::Var(var) => return self.var(var),
             PrimExpr::Node(node) => node,
@@ -117,7 +139,7 @@ impl Printer<'_> {
                 typed(self, inner)
             }
             PrimKind::Cast(inner) => {
-                self.t("Cast").call([self.marked(&node.dtype, dtype(node.dtype)), self.prim(inner)])
+                self.t("Cast").call([self.marked(&node.dtype, self.data_dtype(node.dtype)), self.prim(inner)])
             }
             PrimKind::Load(buffer, indices) => self.element(buffer, indices, false),
             PrimKind::Intrinsic(name, args) => self.intrinsic(name, args),
@@ -126,7 +148,7 @@ impl Printer<'_> {
             PrimKind::Call(name, args) => self.global(name).call(self.prims(args)),
             PrimKind::Str(text) => Doc::string(text),
             PrimKind::Data(buffer) => Doc::new(Form::Attribute("data".into()), [self.whole_buffer(buffer)]),
-            PrimKind::Host(text, _) => Doc::atom(text.clone()),
+            PrimKind::Host(text, ..) => Doc::atom(text.clone()),
             PrimKind::Opaque(code) => opaque(code),
         }
     }
@@ -169,6 +191,7 @@ impl Printer<'_> {
             ("elem_offset", [_]) if let Some(Attr::Buffer(buffer)) = args[0].as_object() => {
                 self.generic_offset(buffer).unwrap_or_else(|| Doc::new(Form::Attribute(name.clone()), docs))
             }
+            (PYTHON_CALL, [function, arguments @ ..]) => function.clone().call(arguments.to_vec()),
             ("Let", [body, binding @ ..]) => self
                 .t(name)
                 .call([body.clone(), Doc::new(Form::Dict, [Doc::new(Form::Entry, binding.to_vec())]).named("where")]),
@@ -223,7 +246,7 @@ impl Printer<'_> {
             Attr::Int(value) => Doc::int(*value),
             Attr::Float(value) => self.float(*value),
             Attr::Str(text) => Doc::string(text),
-            Attr::DType(value) => dtype(*value),
+            Attr::DType(value) => self.data_dtype(*value),
             // A bare number would be read back as Python's.
             Attr::Prim(PrimExpr::Int(value, DType::INT32)) if self.style.faithful && !self.in_relax => {
                 self.t("int32").call([Doc::int(*value)])

@@ -97,7 +97,7 @@ impl Printer<'_> {
             Shape::Of(var) => args.push(self.define(var)),
             Shape::Unranked | Shape::Rank(_) => {}
         }
-        args.extend(tensor.dtype.as_ref().map(|value| self.marked(value, dtype(*value)).named("dtype")));
+        args.extend(tensor.dtype.as_ref().map(|value| self.marked(value, self.data_dtype(*value)).named("dtype")));
         if let Shape::Rank(rank) = tensor.shape {
             args.push(Doc::int(rank as i64).named("ndim"));
         }

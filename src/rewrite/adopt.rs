@@ -11,7 +11,8 @@ use smol_str::SmolStr;
 
 use super::emit::Emitter;
 use super::source::Source;
-use super::{Declined, Width, habits, layout};
+use super::{Change, Declined, Width, habits, layout};
+use crate::frontend::Assumptions;
 use crate::ir::equal::{self, Options};
 use crate::ir::{Definition, GLOBAL_SYMBOL, Module, Origin};
 use crate::print::{Doc, Form, Names, Printer, Row};
@@ -39,7 +40,9 @@ pub fn adoption(
     }
     added.append(&mut kept);
     let align = |old: &[Row], new: &mut [Row]| Aligner { keeps_habits, names: FxHashMap::default() }.suite(old, new);
-    layout::edits(analysis, site, old, &before.with_functions(added), Width::Parts, &align)
+    let new = &before.with_functions(added);
+    let change = Change { analysis, site, old, new, assumptions: &Assumptions::default(), dtype_names: &[] };
+    layout::edits(&change, Width::Parts, &align)
 }
 
 /// A lone function also keeps the name and visibility of the one that it replaces, since the test refers to that.

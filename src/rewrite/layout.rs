@@ -6,14 +6,14 @@ use smol_str::SmolStr;
 use super::emit::Emitter;
 use super::orphans::Orphans;
 use super::source::{Source, split_lead};
-use super::{Declined, Width, comments, habits};
+use super::{Change, Declined, Width, comments, habits};
 use crate::ir::{Definition, Module};
 use crate::passes;
-use crate::print::{Doc, Form, Names, Printer, Row};
+use crate::print::{Doc, Form, Names, Printer, Row, Style};
 use crate::syntax::Suite;
 use crate::text::{TextEdit, TextRange, TextSize, line_edits, lines};
 use crate::validate::Code;
-use crate::workspace::{Analysis, Document, Lowered, Member, member_statements};
+use crate::workspace::{Document, Lowered, Member, member_statements};
 
 /// A function of the old module, where it stands.
 struct Old<'a> {
@@ -36,27 +36,29 @@ impl Old<'_> {
         TextRange::new(self.above(document).1, self.member.range.end())
     }
 
-    /// Where its own comments start, with the blank lines above them; where its comments proper start; and its indentation.
     fn above(&self, document: &Document) -> (TextSize, TextSize, String) {
-        let start = self.member.range.start();
-        let before = document.slice(TextRange::new(self.statements.parts().1, start));
-        let (remarks, lead, indent) = split_lead(&before);
-        let indent = indent.trim_start_matches('\u{feff}');
-        let comments = start - TextSize::of(indent) - TextSize::of(lead);
-        let blank = lines(remarks).collect::<Vec<_>>().into_iter().rev().take_while(|line| line.trim().is_empty());
-        (comments - blank.map(TextSize::of).sum::<TextSize>(), comments, indent.into())
+        above(document, self.statements.parts().1, self.member.range.start())
     }
 }
 
+/// For a statement and the start of its lead: where its own comments start, with the blank lines above them; where its
+/// comments proper start; and its indentation.
+pub(super) fn above(document: &Document, lead_start: TextSize, start: TextSize) -> (TextSize, TextSize, String) {
+    let before = document.slice(TextRange::new(lead_start, start));
+    let (remarks, lead, indent) = split_lead(&before);
+    let indent = indent.trim_start_matches('\u{feff}');
+    let comments = start - TextSize::of(indent) - TextSize::of(lead);
+    let blank = lines(remarks).collect::<Vec<_>>().into_iter().rev().take_while(|line| line.trim().is_empty());
+    (comments - blank.map(TextSize::of).sum::<TextSize>(), comments, indent.into())
+}
+
 /// `align` may say which lines the new rows of a function stand for, given its old rows.
-pub fn edits<'a>(
-    analysis: &'a Analysis,
-    site: usize,
-    old: &'a Lowered,
-    new: &'a Module,
+pub(super) fn edits<'a>(
+    change: &Change<'a>,
     width: Width,
     align: &dyn Fn(&[Row], &mut [Row]),
 ) -> Result<Vec<TextEdit>, Declined> {
+    let Change { analysis, site, old, new, dtype_names, .. } = *change;
     let (document, whole) = (&analysis.document, &analysis.outline.sites[site]);
     let (functions, trailing) = match_functions(old, member_statements(whole), new);
     if !trailing.is_empty() {
@@ -82,7 +84,7 @@ pub fn edits<'a>(
     };
     let mut first_lines: FxHashMap<&SmolStr, usize> = changed.iter().map(add).collect();
     let words: Vec<&str> = source.lines.iter().flat_map(|line| line.placed.source().words()).collect();
-    let style = habits::style(analysis, site, &words);
+    let style = Style { dtype_names: dtype_names.to_vec(), ..habits::style(analysis, site, &words) };
     let host = analysis.outline.env(whole);
     let names_besides = |words: &mut dyn Iterator<Item = &str>| {
         let mut names = Names::default();
@@ -264,7 +266,7 @@ fn check_dead_branches(source: &Source, old: &[Vec<Row>], new: &FxHashMap<&SmolS
 }
 
 /// Joins edits that touch, since clients differ in how they order edits at one position.
-fn joined(edits: Vec<TextEdit>) -> Vec<TextEdit> {
+pub(super) fn joined(edits: Vec<TextEdit>) -> Vec<TextEdit> {
     let mut joined: Vec<TextEdit> = Vec::new();
     for edit in edits {
         match joined.last_mut() {

@@ -6,6 +6,7 @@
 
 mod adopt;
 mod comments;
+mod constants;
 mod emit;
 mod habits;
 mod layout;
@@ -19,14 +20,18 @@ mod steps;
 mod written;
 
 pub use adopt::{adoption, definition};
+pub use constants::assumptions;
 pub use habits::{line_end, style};
 pub use locate::locate;
 pub use selection::{run_on_kernel, run_on_selection, run_simplify_at, select, simplified_at};
 pub use steps::{Scheduled, Step, run_in_place, run_on_module, run_schedule, run_script, run_steps};
 
+use smol_str::SmolStr;
+
 use crate::arith::Analyzer;
+use crate::frontend::Assumptions;
 use crate::ir::walk::Node;
-use crate::ir::{Module, equal};
+use crate::ir::{DType, Module, equal};
 use crate::text::{TextEdit, TextRange};
 use crate::validate::{Code, Refusal};
 use crate::workspace::{Analysis, Lowered};
@@ -64,19 +69,50 @@ enum Width {
     Statements,
 }
 
-/// The verified edits that make the definition at `site`, lowered as `old`, into `new`.
-pub fn edits(analysis: &Analysis, site: usize, old: &Lowered, new: &Module) -> Result<Vec<TextEdit>, Declined> {
-    if old.module().is(new) {
-        return Ok(Vec::new());
-    }
-    let attempt = |width| {
-        let edits = layout::edits(analysis, site, old, new, width, &|_, _| {})?;
-        verify(analysis, site, old, new, &edits).map(|()| edits)
-    };
-    attempt(Width::Parts).or_else(|declined| attempt(Width::Statements).map_err(|_| declined))
+/// A change of one definition.
+struct Change<'a> {
+    analysis: &'a Analysis,
+    site: usize,
+    old: &'a Lowered,
+    new: &'a Module,
+    /// What `old` was lowered under.
+    assumptions: &'a Assumptions,
+    /// The Python constants by which new text writes dtypes.
+    dtype_names: &'a [(DType, SmolStr)],
 }
 
-fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: &[TextEdit]) -> Result<(), Declined> {
+/// Edits that have been read again.
+struct Verified {
+    edits: Vec<TextEdit>,
+    /// The analysis of the edited text, unless there are no edits.
+    after: Option<Analysis>,
+}
+
+/// The verified edits that make the definition at `site`, lowered as `old` under some assumptions, into `new`.
+pub fn edits(
+    analysis: &Analysis,
+    site: usize,
+    old: &Lowered,
+    new: &Module,
+    assumptions: &Assumptions,
+) -> Result<Vec<TextEdit>, Declined> {
+    Ok(write(&Change { analysis, site, old, new, assumptions, dtype_names: &[] })?.edits)
+}
+
+fn write(change: &Change) -> Result<Verified, Declined> {
+    if change.old.module().is(change.new) {
+        return Ok(Verified { edits: Vec::new(), after: None });
+    }
+    let attempt = |width| {
+        let edits = layout::edits(change, width, &|_, _| {})?;
+        let after = verify(change, &edits)?;
+        Ok(Verified { edits, after: Some(after) })
+    };
+    attempt(Width::Parts).or_else(|declined| attempt(Width::Statements).map_err(|_: Declined| declined))
+}
+
+fn verify(change: &Change, edits: &[TextEdit]) -> Result<Analysis, Declined> {
+    let Change { analysis, site, old, new, assumptions, .. } = *change;
     let decline = |why: &str, range| {
         Declined::new(Code::LosesText, format!("the result cannot be written in this file: {why}"), range)
     };
@@ -91,12 +127,19 @@ fn verify(analysis: &Analysis, site: usize, old: &Lowered, new: &Module, edits: 
     if let Some(error) = after.definitions[site].diagnostics().find(|found| found.is_error()) {
         return Err(decline(&error.message, None));
     }
-    let written = after.held(site).module();
+    reads_as(&after.symbolic(site, assumptions).module(), new)
+        .inspect_err(|mismatch| tracing::debug!("the edited text differs at {}", mismatch.left.path))
+        .map_err(|mismatch| {
+            decline("this statement would then mean something else", old.locate(mismatch.left.origin))
+        })?;
+    Ok(after)
+}
+
+/// Compares what some text gives with the program that it is meant to give.
+fn reads_as(written: &Module, meant: &Module) -> Result<(), equal::Mismatch> {
     let options = equal::Options { written_types_only: true, ..equal::Options::default() };
     // Reading a range turns its end back into an extent, which may come out spelt another way.
     let tidied = |module: &Module| module.with_functions(module.functions.rewritten(&mut Analyzer::default()));
-    equal::compare(new, &written, options)
-        .or_else(|mismatch| equal::compare(&tidied(new), &tidied(&written), options).map_err(|_| mismatch))
-        .inspect_err(|mismatch| tracing::debug!("the edited text differs at {}", mismatch.left.path))
-        .map_err(|mismatch| decline("this statement would then mean something else", old.locate(mismatch.left.origin)))
+    equal::compare(meant, written, options)
+        .or_else(|mismatch| equal::compare(&tidied(meant), &tidied(written), options).map_err(|_| mismatch))
 }

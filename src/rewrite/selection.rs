@@ -3,7 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::Declined;
-use super::steps::transform;
+use super::constants::{Gate, Goal};
+use super::steps::{run_pass, transform};
 use crate::graph::bindings::inner_seqs;
 use crate::ir::invocation::Invocation;
 use crate::ir::relax::{Binding, Seq};
@@ -66,7 +67,7 @@ pub fn simplified_at(analysis: &Analysis, member: &Member, offset: TextSize) -> 
 }
 
 pub fn run_simplify_at(analysis: &Analysis, site: usize, offset: TextSize) -> Result<Vec<TextEdit>, Declined> {
-    change_member(analysis, site, offset, |member| {
+    change_member(analysis, site, offset, |member, _| {
         let Some((kernel, _)) = simplified_at(analysis, member, offset) else { return Ok(None) };
         let new = Definition::Prim(kernel.into());
         gate::pass_keeps_results(&alone(member.unit.definition()), &alone(Some(&new)), Results::Kept)?;
@@ -82,8 +83,8 @@ pub fn run_on_kernel(
     offset: TextSize,
 ) -> Result<Vec<TextEdit>, Declined> {
     let call = Invocation { name: pass.name.into(), positional: Vec::new(), keywords: Vec::new() };
-    change_member(analysis, site, offset, |member| {
-        Ok(pass.run_gated(&alone(member.unit.definition()), &call)?.functions.pop())
+    change_member(analysis, site, offset, |member, gate| {
+        Ok(run_pass(pass, &alone(member.unit.definition()), &call, gate)?.functions.pop())
     })
 }
 
@@ -95,13 +96,13 @@ fn change_member(
     analysis: &Analysis,
     site: usize,
     offset: TextSize,
-    change: impl Fn(&Member) -> Result<Option<Definition>, Refusal>,
+    change: impl Fn(&Member, Gate) -> Result<Option<Definition>, Refusal>,
 ) -> Result<Vec<TextEdit>, Declined> {
-    transform(analysis, site, |lowered| {
+    transform(analysis, site, Goal::General, &|lowered, gate| {
         let mut module = lowered.module();
         if let Some(index) = lowered.member_at(offset)
             && let Some(new) =
-                change(&lowered.members[index]).map_err(|refusal| Declined::of(refusal, Some(lowered)))?
+                change(&lowered.members[index], gate).map_err(|refusal| Declined::of(refusal, Some(lowered)))?
             && let Some(old) = module.functions.iter_mut().find(|old| old.name() == new.name())
         {
             *old = new;
@@ -116,13 +117,13 @@ pub fn run_on_selection(
     local: &Local,
     range: TextRange,
 ) -> Result<Vec<TextEdit>, Declined> {
-    transform(analysis, site, |lowered| {
+    transform(analysis, site, Goal::General, &|lowered, _| {
         let (module, selection) = (lowered.module(), select(analysis, lowered, range));
         let selection = selection.filter(|selection| (local.offer)(&module, selection).is_some());
         let selection = selection.ok_or_else(|| {
             Declined::new(
                 Code::NotApplicable,
-                "this depends on the values of Python constants, which an edit keeps symbolic",
+                "this depends on a Python value that may change, and that no `assert` can state",
                 Some(range),
             )
         })?;

@@ -1,9 +1,8 @@
 //! Runs passes and schedule steps on a definition, and gives the edits that follow.
-//!
-//! Each runs twice: with the present values of captured constants, where it must be legal, and with them held
-//! symbolic, which gives the text.
 
+use super::constants::{self, Gate, Goal, Run};
 use super::{Declined, edits};
+use crate::frontend::Assumptions;
 use crate::frontend::script::{self, Driver};
 use crate::ir::Module;
 use crate::ir::invocation::{Datum, Invocation};
@@ -21,17 +20,37 @@ pub enum Step<'a> {
 }
 
 pub fn run_steps(analysis: &Analysis, site: usize, steps: &[Step]) -> Result<Vec<TextEdit>, Declined> {
-    transform(analysis, site, |lowered| run_on_module(lowered.module(), steps, Some(lowered)))
+    let is_schedule = steps.iter().any(|step| matches!(step, Step::Script(..)));
+    let goal = if is_schedule { Goal::AsTvm } else { Goal::General };
+    transform(analysis, site, goal, &|lowered, gate| run_all(lowered.module(), steps, Some(lowered), gate))
+}
+
+pub fn run_on_module(module: Module, steps: &[Step]) -> Result<Module, Declined> {
+    run_all(module, steps, None, Gate::Run)
 }
 
 /// `lowered` is the definition that the module is, if it is written anywhere.
-pub fn run_on_module(module: Module, steps: &[Step], lowered: Option<&Lowered>) -> Result<Module, Declined> {
+fn run_all(module: Module, steps: &[Step], lowered: Option<&Lowered>, gate: Gate) -> Result<Module, Declined> {
     steps.iter().try_fold(module, |module, step| match step {
         Step::Pass(call) => passes::lookup(&call.name)
-            .and_then(|pass| pass.run_gated(&module, call))
+            .and_then(|pass| run_pass(pass, &module, call, gate))
             .map_err(|refusal| Declined::of(refusal, lowered)),
-        Step::Script(text, assumed) => run_script(text, *assumed, module, lowered).map(Schedule::into_module),
+        Step::Script(text, assumed) => {
+            follow_script(text, start(module, *assumed, gate), lowered).map(Schedule::into_module)
+        }
     })
+}
+
+pub(super) fn run_pass(pass: &passes::Pass, module: &Module, call: &Invocation, gate: Gate) -> Result<Module, Refusal> {
+    match gate {
+        Gate::Run => pass.run_gated(module, call),
+        Gate::Skip => pass.run(module, call),
+    }
+}
+
+fn start(module: Module, assumed: Assume, gate: Gate) -> Schedule {
+    let checks = if gate == Gate::Run { Checks::ForEditing } else { Checks::Model };
+    Schedule::new(module).assuming(assumed).checking(checks)
 }
 
 /// What schedule steps have made of a definition.
@@ -44,7 +63,7 @@ pub struct Scheduled {
 }
 
 pub fn run_schedule(analysis: &Analysis, site: usize, text: &str, assumed: Assume) -> Result<Scheduled, Declined> {
-    traced(analysis, site, |lowered| run_script(text, assumed, lowered.module(), Some(lowered)))
+    traced(analysis, site, |lowered, gate| follow_script(text, start(lowered.module(), assumed, gate), Some(lowered)))
 }
 
 /// Runs a step of the menu. Lowerings differ in their nodes, but agree on where a loop or block is written.
@@ -54,8 +73,8 @@ pub fn run_in_place(
     step: &menu::Step<TextRange>,
     assumed: Assume,
 ) -> Result<Scheduled, Declined> {
-    traced(analysis, site, |lowered| {
-        let mut schedule = Schedule::new(lowered.module()).assuming(assumed).checking(Checks::ForEditing);
+    traced(analysis, site, |lowered, gate| {
+        let mut schedule = start(lowered.module(), assumed, gate);
         let step = step.try_map(|range| find(lowered, &mut schedule, *range));
         let step = step.ok_or_else(|| {
             Declined::new(Code::NotApplicable, "this loop or block is not written out in the function itself", None)
@@ -78,11 +97,11 @@ fn find(lowered: &Lowered, schedule: &mut Schedule, range: TextRange) -> Option<
 fn traced(
     analysis: &Analysis,
     site: usize,
-    run: impl Fn(&Lowered) -> Result<Schedule, Declined>,
+    run: impl Fn(&Lowered, Gate) -> Result<Schedule, Declined>,
 ) -> Result<Scheduled, Declined> {
     let first = std::cell::OnceCell::new();
-    let edits = transform(analysis, site, |lowered| {
-        let schedule = run(lowered)?;
+    let edits = transform(analysis, site, Goal::AsTvm, &|lowered, gate| {
+        let schedule = run(lowered, gate)?;
         first.get_or_init(|| (schedule.trace().clone(), schedule.notes().to_vec()));
         Ok(schedule.into_module())
     })?;
@@ -90,11 +109,7 @@ fn traced(
     Ok(Scheduled { edits, trace, notes })
 }
 
-pub(super) fn transform(
-    analysis: &Analysis,
-    site: usize,
-    run: impl Fn(&Lowered) -> Result<Module, Declined>,
-) -> Result<Vec<TextEdit>, Declined> {
+pub(super) fn transform(analysis: &Analysis, site: usize, goal: Goal, run: Run) -> Result<Vec<TextEdit>, Declined> {
     let actual = &analysis.definitions[site];
     if let Some(error) = actual.diagnostics().find(|found| found.is_error()) {
         return Err(Declined::new(
@@ -103,12 +118,11 @@ pub(super) fn transform(
             Some(error.range),
         ));
     }
-    let new = run(actual)?;
-    if !actual.members.iter().any(|member| member.unit.captures_constants()) {
-        return edits(analysis, site, actual, &new);
+    let new = run(actual, Gate::Run)?;
+    if actual.members.iter().any(|member| member.unit.captures_constants()) {
+        return constants::edits(analysis, site, goal, run, new);
     }
-    let held = analysis.held(site);
-    edits(analysis, site, &held, &run(&held)?)
+    edits(analysis, site, actual, &new, &Assumptions::default())
 }
 
 struct Runner {
@@ -122,16 +136,16 @@ impl Driver for Runner {
     }
 }
 
-pub fn run_script(
-    text: &str,
-    assumed: Assume,
-    module: Module,
-    lowered: Option<&Lowered>,
-) -> Result<Schedule, Declined> {
+/// Runs a script on a module that is written nowhere.
+pub fn run_script(text: &str, assumed: Assume, module: Module) -> Result<Schedule, Declined> {
+    follow_script(text, start(module, assumed, Gate::Run), None)
+}
+
+fn follow_script(text: &str, schedule: Schedule, lowered: Option<&Lowered>) -> Result<Schedule, Declined> {
     let unmarked = text.trim_start_matches('\u{feff}');
     if unmarked.trim_start().starts_with('[') && !text.contains("sch.") {
         let script = script_of_json(unmarked).map_err(|problem| Declined::of(Refusal::misuse(problem), None))?;
-        return run_script(&script, assumed, module, lowered).map_err(|declined| {
+        return follow_script(&script, schedule, lowered).map_err(|declined| {
             let number = declined.script_range.map_or(0, |at| lines(&script[..at.end().into()]).count());
             Declined {
                 message: format!("{}, at instruction {number} of the trace", declined.message),
@@ -140,8 +154,7 @@ pub fn run_script(
             }
         });
     }
-    let mut runner =
-        Runner { schedule: Schedule::new(module).assuming(assumed).checking(Checks::ForEditing), refused: None };
+    let mut runner = Runner { schedule, refused: None };
     let finished = script::run(text, &mut runner);
     match (runner.refused, finished) {
         (Some((refusal, at)), _) => Err(Declined { script_range: Some(at), ..Declined::of(refusal, lowered) }),

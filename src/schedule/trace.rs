@@ -25,12 +25,8 @@ pub(super) struct Instruction {
 /// The name of each handle.
 pub(super) type Names = FxHashMap<usize, String>;
 
-/// The parameters that TVM does not have. Where they are set, its step does the same without them.
-const OWN_PARAMS: &[&str] = &["assume_divisible"];
-
 impl Schedule {
-    pub(super) fn record(&mut self, mut args: Args, result: &Datum) {
-        args.values.retain(|(name, _)| !OWN_PARAMS.contains(name));
+    pub(super) fn record(&mut self, args: Args, result: &Datum) {
         let letter = match result.items().last().and_then(|last| self.handle(last)) {
             Some(Handle::Block(..)) => 'b',
             Some(Handle::Loop(..) | Handle::Root | Handle::Inline) => 'l',

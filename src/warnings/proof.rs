@@ -56,7 +56,7 @@ impl<'a> Parameters<'a> {
         struct Namer<'a>(&'a mut FxHashMap<SmolStr, Var>);
         impl Walker for Namer<'_> {
             fn prim(&mut self, expr: &PrimExpr) -> Option<PrimExpr> {
-                let PrimKind::Host(name, None) = expr.kind()? else { return expr.descend(self) };
+                let PrimKind::Host(name, None, _) = expr.kind()? else { return expr.descend(self) };
                 let var = self
                     .0
                     .entry(name.clone())

@@ -10,7 +10,7 @@ use super::{Document, Language, Settings};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::{Dialect, Evidence, Version};
 use crate::frontend::trace::{Trace, Watch};
-use crate::frontend::{self, Context, Env, File, Input, Outline, Probed, Site};
+use crate::frontend::{self, Assumptions, Context, Env, File, Input, Outline, Probed, Site};
 use crate::kernel::regions;
 use crate::print::{self, Style};
 use crate::syntax::Suite;
@@ -158,19 +158,22 @@ impl Analysis {
         }
     }
 
-    /// A definition lowered with captured constants held symbolic, as an edit needs it.
-    pub fn held(&self, site: usize) -> Lowered {
+    /// A definition lowered with its constants symbolic, as an edit needs it.
+    pub fn symbolic(&self, site: usize, assumptions: &Assumptions) -> Lowered {
         let mut job = self.job(&self.outline.sites[site]);
-        job.cx.holds_constants = true;
+        job.cx.assumptions = Some(assumptions);
         job.run(Some(&self.definitions[site]))
     }
 
     /// One function of a definition, lowered in the same way.
-    pub fn held_member(&self, site: usize, index: usize) -> Member {
-        let (lowered, mut job) = (&self.definitions[site], self.job(&self.outline.sites[site]));
-        job.cx.holds_constants = true;
-        let member = &lowered.members[index];
-        if member.unit.captures_constants() { job.lower_again(lowered, index) } else { member.clone() }
+    pub fn symbolic_member(&self, site: usize, index: usize, assumptions: &Assumptions) -> Member {
+        let lowered = &self.definitions[site];
+        if !lowered.members[index].unit.captures_constants() {
+            return lowered.members[index].clone();
+        }
+        let mut job = self.job(&self.outline.sites[site]);
+        job.cx.assumptions = Some(assumptions);
+        job.lower_again(lowered, index)
     }
 
     /// A definition with everything inferred, as TVM prints it.

@@ -59,7 +59,7 @@ pub struct Lowered {
     /// What its members looked up in the host, so that one check covers them all.
     captured: FxHashMap<SmolStr, Option<Value>>,
     mode: (Dialect, bool),
-    holds_constants: bool,
+    is_for_edit: bool,
     misindented: Vec<TextRange>,
 }
 
@@ -195,16 +195,16 @@ impl Job<'_> {
         let hashes: Vec<u64> = groups.iter().map(Suite::hash).collect();
         let same_text = match_members(&hashes, previous.map_or(&[], |previous| &previous.members));
         let names = name_members(&groups, &same_text, previous);
+        let sees_same_constants = |previous: &Lowered| !previous.is_for_edit && self.cx.assumptions.is_none();
         let same_host = previous.is_some_and(|previous| {
-            previous.holds_constants == self.cx.holds_constants
+            sees_same_constants(previous)
                 && previous.captured.iter().all(|(name, seen)| self.cx.env.still_gives(name, seen.as_ref()))
                 && previous.members.iter().all(|member| member.unit.agrees_with_heap(self.cx.env))
         });
         let is_valid = |unit: &Unit| {
             same_host
                 || unit.agrees_with_host(self.cx.env)
-                    && !(unit.captures_constants()
-                        && previous.is_some_and(|previous| previous.holds_constants != self.cx.holds_constants))
+                    && (!unit.captures_constants() || previous.is_some_and(sees_same_constants))
         };
         let mut units: Vec<Option<Arc<Unit>>> = same_text
             .iter()
@@ -264,7 +264,7 @@ impl Job<'_> {
             names: names.clone(),
             captured,
             mode,
-            holds_constants: self.cx.holds_constants,
+            is_for_edit: self.cx.assumptions.is_some(),
             misindented: misindented(&groups),
         }
     }

@@ -58,7 +58,7 @@ fn an_action_that_asks_goes_only_to_a_client_that_can() {
     assert_eq!(command["command"], "tvmscript.applySchedule");
     let script = command["arguments"][0].as_str().unwrap().replace("<factor>", "10");
     let preview = execute(&mut opened("matmul.py"), "previewSchedule", IN_MATMUL, Some(&script))["result"].take();
-    assert!(preview["text"].as_str().unwrap().contains("T.grid((M + 9) // 10, 10, 32, 64)"), "{preview}");
+    assert!(preview["text"].as_str().unwrap().contains("T.grid(M // 10, 10, 32, 64)"), "{preview}");
 }
 
 #[test]

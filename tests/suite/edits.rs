@@ -120,9 +120,9 @@ fn after(text: &str, cursor: &str, title: &str) -> String {
 #[test]
 fn a_constant_stays_symbolic_and_divisibility_is_a_stated_assumption() {
     let text = example("matmul.py");
-    assert!(after(&text, "i, j, k in", "split: split i by 4").contains("T.grid((M + 3) // 4, 4, 32, 64)"));
-    let assumed = after(&text, "i, j, k in", "split: split i by 4, assuming M stays a multiple of 4");
-    assert!(assumed.contains("T.grid(M // 4, 4, 32, 64)") && !assumed.contains("T.where"), "{assumed}");
+    let split = after(&text, "i, j, k in", "split: split i by 4");
+    assert!(split.contains("\nassert M % 4 == 0\n") && split.contains("T.grid(M // 4, 4, 32, 64)"), "{split}");
+    assert!(!split.contains("T.where"), "{split}");
 }
 
 #[test]

@@ -165,7 +165,7 @@ impl Lowerer<'_> {
         match holds {
             Some(true) => test.assertions += 1,
             Some(false) => {
-                drop(self.halt(Stop { cause: Cause::Assertion, range, message: "this assertion does not hold".into() }))
+                self.halt(Stop { cause: Cause::Assertion, range, message: "this assertion does not hold".into() });
             }
             None => drop(self.give_up(at)),
         }

@@ -56,8 +56,13 @@ impl Lowerer<'_> {
             // `==` on expressions gives an object that has a truth value, and older buffers have one too.
             (Value::Prim(_) | Value::Buffer(_), _) if plain.is_ir() && self.is_lowering() && self.cx.dialect.strict => {
                 let is_equality = |op| matches!(op, BinOp::Eq | BinOp::Ne);
-                if !matches!(&plain, Value::Prim(scalar) if scalar.as_binary().is_some_and(|(op, ..)| is_equality(op)) || scalar.kind().is_none() && scalar.as_var().is_none()) {
-                    self.raise("ValueError", "Python cannot branch on a value that is only known when the kernel runs", at);
+                if !matches!(&plain, Value::Prim(scalar) if scalar.as_binary().is_some_and(|(op, ..)| is_equality(op)) || scalar.kind().is_none() && scalar.as_var().is_none())
+                {
+                    self.raise(
+                        "ValueError",
+                        "Python cannot branch on a value that is only known when the kernel runs",
+                        at,
+                    );
                 }
                 None
             }

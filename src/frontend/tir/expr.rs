@@ -234,8 +234,13 @@ impl Lowerer<'_> {
             Some(BinOp::Or) => self.scalar_binary(BinaryOp::BitOr, left, right, at),
             // A Python number takes the type of what it is compared with, and nothing is folded.
             Some(compare) if compare.is_comparison() => {
-                let is_equality = matches!(compare, BinOp::Eq | BinOp::Ne) && !self.in_python() && self.cx.dialect.strict;
-                if is_equality && !is_literal(left) && !is_literal(right) && dtypes[0].is_float() != dtypes[1].is_float() {
+                let is_equality =
+                    matches!(compare, BinOp::Eq | BinOp::Ne) && !self.in_python() && self.cx.dialect.strict;
+                if is_equality
+                    && !is_literal(left)
+                    && !is_literal(right)
+                    && dtypes[0].is_float() != dtypes[1].is_float()
+                {
                     self.require_same(&a, &b, at)?;
                 }
                 let adapt = |value: PrimExpr, arg: &Arg, other: DType| {

@@ -2,6 +2,7 @@
 
 use super::Fix;
 use crate::diagnostic::Diagnostic;
+use crate::frontend::Symbolic;
 use crate::rewrite;
 use crate::warnings;
 use crate::workspace::Analysis;
@@ -9,7 +10,8 @@ use crate::workspace::Analysis;
 pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
     let site = analysis.site_at(diagnostic.range.start())?;
     let index = analysis.definitions[site].member_at(diagnostic.range.start())?;
-    let lowered = analysis.held(site);
+    let assumptions = rewrite::assumptions(analysis, site, Symbolic::Numbers);
+    let lowered = analysis.symbolic(site, &assumptions);
     let member = &lowered.members[index];
     let function = member.unit.definition()?;
     let line = analysis.document.line_at(diagnostic.range.start());
@@ -22,5 +24,8 @@ pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
     let (title, mended) = warnings::mended(function, &fault)?;
     let module = lowered.module();
     let functions = module.functions.iter().map(|own| if own.is(function) { &mended } else { own }).cloned().collect();
-    Some(Fix::new(title, rewrite::edits(analysis, site, &lowered, &module.with_functions(functions)).ok()?))
+    Some(Fix::new(
+        title,
+        rewrite::edits(analysis, site, &lowered, &module.with_functions(functions), &assumptions).ok()?,
+    ))
 }

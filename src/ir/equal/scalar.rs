@@ -115,7 +115,9 @@ describe! {
     Opaque: |left, right, matcher| {
         // Its indentation changes when it moves.
         let words = |code: &Opaque| code.text.split_whitespace().collect::<Vec<_>>().join(" ");
+        // Where it has moved to, one of its names may mean a variable in place of a Python constant.
         let is_alike = matcher.leaf(words(left), words(right))
+            && matcher.leaf(left.uses.is_empty(), right.uses.is_empty())
             && (!matcher.is_deciding() || left.uses.same(&right.uses, matcher));
         is_alike && matcher.trust_text()
     };
@@ -163,7 +165,7 @@ impl Same for PrimKind {
                         || matcher.forgive_unknown(is_unknown)
                 }
                 (Str(a), Str(b)) => matcher.leaf(a, b),
-                (Host(a, _), Host(b, _)) => matcher.leaf(a, b) && matcher.trust_text(),
+                (Host(a, ..), Host(b, ..)) => matcher.leaf(a, b) && matcher.trust_text(),
                 (Object(a), Object(b)) => matcher.leaf(&a.0, &b.0) && matcher.inside(&a.1, &b.1),
                 (Data(a), Data(b)) => matcher.field("buffer", a, b),
                 (Opaque(a), Opaque(b)) => a.same(b, matcher),

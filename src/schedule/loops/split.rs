@@ -17,29 +17,27 @@ use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Branch, Clause, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
-use crate::ir::{Attr, BinOp, Origin, PrimExpr, Var};
+use crate::ir::{BinOp, Origin, PrimExpr, Var};
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
-use crate::schedule::menu::{Argument, Cursor, Offer, asked, place, value};
+use crate::schedule::menu::{Cursor, Offer, asked, place, value};
 use crate::schedule::{Outcome, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {
     name: "split",
     doc: "Splits a loop into several, by given factors.",
-    params: &["loop", "factors", "preserve_unit_iters", "disable_predication", "assume_divisible"],
+    params: &["loop", "factors", "preserve_unit_iters", "disable_predication"],
     apply,
     offers,
 };
 
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let path = schedule.loop_at(args, "loop")?;
-    let is_divisible = args.flag("assume_divisible", false)?;
-    let is_unguarded = is_divisible || args.flag("disable_predication", false)?;
+    let is_unguarded = args.flag("disable_predication", false)?;
     let (old, mut analyzer) = (replaceable(&path)?, path.analyzer());
     schedule.require(&[HasNoBreak(&path), HasFixedRange(&path, &old.body)])?;
-    let extents =
-        extents(old, &args.factors()?, is_divisible, &mut analyzer).map_err(|problem| path.refuse(problem))?;
+    let extents = extents(old, &args.factors()?, &mut analyzer).map_err(|problem| path.refuse(problem))?;
 
     let dtype = old.var.dtype();
     let vars: Vec<Var> =
@@ -68,12 +66,7 @@ fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
 }
 
 /// The extents of the new loops.
-fn extents(
-    old: &Loop,
-    factors: &[Option<i64>],
-    is_divisible: bool,
-    analyzer: &mut Analyzer,
-) -> Result<Vec<PrimExpr>, String> {
+fn extents(old: &Loop, factors: &[Option<i64>], analyzer: &mut Analyzer) -> Result<Vec<PrimExpr>, String> {
     let (extent, dtype) = (&old.range.extent, old.var.dtype());
     if let Some(factor) = factors.iter().flatten().find(|factor| **factor <= 0) {
         return Err(format!("cannot be split by {factor}: a factor must be positive"));
@@ -95,7 +88,7 @@ fn extents(
             && now <= product =>
         {
             return match (now - 1) / (product / first) + 1 == *first {
-                true => extents(old, &[&[None], rest].concat(), is_divisible, analyzer),
+                true => extents(old, &[&[None], rest].concat(), analyzer),
                 false => Err(format!(
                     "runs to `{}`, which these factors cover only at its present value; write `None` for one",
                     print::prim(extent)
@@ -108,7 +101,6 @@ fn extents(
                 print::prim(extent)
             ));
         }
-        1 if is_divisible => extent.clone().floor_div(product),
         1 => extent.clone().ceil_div(product),
         _ => return Err("can have only one factor of `None`".into()),
     };
@@ -182,17 +174,11 @@ pub fn presets(range: &Range, count: usize) -> Vec<i64> {
 
 fn offers(cursor: &Cursor) -> Vec<Offer> {
     let Some(old) = cursor.as_loop() else { return Vec::new() };
-    let (name, extent) = (&old.var.name, &old.range.extent);
+    let name = &old.var.name;
     let mut offers = Vec::new();
     for factor in presets(&old.range, 4) {
-        let arguments = vec![place(&cursor.path), value(Datum::List(vec![Datum::NONE, factor.into()]))];
-        offers.push(Offer::new(format!("split {name} by {factor}"), arguments.clone()));
-        if extent.as_int().is_none() && present_value(extent).is_some_and(|now| now % factor == 0) {
-            let summary =
-                format!("split {name} by {factor}, assuming {} stays a multiple of {factor}", print::prim(extent));
-            let assumption = Argument::Keyword("assume_divisible", Datum::Attr(Attr::Bool(true)));
-            offers.push(Offer::new(summary, [arguments, vec![assumption]].concat()));
-        }
+        let arguments = [place(&cursor.path), value(Datum::List(vec![Datum::NONE, factor.into()]))];
+        offers.push(Offer::new(format!("split {name} by {factor}"), arguments));
     }
     if !offers.is_empty() {
         offers.push(Offer::new(format!("split {name} by…"), [place(&cursor.path), asked("[None, <factor>]")]));

@@ -64,7 +64,7 @@ impl Compiler<'_> {
             PrimExpr::Node(node) => node,
         };
         match &node.kind {
-            PrimKind::Host(_, Some(value)) => constant(Scalar::Int(*value)),
+            PrimKind::Host(_, Some(value), _) => constant(Scalar::Int(*value)),
             PrimKind::Binary(BinOp::Add | BinOp::Sub | BinOp::Mul, ..) if is_index(dtype) => {
                 self.sum(expr, dtype, lane)
             }
@@ -80,7 +80,9 @@ impl Compiler<'_> {
             PrimKind::Intrinsic(name, args) => self.intrinsic(name, args, dtype, lane, node.origin),
             PrimKind::Call(name, args) => self.call(name, args),
             PrimKind::Data(buffer) => self.addressable_view(buffer).map(Expr::Data),
-            PrimKind::Host(text, None) => Err(Fault::unsupported(format!("with `{text}`, whose value is not known"))),
+            PrimKind::Host(text, None, _) => {
+                Err(Fault::unsupported(format!("with `{text}`, whose value is not known")))
+            }
             PrimKind::Opaque(code) => Err(Fault::unsupported(format!("`{}`", code.text))),
             PrimKind::Str(_) | PrimKind::Object(_) => Err(Fault::unsupported("with a value that is no number")),
         }
