@@ -73,7 +73,7 @@ fn time_passes(path: &str) {
     }
     let fusion =
         ["LegalizeOps", "AnnotateTIROpPattern", "FuseOps", "FuseTIR"].map(|name| Step::Pass(read_call(name).unwrap()));
-    println!("{:<28}{:>10.2}", "LegalizeOps to FuseTIR", median(|| run_on_module(module.clone(), &fusion, None)));
+    println!("{:<28}{:>10.2}", "LegalizeOps to FuseTIR", median(|| run_on_module(module.clone(), &fusion)));
     println!("{:<38}{offers:>10.3}\n", "all offers");
 }
 

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use smol_str::SmolStr;
 
@@ -137,8 +136,11 @@ pub fn run(options: &Options) -> Outcome {
     let is_checked =
         |path: &Path| real_paths.get_or_init(|| listed.iter().map(|path| real_path(path)).collect()).contains(path);
     let progress = Progress::new(paths.len());
-    let mut results: Vec<Result<Checked, Failure>> =
-        paths.into_par_iter().map(|path| check(path?, options, &is_checked)).inspect(|_| progress.step()).collect();
+    let mut results = files::for_each_source(paths, &options.paths, |path| {
+        let checked = check(path.into(), options, &is_checked);
+        progress.step();
+        checked
+    });
     drop(progress);
     move_faults(&mut results, options.format)?;
     options

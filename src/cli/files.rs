@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use rayon::prelude::*;
 use smol_str::SmolStr;
 
 use super::Failure;
@@ -194,6 +195,19 @@ pub fn source_files(paths: &[PathBuf]) -> Vec<Result<PathBuf, Failure>> {
         }));
     }
     files
+}
+
+/// Works on files in parallel. One that a folder has brought in may fail unheard, if it has nothing to do with TVM.
+pub fn for_each_source<T: Send>(
+    found: Vec<Result<PathBuf, Failure>>,
+    named: &[PathBuf],
+    work: impl Fn(&Path) -> Result<T, Failure> + Sync,
+) -> Vec<Result<T, Failure>> {
+    let outcome = |path: PathBuf| match work(&path) {
+        Err(_) if !named.contains(&path) && disk::is_unreadable_plain_python(&path) => None,
+        result => Some(result),
+    };
+    found.into_par_iter().filter_map(|path| path.map_or_else(|failure| Some(Err(failure)), outcome)).collect()
 }
 
 pub fn unified_diff(path: &Path, old: &str, new: &str) -> String {

@@ -1,8 +1,6 @@
 //! `tvmscript migrate`
 
-use std::path::PathBuf;
-
-use rayon::prelude::*;
+use std::path::{Path, PathBuf};
 
 use super::files::{self, File, source_files};
 use super::terminal::one_line;
@@ -47,13 +45,14 @@ pub fn run(options: &Options) -> Outcome {
         return Err(Failure::Unable("`--write` needs a file, not standard input".into()));
     }
     let is_whole = !options.write && !options.diff && matches!(&options.paths[..], [only] if !only.is_dir());
-    let migrate = |path: Result<PathBuf, Failure>| {
-        let file = File::open(&path?)?;
+    let migrate = |path: &Path| {
+        let file = File::open(path)?;
         let migrated = migrate(&file, options, is_whole);
         drop_later(file);
         migrated
     };
-    let results: Vec<Result<Migrated, Failure>> = source_files(&options.paths).into_par_iter().map(migrate).collect();
+    let results: Vec<Result<Migrated, Failure>> =
+        files::for_each_source(source_files(&options.paths), &options.paths, migrate);
     output(&results.iter().flatten().map(|migrated| migrated.output.as_str()).collect::<String>())?;
     let leftovers: Vec<&String> = results.iter().flatten().flat_map(|migrated| &migrated.leftovers).collect();
     leftovers.iter().for_each(|leftover| eprintln!("{}", one_line(leftover)));

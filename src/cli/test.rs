@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
-
-use super::files::{File, source_files};
+use super::files::{File, for_each_source, source_files};
 use super::report::excerpt;
 use super::terminal::one_line;
 use super::{Failure, Outcome};
@@ -32,8 +30,8 @@ struct Report {
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let test = |path: Result<PathBuf, Failure>| Ok(report(&File::open(&path?)?, options.verbose));
-    let results: Vec<Result<Report, Failure>> = source_files(&options.paths).into_par_iter().map(test).collect();
+    let test = |path: &Path| Ok(report(&File::open(path)?, options.verbose));
+    let results: Vec<Result<Report, Failure>> = for_each_source(source_files(&options.paths), &options.paths, test);
     let total = |count: fn(&Report) -> usize| results.iter().flatten().map(count).sum::<usize>();
     let failed = total(|report| report.failed);
     let text: String = results.iter().flatten().map(|report| report.text.as_str()).collect();

@@ -29,12 +29,12 @@ pub fn python_path() -> Vec<Root> {
 
 /// The environment of the chosen interpreter, or the active one, or else the nearest `.venv`.
 pub fn find(folder: &Path, interpreter: Option<&Path>) -> Option<PathBuf> {
-    // On Windows, conda keeps the interpreter in the environment's own folder.
+    // The path may be that of the environment, and on Windows conda keeps the interpreter directly in that folder.
     let of_interpreter =
-        |program: &Path| program.ancestors().skip(1).take(2).find(|home| site_packages(home).is_some()).map(Into::into);
+        |program: &Path| program.ancestors().take(3).find(|home| site_packages(home).is_some()).map(Into::into);
     let active = || ACTIVE.iter().filter_map(std::env::var_os).find(|path| !path.is_empty()).map(PathBuf::from);
     let nearest = || folder.ancestors().map(|outer| outer.join(".venv")).find(|environment| environment.is_dir());
-    interpreter.and_then(of_interpreter).or_else(active).or_else(nearest)
+    interpreter.filter(|path| path.is_absolute()).and_then(of_interpreter).or_else(active).or_else(nearest)
 }
 
 fn site_packages(environment: &Path) -> Option<PathBuf> {

@@ -39,6 +39,18 @@ pub fn read(path: &Path) -> Result<String> {
     read_text(&file, file.metadata()?.len())
 }
 
+/// Whether a file is in another encoding than UTF-8, and has none of the words that TVMScript needs.
+pub fn is_unreadable_plain_python(path: &Path) -> bool {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes));
+    let is_other_encoding = read.is_ok() && std::str::from_utf8(&bytes).is_err();
+    // The zeros of UTF-16 would hide the words.
+    bytes.retain(|byte| *byte != 0);
+    let has = |word: &&str| memchr::memmem::find(&bytes, word.as_bytes()).is_some();
+    let is_python = path.extension().is_some_and(|extension| extension == "py");
+    is_python && is_other_encoding && !["tvm", "prim_func", "ir_module", "R.function"].iter().any(has)
+}
+
 /// Reads a plain file that lies under `folder` once all links are followed.
 pub fn read_within(folder: &Path, path: &Path) -> Result<String> {
     if path.metadata()?.is_file() && path.canonicalize()?.starts_with(folder.canonicalize()?) {

@@ -45,7 +45,8 @@ impl Lowerer<'_> {
 
     fn note_unknown(&mut self, why: Why, expr: &Expr, at: Place) {
         let is_name = matches!(expr.kind, ExprKind::Name);
-        self.python.gaps += usize::from(!is_name || why == Why::Reported);
+        let is_raising = matches!(self.python.interrupt, Some(super::python::Interrupt::Raised(_)));
+        self.python.gaps += usize::from(!is_raising && (!is_name || why == Why::Reported));
         if self.python.cause.is_none() && !is_name && self.python.interrupt.is_none() {
             self.python.cause = Some(self.excerpt(at).into());
         }
@@ -53,7 +54,7 @@ impl Lowerer<'_> {
             let range = self.expansion.as_ref().map_or(at.range(), |call| call.range);
             self.first_unknown = Some((range, self.excerpt(at).text));
         }
-        if !matches!(self.python.interrupt, Some(super::python::Interrupt::Raised(_))) {
+        if !is_raising {
             self.give_up(at);
         }
     }
@@ -391,6 +392,8 @@ impl Lowerer<'_> {
         };
         let count = items.len();
         let Some(shares) = self.split_for(targets, items) else {
+            // Python takes only one item too many from an iterator.
+            self.escape_contents(&value.value);
             let names = counted(targets.len(), "name", "names");
             let message = format!("there are {names} here, but {}", counted(count, "value", "values"));
             let is_caught = self.python.follows_doubt || self.python.catching > 0 || self.test.is_some();

@@ -36,10 +36,10 @@ pub use constants::{Assumption, Assumptions, Constant, Symbolic};
 pub use env::Env;
 pub use lowerer::{Context, Globals, Mode, Probed};
 pub use namespace::Namespace;
-pub use outline::{Choices, Input, Instance, MOST_INSTANCES, Made, Outline, Site, outline, own_factories};
+pub use outline::{Choices, Input, Instance, MOST_INSTANCES, Made, Outline, Site, outline};
 pub use python::{
-    Excerpt, File, ObjectId, Origin as FileOrigin, Resolver, Time, absolute_module, bound_names, import_path,
-    is_followed,
+    Excerpt, File, Import, ObjectId, Origin as FileOrigin, RUN_AS_SCRIPT, Resolver, Time, absolute_module, bound_names,
+    import_path, is_followed, names_bound_by_line,
 };
 pub use unit::{Item, Unit, declared_type, lower, member_name};
 pub use value::Value;

@@ -6,6 +6,7 @@ pub mod calls;
 pub mod completion;
 mod cursor;
 pub mod fixes;
+pub mod globals;
 pub mod hints;
 pub mod history;
 pub mod hover;

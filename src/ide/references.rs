@@ -1,4 +1,4 @@
-//! Where the name under the cursor is defined and used. Names of ordinary Python are left to a Python server.
+//! Where the name under the cursor is defined and used. `globals` answers for the names of the host.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -23,7 +23,7 @@ pub struct Symbol {
     pub(super) referents: FxHashSet<Referent>,
 }
 
-fn word_at(document: &Document, offset: TextSize) -> Option<TextRange> {
+pub(super) fn word_at(document: &Document, offset: TextSize) -> Option<TextRange> {
     let line = document.line_at(offset);
     let text = document.slice(line);
     let (before, after) = text.split_at_checked(offset.checked_sub(line.start())?.into())?;

@@ -146,18 +146,24 @@ fn verify(analysis: &Analysis, symbol: &Symbol, new: &str, edits: &[TextEdit]) -
     }
 }
 
+/// Refuses what cannot be the name of a variable.
+pub fn check_name(name: &str) -> Result<(), Refusal> {
+    let starts_well = name.starts_with(|first| first == '_' || unicode_ident::is_xid_start(first));
+    if !starts_well || !name.chars().all(is_word) || is_keyword(name) {
+        return Err(format!("`{}` is not a Python name", name.escape_debug()));
+    }
+    if name.starts_with("__") {
+        return Err("Python gives names that start with two underscores a meaning of their own".into());
+    }
+    Ok(())
+}
+
 /// The edits, in the order of the text.
 pub fn rename(analysis: &Analysis, symbol: &Symbol, new: &str) -> Result<Vec<TextEdit>, Refusal> {
-    let starts_well = new.starts_with(|first| first == '_' || unicode_ident::is_xid_start(first));
-    if !starts_well || !new.chars().all(is_word) || is_keyword(new) {
-        return Err(format!("`{}` is not a Python name", new.escape_debug()));
-    }
     if new == symbol.name {
         return Ok(Vec::new());
     }
-    if new.starts_with("__") {
-        return Err("Python gives names that start with two underscores a meaning of their own".into());
-    }
+    check_name(new)?;
     prepare(analysis, symbol)?;
     let edit = |range| TextEdit { range, text: new.into() };
     let edits: Vec<_> = symbol.occurrences(analysis).iter().map(|occurrence| edit(occurrence.range)).collect();

@@ -7,13 +7,12 @@ use serde_json::json;
 use tower_lsp::jsonrpc::{Error, ErrorCode, Result};
 use tower_lsp::lsp_types::*;
 
-use super::convert::{Abilities, Positions};
 use super::documents::lock;
+use super::request::Request;
 use crate::ide::actions::{Action, actions_in, with_id};
 use crate::ide::history::History;
 use crate::rewrite::Declined;
-use crate::text::{TextEdit as Edit, TextRange};
-use crate::workspace::Analysis;
+use crate::text::TextRange;
 
 /// Shows its argument as a message. It lets a client that cannot show a disabled action's reason show it anyway.
 pub const SHOW_REASON: &str = "tvmscript.showReason";
@@ -52,32 +51,26 @@ pub fn failed(message: String) -> Error {
     Error { code: REQUEST_FAILED, message: message.into(), data: None }
 }
 
-/// The error of a refused request, with the refusal's code as its data.
-pub fn refused(declined: &Declined, positions: Positions) -> Error {
-    Error { data: Some(json!({"refusal": declined.code.name()})), ..failed(explain(declined, positions)) }
-}
-
-fn explain(declined: &Declined, positions: Positions) -> String {
-    match declined.range {
-        Some(range) => format!("{} (line {})", declined.message, positions.range(range).start.line + 1),
-        None => declined.message.clone(),
+impl Request<'_> {
+    /// The error of a refused request, with the refusal's code as its data.
+    pub fn refused(&self, declined: &Declined) -> Error {
+        let place = declined.range.map_or(String::new(), |range| format!(" (line {})", self.line_number(range)));
+        Error { data: Some(json!({"refusal": declined.code.name()})), ..failed(format!("{}{place}", declined.message)) }
     }
-}
 
-impl Cursor {
-    fn range(&self, analysis: &Analysis, abilities: Abilities) -> TextRange {
-        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let [start, end] =
-            [self.position, self.end.unwrap_or(self.position)].map(|position| positions.offset(position));
+    pub fn cursor(&self, range: Range) -> Cursor {
+        let version = self.version.unwrap_or_default();
+        Cursor { uri: self.uri.clone(), version, position: range.start, end: Some(range.end) }
+    }
+
+    fn selection(&self, cursor: &Cursor) -> TextRange {
+        let start = self.positions().offset(cursor.position);
+        let end = cursor.end.map_or(start, |end| self.positions().offset(end));
         TextRange::new(start, end.max(start))
     }
 
-    pub fn list(
-        &self,
-        analysis: &Analysis,
-        abilities: Abilities,
-        history: &Mutex<History>,
-    ) -> Vec<CodeActionOrCommand> {
+    pub fn actions(&self, cursor: &Cursor, history: &Mutex<History>) -> Vec<CodeActionOrCommand> {
+        let abilities = self.abilities;
         let describe = |action: Action| {
             if let Some(script) = action.prompt() {
                 let command = Command::new(action.title.clone(), APPLY_SCHEDULE.into(), Some(vec![script.into()]));
@@ -88,10 +81,10 @@ impl Cursor {
                     ..CodeAction::default()
                 };
             }
-            let edit = (!abilities.resolves_edits && action.refusal.is_none())
-                .then(|| self.edit(&action, analysis, abilities, history));
+            let edit =
+                (!abilities.resolves_edits && action.refusal.is_none()).then(|| self.action_edit(&action, history));
             let code = action.refusal.as_ref().map(|refusal| refusal.code.name().into());
-            let data = Listing { cursor: self.clone(), id: Some(action.id), refusal: code };
+            let data = Listing { cursor: cursor.clone(), id: Some(action.id), refusal: code };
             let reason = action.refusal.map(|refusal| refusal.message);
             let refusal = reason.or_else(|| Some(edit.as_ref()?.as_ref().err()?.message.to_string()));
             let mut listed = CodeAction {
@@ -113,7 +106,7 @@ impl Cursor {
             }
             listed
         };
-        let offered = actions_in(analysis, self.range(analysis, abilities)).into_iter();
+        let offered = actions_in(self.analysis, self.selection(cursor)).into_iter();
         let mut listed: Vec<CodeAction> =
             offered.filter(|action| abilities.prompts || action.prompt().is_none()).map(describe).collect();
         listed.sort_by_key(|action| {
@@ -122,37 +115,17 @@ impl Cursor {
         listed.into_iter().map(CodeActionOrCommand::CodeAction).collect()
     }
 
-    pub fn resolve(
-        &self,
-        id: &str,
-        analysis: &Analysis,
-        abilities: Abilities,
-        history: &Mutex<History>,
-    ) -> Result<WorkspaceEdit> {
-        let action = with_id(analysis, self.range(analysis, abilities), id);
-        self.edit(&action.ok_or_else(|| failed(format!("{id} is not on offer here")))?, analysis, abilities, history)
+    pub fn resolve(&self, cursor: &Cursor, id: &str, history: &Mutex<History>) -> Result<WorkspaceEdit> {
+        let action = with_id(self.analysis, self.selection(cursor), id);
+        self.action_edit(&action.ok_or_else(|| failed(format!("{id} is not on offer here")))?, history)
     }
 
-    fn edit(
-        &self,
-        action: &Action,
-        analysis: &Analysis,
-        abilities: Abilities,
-        history: &Mutex<History>,
-    ) -> Result<WorkspaceEdit> {
-        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let edits = action
-            .remembered_edits(analysis, Some(&mut lock(history)))
-            .map_err(|declined| refused(&declined, positions))?;
+    fn action_edit(&self, action: &Action, history: &Mutex<History>) -> Result<WorkspaceEdit> {
+        let edits = action.remembered_edits(self.analysis, Some(&mut lock(history)));
+        let edits = edits.map_err(|declined| self.refused(&declined))?;
         if edits.is_empty() {
-            return Err(failed("nothing changes while the Python constants that it depends on stay symbolic".into()));
+            return Err(failed("nothing changes unless Python values are assumed that no `assert` can state".into()));
         }
-        Ok(self.workspace_edit(edits, analysis, abilities))
-    }
-
-    pub fn workspace_edit(&self, edits: Vec<Edit>, analysis: &Analysis, abilities: Abilities) -> WorkspaceEdit {
-        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let edits = edits.into_iter().map(|edit| positions.edit(edit)).collect();
-        abilities.workspace_edit(self.uri.clone(), self.version, edits)
+        self.workspace_edit(&edits)
     }
 }

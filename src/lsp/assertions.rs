@@ -7,7 +7,7 @@ use tower_lsp::lsp_types::*;
 
 use super::actions::SHOW_REASON;
 use super::documents::{Snapshot, lock};
-use super::language::Request;
+use super::request::Request;
 use crate::assertions::{self, Outcome};
 use crate::diagnostic::Rule;
 use crate::ide::{self, fixes::Fix};
@@ -54,6 +54,6 @@ impl Request<'_> {
             let command = Command::new(lens_title(&lens.title), SHOW_REASON.into(), Some(vec![lens.title.into()]));
             CodeLens { range: self.positions().range(lens.range), command: Some(command), data: None }
         };
-        ide::assertions::lenses(outcomes).into_iter().map(describe).collect()
+        ide::assertions::lenses(outcomes).into_iter().filter(|lens| self.shows(lens.range)).map(describe).collect()
     }
 }

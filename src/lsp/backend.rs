@@ -9,27 +9,26 @@ use tower_lsp::jsonrpc::{Error, Result};
 use tower_lsp::lsp_types::*;
 use tower_lsp::{Client, LanguageServer};
 
+use super::actions;
 use super::actions::Listing;
-use super::actions::{self, Cursor};
 use super::commands;
 use super::convert::{Abilities, Positions, encoding_kind};
 use super::documents::{Snapshot, lock};
 use super::imports::path_of;
-use super::language::{self, Request};
-use super::late;
+use super::language;
 use super::progress::Progress;
+use super::request::Request;
 use super::search::Search;
 use crate::disk::Sources;
 use crate::ide::history::History;
-use crate::ide::{self, whole_file::FileAction};
-use crate::text::TextSize;
-use crate::workspace::{Analysis, Document, Language, Settings, TooLarge};
+use crate::ide::whole_file::FileAction;
+use crate::workspace::{Document, Language, Settings, TooLarge};
 
 pub struct Backend {
     pub(super) client: Client,
     abilities: OnceLock<Abilities>,
     /// What the editor sets, over the settings files.
-    overrides: Mutex<Settings>,
+    pub(super) overrides: Mutex<Settings>,
     pub(super) documents: Mutex<FxHashMap<Url, Snapshot>>,
     pub(super) folders: Mutex<Vec<Url>>,
     pub(super) sources: Arc<Sources>,
@@ -53,17 +52,32 @@ impl Backend {
         self.abilities.get().copied().unwrap_or_else(|| Abilities::of(&ClientCapabilities::default()))
     }
 
+    /// For a cell, that of its notebook with the cell's own version.
     pub(super) fn snapshot(&self, uri: &Url) -> Option<Snapshot> {
-        lock(&self.documents).get(uri).cloned()
+        let documents = lock(&self.documents);
+        let of_cell = |open: &Snapshot| {
+            let notebook = open.notebook.as_ref()?;
+            let version = notebook.cells[notebook.index_of(uri)?].version;
+            let mut open = open.clone();
+            open.version = version;
+            Some(open)
+        };
+        documents.get(uri).cloned().or_else(|| documents.values().find_map(of_cell))
     }
 
-    fn close(&self, uri: &Url) {
+    /// The documents that the client knows an open one as: itself, or a notebook's cells.
+    pub(super) fn parts(&self, uri: &Url) -> Vec<Url> {
+        let notebook = lock(&self.documents).get(uri).and_then(|open| open.notebook.clone());
+        notebook.map_or(vec![uri.clone()], |notebook| notebook.cells.iter().map(|cell| cell.uri.clone()).collect())
+    }
+
+    pub(super) fn close(&self, uri: &Url) {
         lock(&self.documents).remove(uri).iter_mut().for_each(Snapshot::advance);
     }
 
     /// The settings for a document, and what is wrong with its settings file, if anything.
     pub(super) fn settings(&self, uri: &Url) -> (Settings, Option<String>) {
-        let path = uri.to_file_path().unwrap_or_default();
+        let path = uri.to_file_path().ok().or_else(|| path_of(uri)).unwrap_or_default();
         let found = path.parent().map_or(Ok(Settings::default()), crate::disk::settings);
         let settings = found.clone().unwrap_or_default().overridden_by(&lock(&self.overrides));
         (Settings { home: path_of(uri).map(|path| self.sources.home(&path, &settings)), ..settings }, found.err())
@@ -120,30 +134,29 @@ impl Backend {
     }
 
     async fn diagnostics(&self, uri: Url, snapshot: Snapshot) -> Result<Vec<Diagnostic>> {
-        let encoding = self.abilities().encoding;
         let own = snapshot.clone();
-        let all = snapshot.query(move |analysis| {
-            let positions = Positions { document: &analysis.document, encoding };
-            Ok(own
-                .reports(analysis)
-                .into_iter()
-                .map(|found| positions.diagnostic(&uri, found, &analysis.settings))
-                .collect())
+        let all = snapshot.ask(uri, self.abilities(), move |request| {
+            let found = own.reports(request.analysis).into_iter().filter(|found| request.shows(found.range));
+            Ok(found.map(|found| request.diagnostic(found)).collect())
         });
         all.await
     }
 
     /// Sends a document's diagnostics, unless the client asks for them itself.
     pub(super) async fn push(&self, uri: Url) {
-        match self.snapshot(&uri) {
-            _ if self.abilities().pulls_diagnostics => {}
-            None => self.client.publish_diagnostics(uri, Vec::new(), None).await,
-            Some(snapshot) => {
-                if let Ok(found) = self.diagnostics(uri.clone(), snapshot.clone()).await
-                    && !snapshot.is_stale()
-                {
-                    self.client.publish_diagnostics(uri, found, Some(snapshot.version)).await;
+        if self.abilities().pulls_diagnostics {
+            return;
+        }
+        for uri in self.parts(&uri) {
+            let Some(snapshot) = self.snapshot(&uri) else {
+                self.client.publish_diagnostics(uri, Vec::new(), None).await;
+                continue;
+            };
+            match self.diagnostics(uri.clone(), snapshot.clone()).await {
+                Ok(found) if !snapshot.is_stale() => {
+                    self.client.publish_diagnostics(uri, found, Some(snapshot.version)).await
                 }
+                _ => return,
             }
         }
     }
@@ -154,13 +167,9 @@ impl Backend {
         snapshot.advance();
         snapshot.version = params.text_document.version;
         for change in params.content_changes {
-            match change.range.map(|range| {
-                Positions { document: &snapshot.document, encoding: self.abilities().encoding }.text_range(range)
-            }) {
-                Some(range) => {
-                    snapshot.document.replace(range, &change.text)?;
-                    late::follow_edit(Arc::make_mut(&mut snapshot.late), range, TextSize::of(&change.text));
-                }
+            let positions = Positions::new(&snapshot.document, self.abilities().encoding);
+            match change.range.map(|range| positions.text_range(range)) {
+                Some(range) => snapshot.replace(range, &change.text)?,
                 None => {
                     (snapshot.document, snapshot.late) =
                         (Document::of(snapshot.document.language, &change.text)?, Arc::default())
@@ -177,12 +186,11 @@ impl Backend {
         answer: impl FnOnce(Request) -> Result<Option<T>> + Send + 'static,
     ) -> Result<Option<T>> {
         let Some(snapshot) = self.snapshot(&uri) else { return Ok(None) };
-        let (version, abilities) = (snapshot.version, self.abilities());
-        let found = snapshot.clone().query(move |analysis| answer(Request { analysis, uri, version, abilities })).await;
+        let found = snapshot.clone().ask(uri, self.abilities(), answer).await;
         if snapshot.is_stale() { Err(Error::content_modified()) } else { found }
     }
 
-    async fn give_up(&self, uri: &Url, why: TooLarge) {
+    pub(super) async fn give_up(&self, uri: &Url, why: TooLarge) {
         self.close(uri);
         self.client.show_message(MessageType::WARNING, format!("{uri} is not checked: {why}")).await;
     }
@@ -310,27 +318,9 @@ impl LanguageServer for Backend {
     }
 
     async fn hover(&self, params: HoverParams) -> Result<Option<Hover>> {
-        let (at, abilities) = (params.text_document_position_params, self.abilities());
+        let at = params.text_document_position_params;
         let Some(snapshot) = self.snapshot(&at.text_document.uri) else { return Ok(None) };
-        let found = snapshot.query(move |analysis| {
-            let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-            let offset = positions.offset(at.position);
-            Ok(ide::hover::hover(analysis, offset)
-                .or_else(|| ide::assertions::hover(analysis, offset))
-                .or_else(|| ide::relay::hover(analysis, offset))
-                .map(|hover| {
-                    let (kind, value) = if abilities.markdown {
-                        (MarkupKind::Markdown, hover.markdown())
-                    } else {
-                        (MarkupKind::PlainText, hover.plain())
-                    };
-                    Hover {
-                        contents: HoverContents::Markup(MarkupContent { kind, value }),
-                        range: Some(positions.range(hover.range)),
-                    }
-                }))
-        });
-        found.await
+        snapshot.ask(at.text_document.uri, self.abilities(), move |request| Ok(request.hover(at.position))).await
     }
 
     async fn goto_definition(&self, params: GotoDefinitionParams) -> Result<Option<GotoDefinitionResponse>> {
@@ -341,8 +331,9 @@ impl LanguageServer for Backend {
     }
 
     async fn references(&self, params: ReferenceParams) -> Result<Option<Vec<Location>>> {
+        let project = self.project();
         self.answer(params.text_document_position.text_document.uri, move |request| {
-            Ok(request.references(params.text_document_position.position, params.context))
+            request.references(&project, params.text_document_position.position, params.context)
         })
         .await
     }
@@ -355,12 +346,14 @@ impl LanguageServer for Backend {
     }
 
     async fn prepare_rename(&self, params: TextDocumentPositionParams) -> Result<Option<PrepareRenameResponse>> {
-        self.answer(params.text_document.uri, move |request| request.prepare_rename(params.position)).await
+        let project = self.project();
+        self.answer(params.text_document.uri, move |request| request.prepare_rename(&project, params.position)).await
     }
 
     async fn rename(&self, params: RenameParams) -> Result<Option<WorkspaceEdit>> {
+        let project = self.project();
         self.answer(params.text_document_position.text_document.uri, move |request| {
-            request.rename(params.text_document_position.position, &params.new_name)
+            request.rename(&project, params.text_document_position.position, &params.new_name)
         })
         .await
     }
@@ -388,8 +381,15 @@ impl LanguageServer for Backend {
     }
 
     async fn symbol(&self, params: WorkspaceSymbolParams) -> Result<Option<Vec<SymbolInformation>>> {
-        let mut open: Vec<_> =
-            lock(&self.documents).iter().map(|(uri, open)| (uri.clone(), open.document.clone())).collect();
+        let mut open = Vec::new();
+        for (uri, snapshot) in lock(&self.documents).iter() {
+            match &snapshot.notebook {
+                Some(notebook) => {
+                    open.extend(notebook.cells.iter().map(|cell| (cell.uri.clone(), cell.document.clone())))
+                }
+                None => open.push((uri.clone(), snapshot.document.clone())),
+            }
+        }
         open.sort_by(|(one, _), (other, _)| one.cmp(other));
         let folders = lock(&self.folders).clone();
         Search { query: params.query, open, folders, encoding: self.abilities().encoding }.run().await.map(Some)
@@ -457,10 +457,9 @@ impl LanguageServer for Backend {
         let listed = self.answer(params.text_document.uri, move |request| {
             let mut listed = if wants_fixes { request.fixes(range, &snapshot)? } else { Vec::new() };
             if wants_rewrites {
-                let cursor =
-                    Cursor { uri: request.uri, version: request.version, position: range.start, end: Some(range.end) };
-                listed.extend(cursor.file_actions(request.analysis, request.abilities));
-                listed.extend(cursor.list(request.analysis, request.abilities, &history));
+                let cursor = request.cursor(range);
+                listed.extend(request.file_actions(&cursor));
+                listed.extend(request.actions(&cursor, &history));
             }
             Ok(Some(listed))
         });
@@ -474,13 +473,16 @@ impl LanguageServer for Backend {
         let stale = || actions::failed("the file has changed since this action was offered".into());
         let snapshot =
             self.snapshot(&cursor.uri).filter(|snapshot| snapshot.version == cursor.version).ok_or_else(stale)?;
-        let (title, abilities, history) = (action.title.clone(), self.abilities(), self.history.clone());
+        let abilities = self.abilities();
+        let title = action.title.clone();
+        let history = self.history.clone();
         let _progress = abilities.shows_progress.then(|| Progress::start(self.client.clone(), title.clone()));
-        let resolve = move |analysis: &Analysis| match FileAction::all().find(|known| known.title() == title) {
-            Some(whole) => cursor.file_edit(whole, analysis, abilities),
-            None => Ok((cursor.resolve(&id.unwrap_or_default(), analysis, abilities, &history)?, None)),
+        let uri = cursor.uri.clone();
+        let resolve = move |request: Request| match FileAction::all().find(|known| known.title() == title) {
+            Some(whole) => request.file_edit(whole),
+            None => Ok((request.resolve(&cursor, &id.unwrap_or_default(), &history)?, None)),
         };
-        let resolved = snapshot.clone().query(resolve).await;
+        let resolved = snapshot.clone().ask(uri, abilities, resolve).await;
         if snapshot.is_stale() {
             return Err(stale());
         }

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tower_lsp::jsonrpc::{Error, Result};
-use tower_lsp::lsp_types::{ExecuteCommandParams, MessageType};
+use tower_lsp::lsp_types::{ExecuteCommandParams, MessageType, Position};
 
-use super::actions::{Cursor, SHOW_REASON, failed, refused};
+use super::actions::{Cursor, SHOW_REASON, failed};
 use super::backend::Backend;
-use super::convert::{Abilities, Positions};
 use super::documents::lock;
 use super::instances::PICK_INSTANCE;
 use super::progress::Progress;
+use super::request::Request;
 use crate::frontend::script;
 use crate::ide::history::{History, python_file};
 use crate::ide::runs::{self, Other};
@@ -22,7 +22,7 @@ use crate::interp::Budget;
 use crate::passes::{self, Pass};
 use crate::rewrite::{self, Scheduled, Step};
 use crate::schedule::Assume;
-use crate::text::{TextEdit, TextRange, apply_edits, lines};
+use crate::text::{TextEdit, TextRange, TextSize, lines};
 use crate::workspace::{Analysis, Lowered};
 
 const COMPARE_RUNS: &str = "tvmscript.compareRuns";
@@ -58,7 +58,7 @@ pub async fn execute(backend: &Backend, params: ExecuteCommandParams) -> Result<
             at_cursor(backend, cursor, move |target| {
                 let step = Step::Pass(script::read_call(&call).map_err(failed)?);
                 let edits = rewrite::run_steps(target.analysis, target.site, &[step]);
-                Ok(target.preview(edits.map_err(|declined| refused(&declined, target.positions()))?))
+                target.preview(&edits.map_err(|declined| target.request.refused(&declined))?)
             })
             .await
         }
@@ -123,8 +123,8 @@ async fn at_cursor(
     if snapshot.version != cursor.version {
         return Err(stale());
     }
-    let abilities = backend.abilities();
-    let result = snapshot.clone().query(move |analysis| answer(Target::find(analysis, cursor, abilities)?)).await;
+    let answer = move |request: Request| answer(Target::find(request, cursor.position)?);
+    let result = snapshot.clone().ask(cursor.uri, backend.abilities(), answer).await;
     if snapshot.is_stale() { Err(stale()) } else { result.map(Some) }
 }
 
@@ -132,37 +132,31 @@ async fn at_cursor(
 struct Target<'a> {
     analysis: &'a Analysis,
     site: usize,
-    cursor: Cursor,
-    abilities: Abilities,
+    offset: TextSize,
+    request: Request<'a>,
 }
 
 impl<'a> Target<'a> {
-    fn find(analysis: &'a Analysis, cursor: Cursor, abilities: Abilities) -> Result<Target<'a>> {
-        let positions = Positions { document: &analysis.document, encoding: abilities.encoding };
-        let site = analysis
-            .site_at(positions.offset(cursor.position))
-            .ok_or_else(|| failed("the cursor is not in a TVMScript definition".into()))?;
+    fn find(request: Request<'a>, position: Position) -> Result<Target<'a>> {
+        let analysis = request.analysis;
+        let offset = request.positions().offset(position);
+        let site =
+            analysis.site_at(offset).ok_or_else(|| failed("the cursor is not in a TVMScript definition".into()))?;
         if let Some(error) = analysis.definitions[site].diagnostics().find(|found| found.is_error()) {
-            let line = positions.range(error.range).start.line + 1;
+            let line = request.line_number(error.range);
             return Err(failed(format!("this error must be fixed first: {} (line {line})", error.message)));
         }
-        Ok(Target { analysis, site, cursor, abilities })
+        Ok(Target { analysis, site, offset, request })
     }
 
     fn lowered(&self) -> &Lowered {
         &self.analysis.definitions[self.site]
     }
 
-    fn positions(&self) -> Positions<'_> {
-        Positions { document: &self.analysis.document, encoding: self.abilities.encoding }
-    }
-
     /// Every pass, with those first that have something to do in the function at the cursor.
     fn passes(&self) -> Value {
         let (lowered, module) = (self.lowered(), self.lowered().module());
-        let function = lowered
-            .member_at(self.positions().offset(self.cursor.position))
-            .and_then(|index| lowered.members[index].unit.definition());
+        let function = lowered.member_at(self.offset).and_then(|index| lowered.members[index].unit.definition());
         let effect = |pass: &Pass| (pass.offer)(&module, function?);
         let mut passes: Vec<_> = passes::ALL.iter().map(|pass| (pass, effect(pass))).collect();
         passes.sort_by_key(|(pass, effect)| (effect.is_none(), pass.name));
@@ -182,7 +176,7 @@ impl<'a> Target<'a> {
     fn preview_schedule(&self, script: &str, history: &mut History) -> Result<Value> {
         let scheduled = rewrite::run_schedule(self.analysis, self.site, script, Assume::Nothing);
         let Scheduled { edits, trace, notes } = scheduled.map_err(|declined| {
-            let mut error = refused(&declined, self.positions());
+            let mut error = self.request.refused(&declined);
             if let Some(at) = declined.script_range {
                 let line = lines(&script[..at.start().into()]).filter(|line| line.ends_with(['\r', '\n'])).count() + 1;
                 error.message += Cow::from(format!(", at line {line} of the schedule"));
@@ -190,7 +184,7 @@ impl<'a> Target<'a> {
             error
         })?;
         history.remember(self.analysis, self.site, &edits, trace);
-        let mut preview = self.preview(edits);
+        let mut preview = self.preview(&edits)?;
         if preview.is_object() {
             preview["notes"] = notes.into_iter().map(|note| note.message).collect();
         }
@@ -199,31 +193,29 @@ impl<'a> Target<'a> {
 
     /// The steps taken on the function at the cursor.
     fn schedule(&self, history: &History, is_json: bool) -> Result<Value> {
-        let trace =
-            history.trace(self.analysis, self.site, self.positions().offset(self.cursor.position)).map_err(failed)?;
+        let trace = history.trace(self.analysis, self.site, self.offset).map_err(failed)?;
         Ok(if is_json { trace.json().to_string() } else { python_file(&trace, self.analysis) }.into())
     }
 
-    fn preview(&self, edits: Vec<TextEdit>) -> Value {
+    fn preview(&self, edits: &[TextEdit]) -> Result<Value> {
         if edits.is_empty() {
-            return Value::Null;
+            return Ok(Value::Null);
         }
         let document = &self.analysis.document;
-        let (text, start) =
-            (apply_edits(&document.text(), &edits), self.analysis.outline.sites[self.site].range.start());
-        // New imports stand above the definition.
-        let above =
-            &edits[..edits.partition_point(|edit| edit.range.end() < start || edit.range == TextRange::empty(start))];
-        let added: usize = above.iter().map(|edit| edit.text.matches('\n').count()).sum();
-        let removed: usize = above.iter().map(|edit| document.slice(edit.range).matches('\n').count()).sum();
-        let mut position = self.positions().range(TextRange::empty(start)).start;
+        let start = self.analysis.outline.sites[self.site].range.start();
+        // New imports and assertions stand above the definition.
+        let is_above = |edit: &&TextEdit| edit.range.end() < start || edit.range == TextRange::empty(start);
+        let above = || edits.iter().take_while(is_above).filter(|edit| self.request.shows(edit.range));
+        let added: usize = above().map(|edit| edit.text.matches('\n').count()).sum();
+        let removed: usize = above().map(|edit| document.slice(edit.range).matches('\n').count()).sum();
+        let mut position = self.request.positions().range(TextRange::empty(start)).start;
         position.line = (position.line + added as u32).saturating_sub(removed as u32);
-        json!({"edit": self.cursor.workspace_edit(edits, self.analysis, self.abilities), "text": text, "position": position})
+        let edit = self.request.workspace_edit(edits)?;
+        Ok(json!({"edit": edit, "text": self.request.edited_text(edits), "position": position}))
     }
 
     fn compare(&self, other: &Other, budget: &Budget) -> Result<Value> {
-        let offset = self.positions().offset(self.cursor.position);
-        runs::compare(self.analysis, self.site, offset, other, budget).map(Value::from).map_err(failed)
+        runs::compare(self.analysis, self.site, self.offset, other, budget).map(Value::from).map_err(failed)
     }
 
     fn inferred(&self) -> Value {

@@ -2,20 +2,34 @@
 
 use tower_lsp::lsp_types as lsp;
 
+use super::request::Request;
 use crate::diagnostic::{Diagnostic, Rule, Severity};
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::{Document, Encoding, LineColumn, Settings};
+use crate::workspace::{Document, Encoding, LineColumn};
 
 /// A document with the encoding in which the client counts its columns.
 #[derive(Clone, Copy)]
 pub struct Positions<'a> {
-    pub document: &'a Document,
-    pub encoding: Encoding,
+    document: &'a Document,
+    encoding: Encoding,
+    /// The part that the client takes for the whole: all of a file, or one cell of a notebook.
+    pub part: TextRange,
+    first_line: u32,
 }
 
-impl Positions<'_> {
+impl<'a> Positions<'a> {
+    pub fn new(document: &'a Document, encoding: Encoding) -> Positions<'a> {
+        Positions { document, encoding, part: TextRange::up_to(document.end()), first_line: 0 }
+    }
+
+    /// Counted from the start of a part, which starts a line.
+    pub fn within(self, part: TextRange) -> Positions<'a> {
+        Positions { part, first_line: self.document.position(part.start(), self.encoding).line, ..self }
+    }
+
     pub fn offset(self, position: lsp::Position) -> TextSize {
-        self.document.offset(LineColumn { line: position.line, column: position.character }, self.encoding)
+        let line = position.line.saturating_add(self.first_line);
+        self.document.offset(LineColumn { line, column: position.character }, self.encoding).min(self.part.end())
     }
 
     pub fn text_range(self, range: lsp::Range) -> TextRange {
@@ -25,23 +39,22 @@ impl Positions<'_> {
 
     pub fn range(self, range: TextRange) -> lsp::Range {
         let [start, end] = [range.start(), range.end()]
-            .map(|offset| self.document.position(offset, self.encoding))
-            .map(|at| lsp::Position::new(at.line, at.column));
+            .map(|offset| self.document.position(offset.clamp(self.part.start(), self.part.end()), self.encoding))
+            .map(|at| lsp::Position::new(at.line - self.first_line, at.column));
         lsp::Range { start, end }
     }
 
     pub fn edit(self, edit: TextEdit) -> lsp::TextEdit {
         lsp::TextEdit { range: self.range(edit.range), new_text: edit.text }
     }
+}
 
-    pub fn diagnostic(self, uri: &lsp::Url, diagnostic: Diagnostic, settings: &Settings) -> lsp::Diagnostic {
-        let related = |(range, message)| lsp::DiagnosticRelatedInformation {
-            location: lsp::Location::new(uri.clone(), self.range(range)),
-            message,
-        };
+impl Request<'_> {
+    pub fn diagnostic(&self, diagnostic: Diagnostic) -> lsp::Diagnostic {
+        let related = |(range, message)| lsp::DiagnosticRelatedInformation { location: self.location(range), message };
         lsp::Diagnostic {
-            range: self.range(diagnostic.range),
-            severity: Some(match settings.severity(diagnostic.rule).unwrap_or(Severity::Hint) {
+            range: self.positions().range(diagnostic.range),
+            severity: Some(match self.analysis.settings.severity(diagnostic.rule).unwrap_or(Severity::Hint) {
                 Severity::Error => lsp::DiagnosticSeverity::ERROR,
                 Severity::Warning => lsp::DiagnosticSeverity::WARNING,
                 Severity::Hint => lsp::DiagnosticSeverity::HINT,
@@ -113,15 +126,24 @@ impl Abilities {
         }
     }
 
-    /// Edits to one document, tied to its version if the client can check that.
-    pub fn workspace_edit(self, uri: lsp::Url, version: i32, edits: Vec<lsp::TextEdit>) -> lsp::WorkspaceEdit {
+    /// Edits to documents, each tied to its version if it is open and the client can check that.
+    pub fn workspace_edit(self, changes: Vec<DocumentEdits>) -> lsp::WorkspaceEdit {
         if !self.versioned_edits {
-            return lsp::WorkspaceEdit::new([(uri, edits)].into());
+            return lsp::WorkspaceEdit::new(changes.into_iter().map(|change| (change.uri, change.edits)).collect());
         }
-        let text_document = lsp::OptionalVersionedTextDocumentIdentifier::new(uri, version);
-        let change = lsp::TextDocumentEdit { text_document, edits: edits.into_iter().map(lsp::OneOf::Left).collect() };
-        lsp::WorkspaceEdit { document_changes: Some(lsp::DocumentChanges::Edits(vec![change])), ..Default::default() }
+        let versioned = |DocumentEdits { uri, version, edits }| lsp::TextDocumentEdit {
+            text_document: lsp::OptionalVersionedTextDocumentIdentifier { uri, version },
+            edits: edits.into_iter().map(lsp::OneOf::Left).collect(),
+        };
+        let changes = lsp::DocumentChanges::Edits(changes.into_iter().map(versioned).collect());
+        lsp::WorkspaceEdit { document_changes: Some(changes), ..Default::default() }
     }
+}
+
+pub struct DocumentEdits {
+    pub uri: lsp::Url,
+    pub version: Option<i32>,
+    pub edits: Vec<lsp::TextEdit>,
 }
 
 pub fn encoding_kind(encoding: Encoding) -> lsp::PositionEncodingKind {

@@ -4,9 +4,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tower_lsp::jsonrpc::{Error, Result};
+use tower_lsp::lsp_types::Url;
 
+use super::convert::Abilities;
+use super::late;
+use super::notebooks::OpenNotebook;
+use super::request::Request;
 use crate::diagnostic::Diagnostic;
-use crate::workspace::{Analysis, Document, Purpose, Settings};
+use crate::text::{TextRange, TextSize};
+use crate::workspace::{Analysis, Document, Purpose, Settings, TooLarge};
 
 /// A document as it was when a request arrived.
 #[derive(Clone)]
@@ -14,6 +20,8 @@ pub struct Snapshot {
     pub document: Document,
     pub version: i32,
     pub settings: Settings,
+    /// Present if the document is the program of these cells.
+    pub notebook: Option<Arc<OpenNotebook>>,
     pub tests: super::assertions::Outcomes,
     /// What was last found in the background, where that is now.
     pub late: Arc<Vec<Diagnostic>>,
@@ -40,6 +48,7 @@ impl Snapshot {
             document,
             version,
             settings,
+            notebook: None,
             tests: Default::default(),
             late: Arc::default(),
             revision: 0,
@@ -54,12 +63,34 @@ impl Snapshot {
         self.shared.latest_revision.store(self.revision, Ordering::Relaxed);
     }
 
+    pub fn replace(&mut self, range: TextRange, text: &str) -> std::result::Result<(), TooLarge> {
+        self.document.replace(range, text)?;
+        late::follow_edit(Arc::make_mut(&mut self.late), range, TextSize::of(text));
+        Ok(())
+    }
+
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
+    pub fn is_same_document(&self, other: &Snapshot) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
     pub fn is_stale(&self) -> bool {
         self.shared.latest_revision.load(Ordering::Relaxed) != self.revision
+    }
+
+    /// Like [`query`](Self::query), for a question about this document or one of its cells.
+    pub async fn ask<T: Send + 'static>(
+        self,
+        uri: Url,
+        abilities: Abilities,
+        answer: impl FnOnce(Request) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let version = Some(self.version);
+        let notebook = self.notebook.clone();
+        self.query(move |analysis| answer(Request { analysis, uri, version, abilities, notebook })).await
     }
 
     /// Runs `query` on the analysis of this revision, off the runtime's thread. If the document changes before

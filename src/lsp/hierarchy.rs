@@ -2,7 +2,7 @@
 
 use tower_lsp::lsp_types::*;
 
-use super::language::Request;
+use super::request::Request;
 use crate::ide::calls::{Calls, Function};
 
 impl Request<'_> {

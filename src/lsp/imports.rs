@@ -1,7 +1,6 @@
 //! Keeps the open documents up to date with the files that they import.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use tower_lsp::lsp_types::Url;
 
@@ -9,12 +8,17 @@ use super::backend::Backend;
 use super::documents::lock;
 use crate::disk::real_path;
 
-/// Longer than the time between two keys, so that typing has the processor to itself.
-const PAUSE: Duration = Duration::from_millis(200);
-
 /// The path by which imports know a document.
 pub fn path_of(uri: &Url) -> Option<PathBuf> {
-    Some(real_path(&uri.to_file_path().ok().filter(|_| uri.scheme() == "file")?))
+    let mut local = Url::parse("file:///").ok()?;
+    local.set_path(uri.path());
+    let path = match uri.scheme() {
+        "file" => uri.to_file_path(),
+        // The server runs on the machine that these name.
+        "vscode-remote" | "vscode-notebook-cell" if uri.path().starts_with('/') => local.to_file_path(),
+        _ => return None,
+    };
+    Some(real_path(&path.ok()?))
 }
 
 impl Backend {
@@ -51,14 +55,9 @@ impl Backend {
 
     /// Once typing pauses, checks the documents that a change of `uri` or of the disk has outdated.
     pub(super) async fn update_importers(&self, uri: &Url, mut outdated: Vec<Url>) {
-        if outdated.is_empty() && self.sources.is_empty() {
-            return;
-        }
-        let revision = || self.snapshot(uri).map(|snapshot| snapshot.revision());
-        let before = revision();
-        tokio::time::sleep(PAUSE).await;
+        let has_imports = !outdated.is_empty() || !self.sources.is_empty();
         // A later change outdates the same documents again, and checks them.
-        if revision() == before {
+        if has_imports && self.is_unchanged_after_pause(uri).await {
             outdated.extend(self.look_for_changes());
             self.check_again(outdated).await;
         }

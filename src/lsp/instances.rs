@@ -7,9 +7,8 @@ use tower_lsp::lsp_types::*;
 use super::actions::Cursor;
 use super::assertions::lens_title;
 use super::backend::Backend;
-use super::convert::Positions;
 use super::documents::lock;
-use super::language::Request;
+use super::request::Request;
 use crate::ide::instances::{self, Lens};
 
 pub const PICK_INSTANCE: &str = "tvmscript.pickInstance";
@@ -25,7 +24,7 @@ impl Request<'_> {
                 data: None,
             }
         };
-        instances::lenses(self.analysis).into_iter().map(describe).collect()
+        instances::lenses(self.analysis).into_iter().filter(|lens| self.shows(lens.range)).map(describe).collect()
     }
 }
 
@@ -38,9 +37,9 @@ impl Backend {
             .snapshot(&cursor.uri)
             .filter(|open| open.version == cursor.version)
             .ok_or_else(Error::content_modified)?;
-        let encoding = self.abilities().encoding;
-        let found = snapshot.query(move |analysis| {
-            let site = analysis.site_at(Positions { document: &analysis.document, encoding }.offset(cursor.position));
+        let found = snapshot.clone().ask(cursor.uri, self.abilities(), move |request| {
+            let analysis = request.analysis;
+            let site = analysis.site_at(request.positions().offset(cursor.position));
             Ok(site.map(|site| (analysis.outline.sites[site].path.clone(), instances::labels(analysis, site))))
         });
         let Some((path, labels)) = found.await? else { return Ok(None) };
@@ -61,12 +60,14 @@ impl Backend {
         let Some(label) = labels.into_iter().find(|label| Some(label.as_str()) == chosen.as_deref()) else {
             return Ok(None);
         };
-        if let Some(open) = lock(&self.documents).get_mut(&cursor.uri) {
+        let mut changed = Vec::new();
+        for (uri, open) in lock(&self.documents).iter_mut().filter(|(_, open)| open.is_same_document(&snapshot)) {
             open.advance();
             open.settings.choices.picked.retain(|(known, _)| *known != path);
-            open.settings.choices.picked.push((path, label));
+            open.settings.choices.picked.push((path.clone(), label.clone()));
+            changed.push(uri.clone());
         }
-        self.check_again(vec![cursor.uri]).await;
+        self.check_again(changed).await;
         Ok(None)
     }
 }

@@ -4,12 +4,12 @@ use tower_lsp::jsonrpc::Result;
 use tower_lsp::lsp_types::*;
 
 use super::actions::failed;
-use super::convert::{Abilities, Positions};
 use super::documents::Snapshot;
+use super::project::Project;
+use super::request::Request;
 use crate::ide::references::Symbol;
-use crate::ide::{completion, fixes, hints, relay, rename, signature, symbols};
+use crate::ide::{assertions, completion, fixes, hints, hover, relay, rename, signature, symbols};
 use crate::text::TextRange;
-use crate::workspace::Analysis;
 
 pub fn capabilities() -> ServerCapabilities {
     let characters = |all: &str| Some(all.chars().map(String::from).collect());
@@ -36,21 +36,17 @@ pub fn capabilities() -> ServerCapabilities {
 /// A place that has a name, and whether the name is bound there.
 type Occurrence = (TextRange, bool);
 
-/// A question about one version of a document.
-pub struct Request<'a> {
-    pub analysis: &'a Analysis,
-    pub uri: Url,
-    pub version: i32,
-    pub abilities: Abilities,
-}
-
 impl Request<'_> {
-    pub(super) fn positions(&self) -> Positions<'_> {
-        Positions { document: &self.analysis.document, encoding: self.abilities.encoding }
-    }
-
-    fn location(&self, range: TextRange) -> Location {
-        Location::new(self.uri.clone(), self.positions().range(range))
+    pub fn hover(&self, at: Position) -> Option<Hover> {
+        let offset = self.positions().offset(at);
+        let found = hover::hover(self.analysis, offset)
+            .or_else(|| assertions::hover(self.analysis, offset))
+            .or_else(|| relay::hover(self.analysis, offset))?;
+        let content = match self.abilities.markdown {
+            true => MarkupContent { kind: MarkupKind::Markdown, value: found.markdown() },
+            false => MarkupContent { kind: MarkupKind::PlainText, value: found.plain() },
+        };
+        Some(Hover { contents: HoverContents::Markup(content), range: Some(self.positions().range(found.range)) })
     }
 
     fn symbol(&self, at: Position) -> Option<Symbol> {
@@ -71,13 +67,21 @@ impl Request<'_> {
 
     pub fn definition(&self, at: Position) -> Option<GotoDefinitionResponse> {
         let in_relay = relay::name_at(self.analysis, self.positions().offset(at)).map(|(name, _)| name.range);
-        Some(self.location(in_relay.or_else(|| self.symbol(at)?.definition(self.analysis))?).into())
+        let own = in_relay.or_else(|| self.symbol(at)?.definition(self.analysis));
+        own.map(|range| self.location(range)).or_else(|| self.python_definition(at)).map(Into::into)
     }
 
-    pub fn references(&self, at: Position, context: ReferenceContext) -> Option<Vec<Location>> {
-        let (definition, all) = self.occurrences(at)?;
+    pub fn references(
+        &self,
+        project: &Project,
+        at: Position,
+        context: ReferenceContext,
+    ) -> Result<Option<Vec<Location>>> {
+        let Some((definition, all)) = self.occurrences(at) else {
+            return self.python_references(project, at, context.include_declaration);
+        };
         let wanted = all.into_iter().filter(|(range, _)| context.include_declaration || Some(*range) != definition);
-        Some(wanted.map(|(range, _)| self.location(range)).collect())
+        Ok(Some(wanted.map(|(range, _)| self.location(range)).collect()))
     }
 
     pub fn highlights(&self, at: Position) -> Option<Vec<DocumentHighlight>> {
@@ -88,36 +92,34 @@ impl Request<'_> {
         Some(highlights.collect())
     }
 
-    pub fn prepare_rename(&self, at: Position) -> Result<Option<PrepareRenameResponse>> {
-        let Some(symbol) = self.symbol(at) else { return Ok(None) };
+    pub fn prepare_rename(&self, project: &Project, at: Position) -> Result<Option<PrepareRenameResponse>> {
+        let Some(symbol) = self.symbol(at) else {
+            return Ok(self.prepare_python_rename(project, at)?.map(PrepareRenameResponse::Range));
+        };
         rename::prepare(self.analysis, &symbol).map_err(|reason| refused(&symbol, &reason))?;
         Ok(Some(PrepareRenameResponse::Range(self.positions().range(symbol.range))))
     }
 
-    pub fn rename(&self, at: Position, new_name: &str) -> Result<Option<WorkspaceEdit>> {
-        let Some(symbol) = self.symbol(at) else { return Ok(None) };
+    pub fn rename(&self, project: &Project, at: Position, new_name: &str) -> Result<Option<WorkspaceEdit>> {
+        let Some(symbol) = self.symbol(at) else { return self.python_rename(project, at, new_name) };
+        self.check_no_importer_names(project, &symbol)?;
         let edits = rename::rename(self.analysis, &symbol, new_name).map_err(|reason| refused(&symbol, &reason))?;
-        Ok(Some(self.workspace_edit(edits)))
-    }
-
-    fn workspace_edit(&self, edits: Vec<crate::text::TextEdit>) -> WorkspaceEdit {
-        let edits = edits.into_iter().map(|edit| self.positions().edit(edit)).collect();
-        self.abilities.workspace_edit(self.uri.clone(), self.version, edits)
+        self.workspace_edit(&edits).map(Some)
     }
 
     pub fn fixes(&self, range: Range, snapshot: &Snapshot) -> Result<Vec<CodeActionOrCommand>> {
-        let describe = |fix: fixes::Fix| CodeAction {
-            title: fix.title,
-            kind: Some(CodeActionKind::QUICKFIX),
-            diagnostics: fix
-                .diagnostic
-                .map(|found| vec![self.positions().diagnostic(&self.uri, found, &self.analysis.settings)]),
-            edit: Some(self.workspace_edit(fix.edits)),
-            ..Default::default()
+        let describe = |fix: fixes::Fix| {
+            Some(CodeAction {
+                edit: Some(self.workspace_edit(&fix.edits).ok()?),
+                title: fix.title,
+                kind: Some(CodeActionKind::QUICKFIX),
+                diagnostics: fix.diagnostic.map(|found| vec![self.diagnostic(found)]),
+                ..Default::default()
+            })
         };
         let range = self.positions().text_range(range);
         let found = fixes::fixes(self.analysis, range).into_iter().chain(snapshot.test_fixes(self.analysis, range)?);
-        Ok(found.map(describe).map(Into::into).collect())
+        Ok(found.filter_map(describe).map(Into::into).collect())
     }
 
     pub fn completion(&self, at: Position) -> Option<CompletionResponse> {
@@ -208,7 +210,7 @@ impl Request<'_> {
             tags: None,
             deprecated: None,
         };
-        found.into_iter().map(describe).collect()
+        found.into_iter().filter(|symbol| self.shows(symbol.range)).map(describe).collect()
     }
 
     #[expect(deprecated, reason = "the protocol's type has a deprecated field and no default")]

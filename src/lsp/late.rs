@@ -31,6 +31,14 @@ impl Snapshot {
 }
 
 impl Backend {
+    /// Waits for as long as a pause in typing takes.
+    pub(super) async fn is_unchanged_after_pause(&self, uri: &Url) -> bool {
+        let revision = || self.snapshot(uri).map(|snapshot| snapshot.revision());
+        let before = revision();
+        tokio::time::sleep(PAUSE).await;
+        revision() == before
+    }
+
     /// Tells the client, if they are other than it has been told.
     pub(super) async fn report_late(&self, uri: Url) {
         let is_due = |snapshot: &Snapshot| {

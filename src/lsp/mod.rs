@@ -11,7 +11,10 @@ mod imports;
 mod instances;
 mod language;
 mod late;
+mod notebooks;
 mod progress;
+mod project;
+mod request;
 mod search;
 mod structure;
 mod transport;
@@ -20,6 +23,7 @@ mod whole_file;
 use tower_lsp::LspService;
 use tracing_subscriber::filter::LevelFilter;
 
+use self::backend::Backend;
 use crate::workspace::{Analysis, Document, Purpose, STACK_BYTES, Settings};
 
 /// Pages in the parser and the type rules while the client is still starting.
@@ -50,7 +54,11 @@ pub fn serve() -> std::io::Result<bool> {
         .max_blocking_threads(4)
         .enable_time()
         .build()?;
-    let (service, socket) = LspService::new(backend::Backend::new);
+    let (service, socket) = LspService::build(Backend::new)
+        .custom_method("notebookDocument/didOpen", Backend::did_open_notebook)
+        .custom_method("notebookDocument/didChange", Backend::did_change_notebook)
+        .custom_method("notebookDocument/didClose", Backend::did_close_notebook)
+        .finish();
     let was_shut_down = runtime.block_on(transport::run(service, socket, std::io::stdin(), std::io::stdout()));
     // An analysis that nobody waits for any more must not keep the process alive.
     runtime.shutdown_background();

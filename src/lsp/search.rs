@@ -45,7 +45,7 @@ impl Search {
 
     #[expect(deprecated, reason = "the protocol's type has a deprecated field and no default")]
     fn in_document(&self, uri: &Url, document: &Document) -> Vec<SymbolInformation> {
-        let positions = Positions { document, encoding: self.encoding };
+        let positions = Positions::new(document, self.encoding);
         let describe = |found: Found| SymbolInformation {
             name: found.name,
             kind: if found.is_module { SymbolKind::MODULE } else { SymbolKind::FUNCTION },

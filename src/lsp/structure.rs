@@ -2,10 +2,9 @@
 
 use tower_lsp::lsp_types::*;
 
-use super::language::Request;
+use super::request::Request;
 use crate::ide::ranges;
 use crate::ide::roles::{Role, roles};
-use crate::text::TextRange;
 
 /// Each role has a standard type, which themes already colour, and a modifier of its own to restyle it by.
 const LEGEND: [(Role, SemanticTokenType, &str); 5] = [
@@ -33,12 +32,12 @@ pub fn token_options() -> SemanticTokensOptions {
 impl Request<'_> {
     /// Nothing for a file without TVMScript, so that the editor asks another server.
     pub fn tokens(&self, range: Option<Range>) -> Option<SemanticTokens> {
-        let is_too_long = range.is_none() && u32::from(self.analysis.document.end()) > WHOLE_FILE_BYTES;
+        let is_too_long = range.is_none() && u32::from(self.positions().part.len()) > WHOLE_FILE_BYTES;
         if is_too_long || self.analysis.outline.sites.is_empty() {
             return None;
         }
         let (positions, mut last) = (self.positions(), Position::default());
-        let range = range.map_or(TextRange::up_to(self.analysis.document.end()), |range| positions.text_range(range));
+        let range = range.map_or(positions.part, |range| positions.text_range(range));
         let encode = |(name, role)| {
             let (Range { start, end }, index) =
                 (positions.range(name), LEGEND.iter().position(|(known, ..)| *known == role)?);
@@ -53,14 +52,19 @@ impl Request<'_> {
         };
         Some(SemanticTokens {
             result_id: None,
-            data: roles(self.analysis, range).into_iter().filter_map(encode).collect(),
+            data: roles(self.analysis, range)
+                .into_iter()
+                .filter(|(name, _)| self.shows(*name))
+                .filter_map(encode)
+                .collect(),
         })
     }
 
     pub fn folds(&self) -> Option<Vec<FoldingRange>> {
         let lines =
             |Range { start, end }| FoldingRange { start_line: start.line, end_line: end.line, ..Default::default() };
-        Some(ranges::folds(self.analysis)?.into_iter().map(|fold| lines(self.positions().range(fold))).collect())
+        let folds = ranges::folds(self.analysis)?.into_iter().filter(|fold| self.shows(*fold));
+        Some(folds.map(|fold| lines(self.positions().range(fold))).collect())
     }
 
     /// Nothing unless every position is in TVMScript, since each must have an answer.

@@ -136,7 +136,11 @@ impl Output {
 
     fn response(&self, response: Response) {
         let (id, result) = response.into_parts();
-        let result = result.map_err(|error| Error { message: without_links(&error.message).into(), ..error });
+        let mut result = result.map_err(|error| Error { message: without_links(&error.message).into(), ..error });
+        // lsp-types has no field for this capability.
+        if let Some(capabilities) = result.as_mut().ok().and_then(|result| result.get_mut("capabilities")) {
+            capabilities["notebookDocumentSync"] = super::notebooks::capability();
+        }
         self.write(&Response::from_parts(id, result));
     }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::ast::{Import, StatementKind};
 use super::ast::{Piece, Span, Syntax, TokenId};
 use super::token::{self, Token};
 use super::{scan, shape};
@@ -75,6 +76,15 @@ impl Line {
         self.text.starts_with(keyword) && token::word_end(self.text.as_bytes(), 0) == keyword.len()
     }
 
+    /// Its imports. A line without that word is not parsed for this.
+    pub fn imports(&self) -> impl Iterator<Item = &Import> {
+        let syntax = if self.text().contains("import") { self.syntax().ok() } else { None };
+        syntax.into_iter().flat_map(|syntax| &syntax.statements).flat_map(|statement| match &statement.kind {
+            StatementKind::Import(imports) => &imports[..],
+            _ => &[],
+        })
+    }
+
     pub fn is_decorator(&self) -> bool {
         self.text.starts_with('@')
     }
@@ -101,6 +111,11 @@ impl<'a> Source<'a> {
 
     pub fn text(&self, span: Span) -> &'a str {
         &self.text[self.local_range(span)]
+    }
+
+    /// With its comment and terminator.
+    pub fn line_text(&self) -> &'a str {
+        self.text
     }
 
     pub fn token(&self, token: TokenId) -> &'a str {

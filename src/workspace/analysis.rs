@@ -262,11 +262,15 @@ impl Analysis {
         // The comment ends the line, which may be very long.
         let line = self.document.line_at(diagnostic.range.start());
         let rest = self.document.slice(TextRange::new(diagnostic.range.start(), line.end()));
-        let codes = rest
-            .rsplit_once(if self.relay.is_some() { "// tvmscript: ignore[" } else { "# tvmscript: ignore[" })
-            .and_then(|(_, codes)| codes.split_once(']'));
-        codes.is_some_and(|(codes, _)| codes.split(',').any(|code| code.trim() == diagnostic.rule.code()))
+        is_ignored_by(&rest, if self.relay.is_some() { "//" } else { "#" }, diagnostic.rule)
     }
+}
+
+/// Whether the rest of a line has a comment that silences a rule.
+pub(super) fn is_ignored_by(rest: &str, comment_mark: &str, rule: Rule) -> bool {
+    let comment = rest.rsplit_once(" tvmscript: ignore[").filter(|(before, _)| before.ends_with(comment_mark));
+    let codes = comment.and_then(|(_, codes)| codes.split_once(']'));
+    codes.is_some_and(|(codes, _)| codes.split(',').any(|code| code.trim() == rule.code()))
 }
 
 /// Runs the Python of a document.

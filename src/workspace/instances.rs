@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::analysis::is_ignored_by;
 use super::{Analysis, Lowered, member_statements};
 use crate::diagnostic::{Diagnostic, Rule};
-use crate::frontend::{Excerpt, File, Site};
+use crate::frontend::{Excerpt, File, FileOrigin, Site};
 use crate::text::{TextRange, TextSize, lines};
 
 /// A fault in another file, which shows with the values that the analysed file gives.
@@ -24,7 +25,9 @@ impl ForeignFault {
     pub fn at_call(&self) -> Option<Diagnostic> {
         let place = place_in(&self.file, self.diagnostic.range);
         let message = format!("at {place}: {}", self.diagnostic.message);
-        (!self.is_echo).then(|| Diagnostic::new(self.diagnostic.rule, self.call, message))
+        let rest = lines(&self.file.text[usize::from(self.diagnostic.range.start())..]).next().unwrap_or("");
+        (!self.is_echo && !is_ignored_by(rest, "#", self.diagnostic.rule))
+            .then(|| Diagnostic::new(self.diagnostic.rule, self.call, message))
     }
 }
 
@@ -71,7 +74,8 @@ impl Analysis {
         found
     }
 
-    /// The errors that show in other files, and the warnings in those that `is_checked` picks.
+    /// The errors that show in other files, and the warnings in those that `is_checked` picks. In the project's other
+    /// files it is only bounds, for which the sizes of a call are to blame.
     pub fn foreign_faults(&self, is_checked: &dyn Fn(&File) -> bool) -> Vec<ForeignFault> {
         let mut found = Vec::new();
         for (site, lowered) in self.all_instances().filter(|(site, _)| !site.expects_error) {
@@ -91,9 +95,11 @@ impl Analysis {
                 continue;
             }
             let mut faults: Vec<Diagnostic> = lowered.diagnostics().filter(Diagnostic::is_error).collect();
-            if is_checked(&site.file) && site.check_well_formed {
+            let wants_all = is_checked(&site.file);
+            if site.check_well_formed && (wants_all || site.file.origin == FileOrigin::Project) {
                 let members = lowered.members.iter().zip(member_statements(site));
-                faults.extend(members.flat_map(|(member, statements)| self.member_warnings(member, statements)));
+                let warnings = members.flat_map(|(member, statements)| self.member_warnings(member, statements));
+                faults.extend(warnings.filter(|warning| wants_all || warning.rule == Rule::OutOfBounds));
             }
             let fault = |diagnostic| ForeignFault {
                 file: site.file.clone(),

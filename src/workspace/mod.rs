@@ -2,9 +2,11 @@
 
 mod analysis;
 mod causes;
+mod cells;
 pub mod coverage;
 mod document;
 mod instances;
+mod ipython;
 mod members;
 mod notebook;
 mod project;
@@ -12,8 +14,10 @@ mod settings;
 mod warnings;
 
 pub use analysis::{Analysis, Purpose, outline};
+pub use cells::Cells;
 pub use document::{Document, Encoding, Language, LineColumn, TooLarge};
 pub use instances::ForeignFault;
+pub use ipython::CellCode;
 pub use members::{Lowered, Member, member_statements};
 pub use notebook::Notebook;
 pub use settings::{Home, Settings};

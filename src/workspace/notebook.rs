@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::text::{TextEdit, TextRange, TextSize, apply_edits, lines, range, size};
+use super::cells::Cells;
+use super::ipython::CellCode;
+use crate::text::{TextEdit, TextRange, TextSize, apply_edits, range};
 
 #[derive(Deserialize)]
 struct Stored<'a> {
@@ -31,63 +33,50 @@ struct Cell {
     source: String,
     /// Of its `source` in the JSON.
     stored: TextRange,
-    /// Where it starts in the Python text.
-    start: TextSize,
 }
 
 pub struct Notebook {
     pub json: String,
     cells: Vec<Cell>,
+    program: Cells,
 }
 
-/// Cell magics whose body is Python.
-const PYTHON_MAGICS: [&str; 4] = ["%%time", "%%capture", "%%prun", "%%debug"];
-
 impl Notebook {
-    /// Also gives the code of its cells, with IPython's own commands turned into comments of the same length.
+    /// Also gives the Python of its cells.
     pub fn read(json: String) -> serde_json::Result<(Notebook, String)> {
-        let (mut cells, mut code) = (Vec::new(), String::new());
         let stored: Stored = serde_json::from_str(json.trim_start_matches('\u{feff}'))?;
+        let mut cells = Vec::new();
         for (cell, number) in stored.cells.iter().zip(1..).filter(|(cell, _)| cell.cell_type == "code") {
             let source = match serde_json::from_str(cell.source.get())? {
                 Lines::One(text) => text,
                 Lines::Many(lines) => lines.concat(),
             };
-            if source.starts_with("%%") && !PYTHON_MAGICS.iter().any(|magic| source.starts_with(magic)) {
-                continue;
-            }
-            let (offset, start) = (cell.source.get().as_ptr().addr() - json.as_ptr().addr(), size(code.len()));
-            for line in lines(&source) {
-                // An operator that starts a line has a space after it.
-                let command = line.trim_start().strip_prefix(['%', '!']).filter(|rest| !rest.starts_with([' ', '=']));
-                code.extend(command.map_or([line, "", ""], |rest| [&line[..line.len() - rest.len() - 1], "#", rest]));
-            }
-            code.push('\n');
-            cells.push(Cell { number, source, stored: range(offset, offset + cell.source.get().len()), start });
+            let offset = cell.source.get().as_ptr().addr() - json.as_ptr().addr();
+            cells.push(Cell { number, source, stored: range(offset, offset + cell.source.get().len()) });
         }
-        Ok((Notebook { json, cells }, code))
+        let (program, code) = Cells::join(cells.iter().map(|cell| CellCode::of(&cell.source).into()));
+        Ok((Notebook { json, cells, program }, code))
     }
 
     /// The number of the cell that holds an offset of the Python text, and where that cell starts.
     pub fn cell_at(&self, offset: TextSize) -> Option<(usize, TextSize)> {
-        let cell = &self.cells[self.cells.partition_point(|cell| cell.start <= offset).checked_sub(1)?];
-        Some((cell.number, cell.start))
+        let index = self.program.index_at(offset)?;
+        Some((self.cells[index].number, self.program.range(index).start()))
     }
 
-    /// The JSON, in which only the sources of the edited cells are written anew.
+    /// The JSON, in which only the sources of the edited cells are written anew. Commands are left as they are.
     pub fn edited(&self, edits: &[TextEdit]) -> String {
-        let changed = |cell: &Cell| {
-            let whole = TextRange::at(cell.start, TextSize::of(&cell.source));
-            let first = edits.partition_point(|edit| edit.range.start() < cell.start);
-            let own = edits[first..].iter().take_while(|edit| edit.range.start() <= whole.end());
-            let clipped =
-                |edit: &TextEdit| Some(TextEdit { range: edit.range.intersect(whole)? - cell.start, ..edit.clone() });
-            let own: Vec<TextEdit> = own.filter_map(clipped).collect();
-            let text =
-                (!own.is_empty()).then(|| stored_like(&self.json[cell.stored], &apply_edits(&cell.source, &own)))?;
-            Some(TextEdit { range: cell.stored, text })
-        };
-        apply_edits(&self.json, &self.cells.iter().filter_map(changed).collect::<Vec<_>>())
+        let mut by_cell: Vec<Vec<TextEdit>> = vec![Vec::new(); self.cells.len()];
+        for edit in edits {
+            if let Some((index, own)) = self.program.in_cell(edit, |index| &self.cells[index].source) {
+                by_cell[index].push(own);
+            }
+        }
+        let changed = self.cells.iter().zip(by_cell).filter(|(_, own)| !own.is_empty()).map(|(cell, own)| TextEdit {
+            range: cell.stored,
+            text: stored_like(&self.json[cell.stored], &apply_edits(&cell.source, &own)),
+        });
+        apply_edits(&self.json, &changed.collect::<Vec<_>>())
     }
 }
 

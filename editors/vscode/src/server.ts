@@ -8,19 +8,14 @@ import {
   State,
   type StaticFeature,
 } from "vscode-languageclient/node";
+import { Interpreter } from "./interpreter";
 import { showingRefusals, warn } from "./messages";
-import { withoutCrossCellErrors } from "./notebooks";
 
 const LANGUAGES = ["python", "relay"];
 const DOCUMENTS = ["file", "untitled", "vscode-notebook-cell"].flatMap((scheme) =>
   LANGUAGES.map((language) => ({ scheme, language })),
 );
 const SETTINGS_FILES = "**/{tvmscript.toml,pyproject.toml,requirements.txt}";
-
-/** The editor's settings, under the keys of the settings file. */
-function overrides(): Record<string, string | undefined> {
-  return { "tvm-version": vscode.workspace.getConfiguration("tvmscript").get<string>("tvmVersion") || undefined };
-}
 
 /** Tells the server which of the extension's commands a code action may carry. */
 const announcingCommands: StaticFeature = {
@@ -36,6 +31,7 @@ export class Server {
   readonly log = vscode.window.createOutputChannel("TVMScript", { log: true });
   private readonly status = vscode.window.createStatusBarItem("tvmscript.status", vscode.StatusBarAlignment.Right);
   private readonly settingsFiles = vscode.workspace.createFileSystemWatcher(SETTINGS_FILES);
+  private readonly interpreter = new Interpreter(() => void this.sendSettings());
   private current: LanguageClient | undefined;
   /** Restarts queue here, so that two servers never run at once. */
   private restarted = Promise.resolve();
@@ -48,7 +44,7 @@ export class Server {
     };
     showBesideCode(vscode.window.activeTextEditor);
     const switched = vscode.window.onDidChangeActiveTextEditor(showBesideCode);
-    context.subscriptions.push(this.log, this.status, this.settingsFiles, switched);
+    context.subscriptions.push(this.log, this.status, this.settingsFiles, this.interpreter, switched);
   }
 
   client(): LanguageClient {
@@ -65,7 +61,8 @@ export class Server {
   async sendSettings(): Promise<void> {
     await this.restarted;
     if (this.current?.isRunning()) {
-      await this.current.sendNotification("workspace/didChangeConfiguration", { settings: { tvmscript: overrides() } });
+      const settings = { tvmscript: this.overrides() };
+      await this.current.sendNotification("workspace/didChangeConfiguration", { settings });
     }
   }
 
@@ -79,6 +76,12 @@ export class Server {
     }
   }
 
+  /** The editor's settings, under the keys of the settings file. */
+  private overrides(): Record<string, string | undefined> {
+    const version = vscode.workspace.getConfiguration("tvmscript").get<string>("tvmVersion");
+    return { "tvm-version": version || undefined, interpreter: this.interpreter.path() };
+  }
+
   private async start(): Promise<void> {
     const settings = vscode.workspace.getConfiguration("tvmscript");
     const bundled = this.context.asAbsolutePath(process.platform === "win32" ? "dist/tvmscript.exe" : "dist/tvmscript");
@@ -87,9 +90,9 @@ export class Server {
     const options: LanguageClientOptions = {
       documentSelector: DOCUMENTS,
       outputChannel: this.log,
-      initializationOptions: overrides,
+      initializationOptions: () => this.overrides(),
       synchronize: { fileEvents: this.settingsFiles },
-      middleware: { ...withoutCrossCellErrors, ...showingRefusals },
+      middleware: showingRefusals,
     };
     const program = { command, args: ["server"], options: { env } };
     const client = new LanguageClient("tvmscript", "TVMScript", program, options);

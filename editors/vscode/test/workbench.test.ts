@@ -20,7 +20,8 @@ const FILES = {
   "action.py": MATMUL,
   "cells.ipynb": notebook(
     "from tvm.script import tirx as T\nM = 8",
-    "@T.prim_func\ndef f(A: T.Buffer((M,)), B: T.Buffer((8,))):\n    B[0] = T.exq(B[1])",
+    "@T.prim_func\ndef f(A: T.Buffer((M,)), B: T.Buffer((8,))):\n    B[0] = A[8]",
+    "%matplotlib inline\n@T.prim_func\ndef g(A: T.Buffer((M,))):\n    A[0] = T.exq(A[0])",
   ),
   "constant.py": "HALF = 0.5\n" + GRAPH.replace("[0.5, 0.25]", "HALF").replace(/ *unused = .*\n/, ""),
   "graph.py": GRAPH,
@@ -197,12 +198,18 @@ test("a schedule comes from a file or from the prompt", async () => {
   assert.match(await refusal.innerText(), /\(command:x\)/);
 });
 
-test("a notebook cell is checked, but may use names from other cells", async () => {
+test("a notebook is checked as one program", async () => {
   await page.getByRole("treeitem", { name: "cells.ipynb" }).dblclick();
   await page.locator(".notebook-editor .squiggly-error").first().waitFor({ state: "attached" });
   await run("Problems: Focus on Problems View");
   await see(".markers-panel", "exq");
-  assert.doesNotMatch(await page.locator(".markers-panel").innerText(), /undefined-name/);
+  await see(".markers-panel", "out-of-bounds");
+  await page.locator(".notebook-editor .view-line", { hasText: /M.=.8/ }).click();
+  await page.keyboard.press("End");
+  await page.keyboard.type("0");
+  await page.locator(".markers-panel").getByText("out-of-bounds").waitFor({ state: "detached" });
+  await see(".markers-panel", "exq");
+  await run("File: Revert File");
   await run("View: Toggle Panel Visibility");
 });
 

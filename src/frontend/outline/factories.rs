@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use smol_str::SmolStr;
 
-use super::{imports, is_import};
+use super::is_import;
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::python::{File, absolute_module, is_followed, python_lines};
 use crate::frontend::unit::member_name;
@@ -60,7 +60,7 @@ fn functions(file: &File) -> Vec<(SmolStr, Placed<'_>)> {
 }
 
 /// The factories of a file, and its functions that call them.
-pub fn own_factories(file: &File) -> Arc<[SmolStr]> {
+fn own_factories(file: &File) -> Arc<[SmolStr]> {
     let find = || {
         if !file.tree.top().holds(Holds::SCRIPT) {
             return Arc::default();
@@ -117,7 +117,7 @@ impl Lowerer<'_> {
             }
             for line in group.flat_map(python_lines).filter(is_import) {
                 let source = line.source();
-                for import in imports(line.line()) {
+                for import in line.line().imports() {
                     let name = import.name.map_or("", |name| source.text(name));
                     let module = import.module.map(|module| absolute_module(importer, source.text(module)));
                     let whole = format!("{}.{name}", module.as_deref().unwrap_or(""));

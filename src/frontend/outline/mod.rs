@@ -10,7 +10,6 @@ mod survey;
 
 use std::sync::Arc;
 
-pub use factories::own_factories;
 pub use sites::{Instance, MOST_INSTANCES, Made, Site};
 use smol_str::SmolStr;
 pub(super) use survey::Survey;
@@ -22,8 +21,8 @@ use super::python::{Binding, File, Frame, ObjectId, Resolver, Time, import_path}
 use super::value::Value;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::{Dialect, Evidence};
-use crate::syntax::ast::{Import, StatementKind};
-use crate::syntax::{Holds, Line, Placed};
+use crate::syntax::ast::Import;
+use crate::syntax::{Holds, Placed};
 use crate::text::{TextRange, TextSize};
 
 pub struct Outline {
@@ -71,6 +70,10 @@ pub struct Input<'a> {
 impl Outline {
     pub fn env<'a>(&'a self, site: &'a Site) -> Env<'a> {
         Env { file: &site.file, position: site.position, ..self.globals() }
+    }
+
+    pub fn file(&self) -> &Arc<File> {
+        &self.host.file
     }
 
     /// The file's globals once it has run.
@@ -138,12 +141,6 @@ fn imports_script(placed: Placed) -> bool {
     is_import(&placed) && placed.line().text().contains("script")
 }
 
-fn imports(line: &Line) -> impl Iterator<Item = &Import> {
-    let statements = line.syntax().into_iter().flat_map(|syntax| &syntax.statements);
-    statements
-        .flat_map(|statement| if let StatementKind::Import(imports) = &statement.kind { &imports[..] } else { &[] })
-}
-
 impl Lowerer<'_> {
     /// Follows the imports whose values are asked for from outside, so that a definition among them is in the store.
     fn resolve_globals(&mut self, choices: &Choices) {
@@ -177,7 +174,7 @@ impl Lowerer<'_> {
             }
         }
         for line in commented() {
-            for (name, import) in imports(line).filter_map(|import| import_path(&file, &line.source(0.into()), import))
+            for (name, import) in line.imports().filter_map(|import| import_path(&file, &line.source(0.into()), import))
             {
                 let (value, evidence) = resolve_path(&import.path());
                 self.evidence |= if has_imports { Evidence::empty() } else { evidence };
@@ -195,7 +192,9 @@ impl Lowerer<'_> {
                     .is_some_and(|(_, import)| resolve_path(&import.path()).1.contains(Evidence::TIR))
             };
             classic.extend(
-                imports(placed.line())
+                placed
+                    .line()
+                    .imports()
                     .filter(is_classic)
                     .filter_map(|import| import.name)
                     .map(|name| source.range(name)),

@@ -4,9 +4,28 @@ use super::names::ANY_NAME;
 use super::object::Wrapper;
 use super::{Object, ObjectId, UNKNOWN};
 use crate::frontend::args::Place;
+use crate::frontend::closure::Closure;
 use crate::frontend::lowerer::Lowerer;
-use crate::frontend::value::{Eval, Value};
+use crate::frontend::value::{Builtin, Eval, Value};
 use crate::ir::Why;
+
+/// `object.__setattr__`, by which a frozen dataclass fills in its own fields.
+static PLAIN_STORE: Builtin = Builtin::python("__setattr__", |lowerer, args| {
+    match args.values()?[..] {
+        [Value::Ref(id), Value::Str(name), value] => lowerer.rebind(*id, name, value.clone()),
+        [object, _, value] => {
+            lowerer.set_any_attribute(object);
+            lowerer.escape(value);
+        }
+        _ => return Err(Why::Host),
+    }
+    Ok(Value::None)
+});
+
+/// A function has no identity on the heap. So the scope that has made it notes, under this key, that it has another name.
+fn renaming_of(function: &Closure) -> String {
+    format!("{}.__name__", function.path.last().map_or("", |name| name))
+}
 
 impl Lowerer<'_> {
     pub fn python_attribute(&mut self, base: &Value, name: &str, at: Place) -> Eval<Value> {
@@ -23,7 +42,13 @@ impl Lowerer<'_> {
             }
             (_, Some(Object::Super { after, receiver })) => self.inherited_attribute(after, &receiver, name, at),
             (_, Some(Object::List(_) | Object::Dict(_) | Object::Set(_))) => method(),
+            (Value::Builtin(class), _) if (class.name, name) == ("object", "__setattr__") => {
+                Ok(Value::Builtin(&PLAIN_STORE))
+            }
             (Value::Closure(function), _) if name == "__name__" => {
+                if function.scope.is_some_and(|scope| self.python.heap.get(scope, &renaming_of(function)).is_some()) {
+                    return Err(Why::Host);
+                }
                 function.path.last().cloned().map(Value::Str).ok_or(Why::Host)
             }
             (Value::ErrorClass(class), _) if name == "__name__" => Ok(Value::Str((*class).into())),
@@ -69,7 +94,13 @@ impl Lowerer<'_> {
             ("__class__", _) => Ok(class.clone()),
             ("_replace" | "_asdict", Some(_)) => Ok(Value::Bound((instance, name.into()).into())),
             (_, Some(base)) => self.python_attribute(&base, name, at),
-            _ if name.starts_with("__") || self.class_attribute(class, ANY_NAME, None).is_some() => {
+            ("__dict__" | "__setattr__", _) => {
+                self.set_any_attribute(&instance);
+                Err(Why::Host)
+            }
+            _ if name.starts_with('_') && name.ends_with('_')
+                || self.class_attribute(class, ANY_NAME, None).is_some() =>
+            {
                 self.escape(&instance);
                 Err(Why::Host)
             }
@@ -94,6 +125,7 @@ impl Lowerer<'_> {
             None if name == "__init__" => {
                 Ok(self.partial(Value::Builtin(&super::classes::BASE_INIT), vec![receiver.clone()]))
             }
+            None if name == "__setattr__" => Ok(self.partial(Value::Builtin(&PLAIN_STORE), vec![receiver.clone()])),
             None => {
                 self.escape(receiver);
                 Err(Why::Host)
@@ -156,6 +188,14 @@ impl Lowerer<'_> {
 
     pub fn set_attribute(&mut self, base: &Value, name: &str, value: Value, at: Place) {
         match (base, self.object(base)) {
+            (Value::Ref(_), _) if matches!(name, "__class__" | "__dict__") => self.set_any_attribute(base),
+            (Value::Closure(function), _) if let Some((scope, own)) = function.scope.zip(function.path.last()) => {
+                match name {
+                    "__name__" => self.python.heap.set(scope, &renaming_of(function), Value::None),
+                    "__defaults__" | "__kwdefaults__" | "__code__" => self.rebind(scope, own, UNKNOWN),
+                    _ => self.escape(&value),
+                }
+            }
             (Value::Ref(id), Some(Object::Instance { class, .. })) => {
                 let found = self.class_attribute(&class, name, None).unwrap_or(Value::None);
                 if self.has_frozen_instances(&class) {
@@ -189,6 +229,10 @@ impl Lowerer<'_> {
     pub(super) fn type_of(&mut self, value: &Value) -> Value {
         match self.object(value) {
             Some(Object::Instance { class, .. }) => class,
+            Some(Object::Class(class)) if class.is_enum() => UNKNOWN,
+            // What is made from a frozen set or an ordered dict is one too, but has no mark.
+            Some(Object::Set(_)) => UNKNOWN,
+            _ if self.variant(value).is_some() => UNKNOWN,
             _ => self.type_name(value).and_then(super::builtin).unwrap_or(UNKNOWN),
         }
     }

@@ -5,16 +5,17 @@ use std::cmp::Ordering;
 use super::exceptions::lineage;
 use super::iteration::Iteration;
 use super::numbers::{as_float, as_integer, integer, whole_float};
-use super::object::Wrapper;
+use super::object::{FROZEN_SET, Wrapper};
 use super::{Object, UNKNOWN};
 use crate::frontend::args::{Arg, Args};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
 use crate::ir::{PrimExpr, Why};
+use crate::syntax::Tree;
 use crate::syntax::ast::BinaryOp;
 
 const OTHERS: &str = "aiter anext ascii bin breakpoint bytearray bytes compile complex copyright credits delattr dir \
-    exit hash help hex id input license memoryview oct open quit Ellipsis NotImplemented GeneratorExit \
+    exit hash help id input license memoryview oct open quit Ellipsis NotImplemented GeneratorExit \
     StopAsyncIteration ExceptionGroup";
 
 /// In the order of their names.
@@ -46,7 +47,7 @@ static FOLLOWED: &[Builtin] = &[
         let items = lowerer.iteration(args.get(0, "iterable").ok_or(Why::Host)?, args.call)?;
         iterator(lowerer, Iteration::Zip { columns: vec![Iteration::counting(start, 1), items], is_strict: false })
     }),
-    Builtin::python("eval", |_, _| Err(Why::Host)),
+    Builtin::python("eval", reaches_variables),
     Builtin::python("exec", exposes_variables),
     Builtin::python("filter", |lowerer, args| {
         let [test, items] = args.values()?[..] else { return Err(Why::Host) };
@@ -61,7 +62,7 @@ static FOLLOWED: &[Builtin] = &[
         [value, Value::Str(spec)] => Ok(Value::Str(lowerer.format(value, spec, args.call)?.into())),
         _ => Err(Why::Host),
     }),
-    Builtin::python("frozenset", set),
+    Builtin::python("frozenset", |lowerer, args| set(lowerer, args).map(|set| lowerer.of_variant(set, FROZEN_SET))),
     Builtin::python("getattr", |lowerer, args| match args.values()?[..] {
         [base, Value::Str(name)] => lowerer.get_attribute(base, name, args.call),
         [base, Value::Str(name), default] => {
@@ -71,7 +72,15 @@ static FOLLOWED: &[Builtin] = &[
     }),
     Builtin::python("globals", exposes_variables),
     Builtin::python("hasattr", |lowerer, args| match args.values()?[..] {
-        [base, Value::Str(name)] => Ok(Value::Bool(attribute_if_any(lowerer, base, name, args)?.is_some())),
+        [base, Value::Str(name)] => match attribute_if_any(lowerer, base, name, args)? {
+            // It may have been set on only one of two ways.
+            Some(Value::Unknown(why)) => Err(why),
+            found => Ok(Value::Bool(found.is_some())),
+        },
+        _ => Err(Why::Host),
+    }),
+    Builtin::python("hex", |lowerer, args| match as_integer(&only(lowerer, args)?) {
+        Some(number @ 0..) => Ok(Value::Str(format!("{number:#x}").into())),
         _ => Err(Why::Host),
     }),
     Builtin::python("int", int),
@@ -97,7 +106,7 @@ static FOLLOWED: &[Builtin] = &[
         _ => Err(Why::Host),
     }),
     Builtin::python("list", |lowerer, args| items(lowerer, args).map(|items| lowerer.list(items))),
-    Builtin::python("locals", exposes_variables),
+    Builtin::python("locals", reaches_variables),
     Builtin::python("map", |lowerer, args| {
         let [function, columns @ ..] = &args.values()?[..] else { return Err(Why::Host) };
         let columns = columns.iter().map(|column| lowerer.iteration(column, args.call)).collect::<Eval<_>>()?;
@@ -122,7 +131,14 @@ static FOLLOWED: &[Builtin] = &[
         [base, exponent] => lowerer.binary(BinaryOp::Pow, base, exponent, args.call),
         _ => Err(Why::Host),
     }),
-    Builtin::python("print", |_, _| Ok(Value::None)),
+    Builtin::python("print", |lowerer, args| {
+        for arg in args.positional() {
+            if ["__str__", "__repr__"].iter().any(|method| lowerer.special(&arg.value, method, arg.at).is_some()) {
+                let _ = lowerer.text_of(&arg.value, arg.at);
+            }
+        }
+        Ok(Value::None)
+    }),
     Builtin::python("property", |lowerer, args| wrap(lowerer, args, Wrapper::Property)),
     Builtin::python("range", range),
     Builtin::python("repr", |lowerer, args| match args.values()?[..] {
@@ -130,6 +146,11 @@ static FOLLOWED: &[Builtin] = &[
         _ => Err(Why::Host),
     }),
     Builtin::python("reversed", |lowerer, args| {
+        if let [list] = args.values()?[..]
+            && let Some(Object::List(items)) = lowerer.object(list)
+        {
+            return iterator(lowerer, Iteration::Reversed(list.clone(), items.len()));
+        }
         let items = items(lowerer, args)?;
         iterator(lowerer, Iteration::of(items.into_iter().rev()))
     }),
@@ -172,10 +193,13 @@ static FOLLOWED: &[Builtin] = &[
         [only] => Ok(lowerer.type_of(only)),
         _ => Err(Why::Host),
     }),
-    Builtin::python(
-        "vars",
-        |lowerer, args| if args.list.is_empty() { exposes_variables(lowerer, args) } else { Err(Why::Host) },
-    ),
+    Builtin::python("vars", |lowerer, args| match args.get(0, "") {
+        Some(object) => {
+            lowerer.set_any_attribute(object);
+            Err(Why::Host)
+        }
+        None => reaches_variables(lowerer, args),
+    }),
     Builtin::python("zip", |lowerer, args| {
         let is_strict = args.keyword("strict").map_or(Some(false), Value::truth).ok_or(Why::Host)?;
         let columns =
@@ -235,11 +259,18 @@ fn set(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
 }
 
 /// `globals()` and the like, through which any variable in sight can be changed.
-fn exposes_variables(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
+fn exposes_variables(lowerer: &mut Lowerer, _: &Args) -> Eval<Value> {
+    lowerer.expose_globals();
+    Err(Why::Host)
+}
+
+/// `locals()` and `eval`, through which the objects in sight can be changed, and at the top level the variables too.
+fn reaches_variables(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     let scope = lowerer.python.frame.as_ref().ok_or(Why::Host)?.scope;
-    let globals = lowerer.python.heap.globals_of(scope);
-    if args.callee.text() != "locals" || scope == globals {
-        lowerer.expose(globals);
+    match args.get(0, "").and_then(Value::as_str) {
+        Some(code) => lowerer.escape_mentions(Tree::parse(&code).top(), scope),
+        None if lowerer.python.heap.globals_of(scope) == scope => lowerer.expose(scope),
+        None => lowerer.escape(&Value::Ref(scope)),
     }
     Err(Why::Host)
 }
@@ -267,6 +298,11 @@ fn callable(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
 }
 
 fn attribute_if_any(lowerer: &mut Lowerer, base: &Value, name: &str, args: &Args) -> Eval<Option<Value>> {
+    // No built-in class has these, by which code tells one of TVM's values from a plain one.
+    const OF_TVM: [&str; 6] = ["dtype", "name", "ndim", "shape", "ty", "value"];
+    if base.is_scalar() && OF_TVM.contains(&name) {
+        return Ok(None);
+    }
     match lowerer.catching("AttributeError", args.call, |lowerer| lowerer.get_attribute(base, name, args.call))? {
         // Any name is taken for a method until it is called.
         Some(Value::Bound(_) | Value::Path(_)) => Err(Why::Host),

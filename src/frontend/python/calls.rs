@@ -77,7 +77,15 @@ impl Lowerer<'_> {
     /// A call that is not followed.
     pub fn call_unknown(&mut self, function: &Value, args: &Args) -> Why {
         self.escape(function);
-        args.list.iter().for_each(|arg| self.escape(&arg.value));
+        for arg in &args.list {
+            self.escape(&arg.value);
+            // It may be patched. A class that escapes with its instances is not taken to be.
+            if let Value::Ref(id) = arg.value
+                && self.class_of(&arg.value).is_some_and(|class| !class.is_enum())
+            {
+                self.expose(id);
+            }
+        }
         function.unknown().unwrap_or(Why::Unmodelled)
     }
 
@@ -133,7 +141,10 @@ impl Lowerer<'_> {
         let exits = self.python.exits.len();
         let ended = self.within_call(closure, args, arguments, |lowerer| {
             let caller = std::mem::take(&mut lowerer.scopes);
-            let ended = lowerer.in_frame(frame, |lowerer| lowerer.run_block(closure.placed()));
+            let ended = lowerer.in_frame(frame, |lowerer| {
+                lowerer.declare_all_outer(closure.placed().body());
+                lowerer.run_block(closure.placed())
+            });
             lowerer.scopes = caller;
             Ok(ended)
         });
@@ -239,12 +250,12 @@ impl Lowerer<'_> {
 /// The arguments that a partial function passes on.
 fn prepended<'s>(partial: &Partial, args: &Args<'s>) -> Args<'s> {
     let own = |value: &Value| Arg::new(value.clone(), args.callee);
-    let is_replaced = |name: &str| args.keywords().iter().any(|arg| arg.keyword() == Some(name));
-    let keywords = partial.keywords.iter().filter(|(name, _)| !is_replaced(name));
-    let keywords =
-        keywords.map(|(name, value)| Arg { keyword: Some(Keyword::Computed(name.clone().into())), ..own(value) });
-    Args {
-        list: partial.positional.iter().map(own).chain(args.list.iter().cloned()).chain(keywords).collect(),
-        ..*args
-    }
+    let given = |name: &str| args.keywords().iter().find(|arg| arg.keyword() == Some(name)).cloned();
+    let keyword = |(name, value): &(SmolStr, Value)| {
+        given(name).unwrap_or_else(|| Arg { keyword: Some(Keyword::Computed(name.clone().into())), ..own(value) })
+    };
+    let is_new = |arg: &&Arg| partial.keywords.iter().all(|(name, _)| arg.keyword() != Some(name));
+    let positional = partial.positional.iter().map(own).chain(args.positional().iter().cloned());
+    let keywords = partial.keywords.iter().map(keyword).chain(args.keywords().iter().filter(is_new).cloned());
+    Args { list: positional.chain(keywords).collect(), ..*args }
 }

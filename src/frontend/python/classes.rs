@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::exceptions::lineage;
 use super::records::Record;
-use super::{Flow, Frame, Object, ObjectId, UNKNOWN};
+use super::{Flow, Frame, Object, ObjectId, UNKNOWN, python_lines};
 use crate::frontend::args::{Args, Place};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
@@ -15,9 +15,21 @@ use crate::ir::Why;
 use crate::syntax::ast::{Argument, ArgumentKind, ExprKind, Header};
 use crate::syntax::{Placed, Source};
 
-/// Methods that change what making a class or an instance, or reading an attribute, does.
-const HOOKS: [&str; 7] =
-    ["__new__", "__init_subclass__", "__getattribute__", "__setattr__", "__get__", "__set__", "__set_name__"];
+/// Methods that Python calls by itself, at places where that is not modelled.
+const HOOKS: [&str; 12] = [
+    "__class_getitem__",
+    "__del__",
+    "__delattr__",
+    "__divmod__",
+    "__get__",
+    "__getattribute__",
+    "__init_subclass__",
+    "__new__",
+    "__reversed__",
+    "__set__",
+    "__set_name__",
+    "__setattr__",
+];
 
 #[derive(Clone)]
 pub struct Class {
@@ -74,12 +86,27 @@ struct Bases {
 pub static BASE_INIT: Builtin = Builtin::python("__init__", |lowerer, args| {
     if let [instance, rest @ ..] = args.positional()
         && let Value::Ref(id) = instance.value
-        && !rest.is_empty()
+        && matches!(lowerer.is_instance(&instance.value, &Value::ErrorClass("BaseException")), Some(true))
     {
         lowerer.rebind(id, "args", Value::tuple(rest.iter().map(|arg| arg.value.clone())));
     }
     Ok(Value::None)
 });
+
+/// The built-in classes that count as an abstract one.
+fn abstract_class(path: &str) -> Option<&'static [&'static str]> {
+    Some(match path {
+        "numbers.Integral" => &["bool", "int"],
+        "numbers.Number" | "numbers.Real" => &["bool", "int", "float"],
+        "collections.abc.Sequence" | "typing.Sequence" => &["list", "range", "str", "tuple"],
+        _ => return None,
+    })
+}
+
+fn has_private_names(class: Placed) -> bool {
+    let is_private = |word: &str| word.starts_with("__") && !word.ends_with("__");
+    python_lines(class).iter().any(|line| line.line().text().contains("__") && line.source().words().any(is_private))
+}
 
 impl Lowerer<'_> {
     pub(super) fn define_class(&mut self, code: Placed, path: Arc<[SmolStr]>) -> Value {
@@ -90,7 +117,16 @@ impl Lowerer<'_> {
             _ => None,
         };
         let is_surveyed = outer.is_surveyed && self.may_lead_to_definition(code);
+        // Python tells the `__x` of a class from that of its base.
+        let bases = bases.filter(|bases| bases.followed.is_empty() || !has_private_names(code));
         if bases.is_none() {
+            let named = source.names(source.span()).filter_map(|(_, name)| self.python.heap.lookup(outer.scope, name));
+            let named: Vec<Value> = named.collect();
+            for base in named {
+                if self.class_of(&base).is_some() {
+                    self.escape(&base);
+                }
+            }
             self.escape_effects(code, outer.enclosing);
             if !is_surveyed {
                 return UNKNOWN;
@@ -200,6 +236,10 @@ impl Lowerer<'_> {
         {
             return self.enum_member_by_value(*id, args);
         }
+        // It picks a subclass by the number of the error.
+        if class.is(&Value::ErrorClass("OSError")) && args.list.len() > 1 {
+            return Err(Why::Unmodelled);
+        }
         let id = self.python.heap.alloc(Object::Instance { class: class.clone(), base: None });
         let instance = Value::Ref(id);
         self.meet_objects();
@@ -238,6 +278,9 @@ impl Lowerer<'_> {
                 (Some(own), wanted) => Some(own == wanted),
                 (None, _) => value.is_ir().then_some(false),
             },
+            (_, Value::Path(path)) if let Some((own, members)) = self.type_name(value).zip(abstract_class(path)) => {
+                Some(members.contains(&own))
+            }
             (_, Value::Path(path)) => self.is_tvm_instance(value, path),
             _ => None,
         }

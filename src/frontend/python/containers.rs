@@ -82,11 +82,16 @@ impl Lowerer<'_> {
                 let position = self.position(index, range_length(**range) as usize, at)?;
                 Ok(Value::Int(range[0].wrapping_add((position as i64).wrapping_mul(range[2]))))
             }
-            (Value::Ref(id), Some(Object::Class(class)), Value::Str(name)) if class.is_enum() => self
-                .python
-                .heap
-                .get(*id, name)
-                .ok_or_else(|| self.raise("KeyError", format!("there is no member `{name}`"), at)),
+            (Value::Ref(id), Some(Object::Class(class)), Value::Str(name)) if class.is_enum() => {
+                let members = self.enum_members(*id);
+                let found = self.python.heap.get(*id, name).filter(|found| members.iter().any(|own| own.is(found)));
+                found.ok_or_else(|| self.raise("KeyError", format!("there is no member `{name}`"), at))
+            }
+            // Through the module, any of its globals can be changed.
+            (Value::Path(path), ..) if path == "sys.modules" && at.text().contains("__name__") => {
+                self.expose_globals();
+                Err(Why::Host)
+            }
             // `Generic[int]`
             (_, Some(Object::Class(class)), _) if !class.is_enum() => Ok(base.clone()),
             (Value::Bound(_), ..) => self.target_attribute(base, index)?.ok_or(Why::Host),
@@ -134,6 +139,7 @@ impl Lowerer<'_> {
     /// `base[index] = value`, or `del base[index]`.
     pub(super) fn set_item(&mut self, base: &Value, index: &Value, value: Option<Value>, at: Place) {
         if self.try_setting_item(base, index, value.clone(), at).is_err() && self.python.interrupt.is_none() {
+            self.python.gaps += 1;
             self.escape(base);
             self.escape_all(value.as_slice());
             // It may be a buffer, or something else whose change cannot be left out.

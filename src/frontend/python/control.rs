@@ -153,7 +153,11 @@ impl Lowerer<'_> {
                 };
                 match round(self, item) {
                     Flow::Next => {}
-                    flow => return Ending::Left(self.suspend(Resume::Loop(iteration), flow)),
+                    flow @ Flow::Yield(_) => return Ending::Left(self.suspend(Resume::Loop(iteration), flow)),
+                    flow => {
+                        self.leave_unfinished(&iteration);
+                        return Ending::Left(flow);
+                    }
                 }
             }
         }

@@ -139,10 +139,12 @@ impl Lowerer<'_> {
                 Change::Name { owner, name, old: Some(mut only), new: None }
                 | Change::Name { owner, name, old: None, new: Some(mut only) } => {
                     // A variable that only one way binds is of use only after that way. But an attribute can be
-                    // asked for, and a global may hide a builtin.
+                    // asked for, a global may hide a builtin, and a name in a class may hide a global.
                     let is_variable =
                         matches!(self.python.heap.object(owner), Object::Scope { .. } | Object::Module(_));
-                    if !is_variable || super::builtin(&name).is_some() {
+                    let is_in_class =
+                        self.python.frame.as_ref().is_some_and(|own| own.scope == owner && own.enclosing != owner);
+                    if !is_variable || is_in_class || super::builtin(&name).is_some() {
                         self.escape(&std::mem::replace(&mut only.value, UNKNOWN));
                     }
                     self.python.heap.set_binding(owner, &name, Some(only));

@@ -1,12 +1,13 @@
 //! Makes unknown whatever code that is not followed can reach.
 //!
 //! An object that escapes stays unknown for good, since that code may keep it. A function that escapes may be
-//! called at any time, so what its text shows it to change escapes too.
+//! called at any time, so whatever it names escapes too, unless it plainly only reads that. The functions of an
+//! imported module have not escaped, though other files may call them: there it is what they are seen to change.
 
 use rustc_hash::FxHashSet;
 
 use super::names::ANY_NAME;
-use super::{Binding, Object, ObjectId, UNKNOWN, bound_names};
+use super::{Binding, Object, ObjectId, UNKNOWN, bound_names, names_bound_by_line};
 use crate::frontend::closure::Callable;
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::Value;
@@ -30,11 +31,15 @@ const MUTATING_METHODS: [&str; 13] = [
     "update",
 ];
 
+const READING_METHODS: [&str; 7] = ["copy", "count", "get", "index", "items", "keys", "values"];
+
 /// What has been visited, so that cycles end.
 #[derive(Default)]
 struct Visited {
     objects: FxHashSet<ObjectId>,
     functions: FxHashSet<(u64, Option<ObjectId>)>,
+    /// Functions are taken to change only what they are seen to.
+    is_lenient: bool,
 }
 
 impl Lowerer<'_> {
@@ -65,6 +70,9 @@ impl Lowerer<'_> {
                 closure.seen.iter().for_each(|(_, seen, _)| self.reach(seen, visited));
                 if let (Callable::Helper, Some(scope)) = (closure.kind, closure.scope) {
                     let changed = self.escape_effects_of(closure.placed(), scope, visited);
+                    if !visited.is_lenient {
+                        self.escape_uses(closure.placed(), scope, visited);
+                    }
                     if changed {
                         closure.defaults.iter().for_each(|default| self.reach(default, visited));
                     }
@@ -95,6 +103,9 @@ impl Lowerer<'_> {
             self.python.heap.set_object(id, Object::Unknown);
         } else if matches!(object, Object::Class(_)) {
             self.python.heap.set(id, ANY_NAME, UNKNOWN);
+            if parts.iter().any(|part| matches!(part, Value::Closure(method) if stores_in_its_class(method.placed()))) {
+                self.expose(id);
+            }
         }
         parts.iter().for_each(|part| self.reach(part, visited));
     }
@@ -119,6 +130,13 @@ impl Lowerer<'_> {
             }
         }
         self.python.heap.set(scope, ANY_NAME, UNKNOWN);
+    }
+
+    pub(super) fn expose_globals(&mut self) {
+        if let Some(scope) = self.python.frame.as_ref().map(|frame| frame.scope) {
+            let globals = self.python.heap.globals_of(scope);
+            self.expose(globals);
+        }
     }
 
     /// Takes some statements as run, in whole or in part, without following them.
@@ -164,7 +182,59 @@ impl Lowerer<'_> {
 
     /// Makes unknown what a function or class that was defined in `scope` may change outside itself.
     pub fn escape_effects(&mut self, code: Placed, scope: ObjectId) {
-        self.escape_effects_of(code, scope, &mut Visited::default());
+        self.escape_effects_of(code, scope, &mut Visited { is_lenient: true, ..Visited::default() });
+    }
+
+    /// Lets escape what a function names outside itself and may do more than read.
+    fn escape_uses(&mut self, code: Placed, scope: ObjectId, visited: &mut Visited) {
+        let lines = python_lines(code);
+        let mut own: FxHashSet<&str> = FxHashSet::default();
+        for line in &lines {
+            names_bound_by_line(*line, &mut |name| _ = own.insert(name));
+            own.extend(parameters(*line));
+        }
+        let changed = changed_names(&lines);
+        for line in &lines {
+            let tokens: Vec<&str> = line.source().words().collect();
+            for (token, name) in line.source().names(line.source().span()) {
+                let position = token as usize;
+                let found = self.python.heap.find_binding(scope, name).map(|(_, binding)| binding.value);
+                match found {
+                    _ if position > 0 && tokens[position - 1] == "." => {}
+                    // It may be bound before the function is called.
+                    None if changed.contains(name) && !own.contains(name) && super::builtin(name).is_none() => {
+                        self.make_volatile(scope, name, true);
+                    }
+                    Some(Value::Ref(id)) if changed.contains(name) && self.class_of(&Value::Ref(id)).is_some() => {
+                        self.expose(id);
+                    }
+                    Some(value) if !self.is_only_read(&value, &tokens[..position], &tokens[position + 1..]) => {
+                        self.reach(&value, visited);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// Whether the tokens around a name can neither change its value, nor give out a part of it that can change.
+    fn is_only_read(&mut self, value: &Value, before: &[&str], after: &[&str]) -> bool {
+        let is_plain = |part: &Value| !part.holds_object() && !matches!(part, Value::Closure(_) | Value::Bound(_));
+        match (value, self.object(value)) {
+            (_, Some(Object::Module(_))) => true,
+            (_, Some(object @ (Object::List(_) | Object::Dict(_) | Object::Set(_)))) => {
+                // A store to an item is among the changes that are seen.
+                let is_reading = matches!(after, ["[", ..])
+                    || matches!(after, [".", method, ..] if READING_METHODS.contains(method))
+                    || matches!(before, [.., "in" | "*" | "**"] | [.., "len" | "tuple" | "list" | "sum", "("]);
+                is_reading && object.parts().iter().all(is_plain)
+            }
+            (Value::Ref(id), Some(Object::Instance { .. })) => match after {
+                [".", field, ..] => self.python.heap.get(*id, field).is_some_and(|field| is_plain(&field)),
+                _ => false,
+            },
+            _ => false,
+        }
     }
 
     /// Also says whether the code changes any object at all, as far as that was looked into.
@@ -234,6 +304,34 @@ impl Lowerer<'_> {
         self.python.heap.set_binding(holder, name, Some(binding));
         old.iter().for_each(|old| self.escape(old));
     }
+}
+
+/// The words in the header of a function or of a lambda. Its parameters are among them.
+fn parameters<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
+    let mut is_in_header = false;
+    let mut depth = 0_usize;
+    line.source().words().filter(move |word| {
+        match *word {
+            "def" | "lambda" => {
+                is_in_header = true;
+                depth = 0;
+            }
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth = depth.saturating_sub(1),
+            ":" if depth == 0 => is_in_header = false,
+            _ => {}
+        }
+        is_in_header
+    })
+}
+
+/// Whether a method may assign to an attribute of its class.
+fn stores_in_its_class(method: Placed) -> bool {
+    python_lines(method).iter().any(|line| {
+        let words: Vec<&str> = line.source().words().collect();
+        let reaches_class = matches!(words[..], ["type", "(", ..] | ["cls", ".", ..] | [_, ".", "__class__", ..]);
+        reaches_class && words.iter().any(|word| word.ends_with('='))
+    })
 }
 
 fn is_function_or_class(placed: Placed) -> bool {

@@ -4,6 +4,7 @@
 use super::control::header;
 use super::iteration::Resume;
 use super::object::Wrapper;
+use super::statements::may_leave;
 use super::{Flow, Interrupt, Object, UNKNOWN};
 use crate::diagnostic::Rule;
 use crate::frontend::args::{Arg, Place};
@@ -38,6 +39,10 @@ const CLASSES: &[(&str, &str)] = &[
     ("ValueError", "Exception"),
     ("ZeroDivisionError", "ArithmeticError"),
 ];
+
+/// The exceptions that Python raises in more places than are modelled.
+const PARTLY_MODELLED: [&str; 6] =
+    ["AttributeError", "NameError", "RecursionError", "RuntimeError", "TypeError", "UnboundLocalError"];
 
 /// A built-in class of exception and its ancestors, or nothing if there is no such class.
 pub fn lineage(name: &str) -> impl Iterator<Item = &'static str> + use<> {
@@ -107,23 +112,32 @@ impl Lowerer<'_> {
         if !statement.clone().skip(1).all(is_modelled) {
             return self.unfollowed(statement);
         }
-        let flow = self.run_handled(statement.clone());
-        let finally = statement.last().filter(|clause| matches!(header(*clause), Some(Header::Finally)));
-        match (finally, &flow) {
-            (None, _) | (_, Flow::Yield(_)) => flow,
-            (Some(clause), _) => {
-                let exception = self.take_exception();
-                if self.python.interrupt.is_some() {
-                    return Flow::Unwind;
-                }
-                match self.run_unsuspended(clause) {
-                    Flow::Next => {
-                        self.python.interrupt = exception.map(Interrupt::Raised);
-                        flow
-                    }
-                    overriding => overriding,
-                }
+        let Some(finally) = statement.clone().last().filter(|clause| matches!(header(*clause), Some(Header::Finally)))
+        else {
+            return self.run_handled(statement);
+        };
+        let start = self.python.heap.mark();
+        let gaps = self.python.gaps;
+        let exits = self.python.exits.len();
+        let flow = self.run_handled(statement);
+        let exception = self.take_exception();
+        match flow {
+            Flow::Yield(_) => return flow,
+            _ if self.python.interrupt.is_some() => return Flow::Unwind,
+            _ => {}
+        }
+        // The clause is run once, but stands for its runs on the other ways out too.
+        let has_other_ways = self.python.exits.len() > exits || self.python.gaps > gaps && may_leave(finally.alone());
+        if has_other_ways {
+            let written = self.python.heap.changes(start);
+            self.blur(&written);
+        }
+        match self.run_unsuspended(finally) {
+            Flow::Next => {
+                self.python.interrupt = exception.map(Interrupt::Raised);
+                flow
             }
+            overriding => overriding,
         }
     }
 
@@ -147,7 +161,13 @@ impl Lowerer<'_> {
         self.run_guarded(
             head,
             handlers.len(),
-            |lowerer| lowerer.run_block(head),
+            |lowerer| {
+                let flow = lowerer.run_block(head);
+                let is_unsure = |handler: &Placed| handler.source().words().any(|word| PARTLY_MODELLED.contains(&word));
+                lowerer.python.gaps +=
+                    usize::from(lowerer.python.interrupt.is_none() && handlers.iter().any(is_unsure));
+                flow
+            },
             |lowerer, flow, exception| match (exception, otherwise) {
                 (Some(exception), _) => lowerer.handle(&handlers, &exception),
                 (None, Some(clause)) if matches!(flow, Flow::Next) => lowerer.run_unsuspended(clause),
@@ -252,7 +272,11 @@ impl Lowerer<'_> {
             return Flow::Unwind;
         }
         // A manager that is not known is taken to let exceptions through, as nearly all do.
-        if !matches!(self.object(&manager), Some(Object::Instance { .. } | Object::Wrapper(Wrapper::Suppress, _))) {
+        let may_swallow = match self.object(&manager) {
+            Some(Object::Wrapper(Wrapper::Context, generator)) => self.generator_has(&generator, "except"),
+            other => matches!(other, Some(Object::Instance { .. } | Object::Wrapper(Wrapper::Suppress, _))),
+        };
+        if !may_swallow {
             let flow = self.run_with(head, inner);
             if let Some(Object::Wrapper(Wrapper::Context, generator)) = self.object(&manager) {
                 match flow {
@@ -302,6 +326,13 @@ impl Lowerer<'_> {
             None => vec![Value::None; 3],
         };
         let result = match (self.object(manager), &exception) {
+            (Some(Object::Wrapper(Wrapper::Context, generator)), Some(_)) => {
+                self.escape(&generator);
+                UNKNOWN
+            }
+            (Some(Object::Wrapper(Wrapper::Context, generator)), None) => {
+                self.next(&generator, at).map(|_| Value::None).into()
+            }
             (Some(Object::Wrapper(_, classes)), Some(raised)) => {
                 self.is_instance(raised, &classes).map_or(UNKNOWN, Value::Bool)
             }

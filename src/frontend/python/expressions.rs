@@ -55,13 +55,22 @@ impl Lowerer<'_> {
             return self.generator_expression(parts, at);
         }
         let mut gathered = Gathered::new();
-        let outer = self.python.frame.as_ref().map(|frame| (frame.comprehension, frame.scope));
+        let outer = self.python.frame.as_ref().map(|frame| (frame.comprehension, frame.scope, frame.enclosing));
         let result = match outer {
             None => {
                 self.scoped(ScopeKind::Plain, |lowerer| lowerer.gather(source, parts, &parts.clauses, &mut gathered))
             }
-            Some((around, own)) => {
-                let scope = self.new_scope(Some(around.unwrap_or(own)));
+            Some((around, own, enclosing)) => {
+                let scope = self.new_scope(Some(around.unwrap_or(enclosing)));
+                // In a class, only its first iterable sees the names of that class.
+                if let (None, Some(Clause::For { iterable, .. })) =
+                    (around, parts.clauses.first().filter(|_| own != enclosing))
+                {
+                    for (_, name) in source.names(iterable.span) {
+                        let binding = self.python.heap.binding(own, name);
+                        self.python.heap.set_binding(scope, name, binding);
+                    }
+                }
                 self.python.frame.iter_mut().for_each(|frame| frame.comprehension = Some(scope));
                 let result = self.gather(source, parts, &parts.clauses, &mut gathered);
                 self.python.frame.iter_mut().for_each(|frame| frame.comprehension = around);

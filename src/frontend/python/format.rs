@@ -2,6 +2,7 @@
 
 use super::Object;
 use super::numbers::{as_float, as_integer};
+use super::object::NESTING_COST;
 use super::operators::no_answer;
 use crate::frontend::args::{Args, Place};
 use crate::frontend::lowerer::Lowerer;
@@ -51,6 +52,9 @@ fn formatted(value: &Value, plain: &str, spec: &str) -> Option<String> {
     let count = |digits: &str| digits.parse::<usize>().ok().filter(|count| *count <= WIDEST);
     let precision = precision.map_or(Some(None), |digits| count(digits).map(Some))?;
     let is_number = as_float(value).is_some();
+    if !is_number && !matches!(value, Value::Str(_)) {
+        return None;
+    }
     let finite = || as_float(value).filter(|number| number.is_finite());
     let magnitude = || as_integer(value).filter(|number| *number >= 0);
     let text = match (kind, precision) {
@@ -110,6 +114,7 @@ impl<'a> Lowerer<'a> {
             }
             (Value::Bound(_), _) => self.target_kind(value).map(Into::into).ok_or(Why::Host),
             // What the members of an `IntEnum` show depends on Python's version.
+            (_, Some(Object::Instance { base: Some(Value::Int(_) | Value::Str(_)), .. })) => Err(Why::Unmodelled),
             (Value::Ref(id), Some(Object::Instance { class, base: None }))
                 if let Some(class) = self.class_of(&class).filter(|class| class.is_enum()) =>
             {
@@ -131,12 +136,12 @@ impl<'a> Lowerer<'a> {
 
     /// Python's `repr`.
     pub fn repr(&mut self, value: &Value, at: Place) -> Eval<String> {
-        // A list may hold itself.
-        self.spend(256)?;
+        self.spend(NESTING_COST)?;
         if let Some(text) = self.call_special(value, "__repr__", Vec::new(), at) {
             return text?.as_str().map(Into::into).ok_or(Why::Host);
         }
         let object = self.object(value);
+        let is_plain = self.variant(value).is_none();
         let mut listed =
             |items: &[Value]| Ok(items.iter().map(|item| self.repr(item, at)).collect::<Eval<Vec<_>>>()?.join(", "));
         Ok(match (value, object) {
@@ -148,7 +153,7 @@ impl<'a> Lowerer<'a> {
             (Value::Tuple(items), _) => format!("({})", listed(items)?),
             (Value::List(items), _) => format!("[{}]", listed(items)?),
             (_, Some(Object::List(items))) => format!("[{}]", listed(&items)?),
-            (_, Some(Object::Dict(entries))) => {
+            (_, Some(Object::Dict(entries))) if is_plain => {
                 let entry =
                     |(key, value): &(Value, Value)| Ok(format!("{}: {}", self.repr(key, at)?, self.repr(value, at)?));
                 format!("{{{}}}", entries.values().map(entry).collect::<Eval<Vec<_>>>()?.join(", "))
@@ -159,8 +164,8 @@ impl<'a> Lowerer<'a> {
 
     /// Python's `format`.
     pub(super) fn format(&mut self, value: &Value, spec: &str, at: Place) -> Eval<String> {
-        if self.special(value, "__format__", at).is_some() {
-            return Err(Why::Unmodelled);
+        if let Some(text) = self.call_special(value, "__format__", vec![Value::Str(spec.into())], at) {
+            return text?.as_str().map(Into::into).ok_or(Why::Host);
         }
         let plain = self.text_of(value, at)?;
         if spec.is_empty() { Ok(plain) } else { formatted(value, &plain, spec).ok_or(Why::Unmodelled) }
@@ -180,6 +185,7 @@ impl<'a> Lowerer<'a> {
             let (filled, after) = match marked.split_at_checked(2) {
                 _ if marked.is_empty() => (Ok(String::new()), ""),
                 Some((doubled @ ("{{" | "}}"), after)) => (Ok(doubled[..1].into()), after),
+                _ if marked.starts_with('}') => return Err(Why::Unmodelled),
                 _ => {
                     let end = 1 + find_outside(&marked[1..], |_, letter| letter == '}').ok_or(Why::Unmodelled)?;
                     (self.fill_field(&marked[1..end], fields, at), &marked[end + 1..])
@@ -204,6 +210,8 @@ impl<'a> Lowerer<'a> {
         let spec = self.fill_fields(spec, &|plain| Some(plain.into()), fields, at)?;
         if conversion == "!r" || echoed.is_some() && rest.is_empty() {
             value = Value::Str(self.repr(&value, at)?.into());
+        } else if conversion == "!a" {
+            return Err(Why::Unmodelled);
         } else if !conversion.is_empty() {
             value = Value::Str(self.text_of(&value, at)?.into());
         }

@@ -19,6 +19,9 @@ use crate::text::is_word;
 /// How long a chain of modules may be of which each needs the next to run.
 const DEPTH: usize = 32;
 
+/// The comment on an `import *` that stands for IPython's `%run`.
+pub const RUN_AS_SCRIPT: &str = "# as a script";
+
 /// Packages that are modelled, or whose Python only leads to native code.
 const NOT_FOLLOWED: &str = "__future__ abc argparse ast asyncio builtins collections concurrent contextlib copy csv ctypes \
     dataclasses datetime enum functools gc glob hashlib importlib inspect io itertools json logging math multiprocessing \
@@ -167,7 +170,8 @@ impl Lowerer<'_> {
         }
         let Some((name, import)) = import_path(&self.python.file, at.source, written) else {
             let module = written.module.map_or("", |module| at.source.text(module));
-            return self.import_all(&absolute_module(&self.python.file, module));
+            let is_script = at.source.line_text().trim_end().ends_with(RUN_AS_SCRIPT);
+            return self.import_all(&absolute_module(&self.python.file, module), is_script);
         };
         let is_followed = is_followed(&import.path());
         let is_loaded =
@@ -204,19 +208,20 @@ impl Lowerer<'_> {
         value
     }
 
-    fn import_all(&mut self, module: &str) {
+    fn import_all(&mut self, module: &str, is_script: bool) {
         let Some(scope) = self.holder(ANY_NAME) else { return };
         if module == "math" {
             return math_members().for_each(|name| self.set_local(name, resolve_path(&format!("math.{name}")).0));
         }
         let importer = self.python.file.clone();
         let file = is_followed(module).then(|| self.find_module(&importer, module)).flatten();
-        let Some(loaded) = file.and_then(|file| self.load(&file)) else {
+        let Some((loaded, file)) = file.and_then(|file| Some((self.load(&file)?, file))) else {
             self.python.gaps += 1;
             return self.expose(scope);
         };
         let members = self.python.heap.members(loaded.globals);
         let public = match members.iter().find(|(name, _)| name == "__all__") {
+            _ if is_script => Some(members.iter().map(|(name, _)| name.clone()).collect()),
             Some((_, all)) => self.items(all).and_then(|all| all.iter().map(Value::as_str).collect::<Option<Vec<_>>>()),
             None => Some(members.iter().map(|(name, _)| name.clone()).filter(|name| !name.starts_with('_')).collect()),
         };
@@ -226,6 +231,10 @@ impl Lowerer<'_> {
             let value =
                 self.python.heap.get(loaded.globals, &name).unwrap_or_else(|| Value::Import(submodule().into()));
             self.set_local(&name, value);
+        }
+        // A script also runs what an import leaves out.
+        for placed in file.tree.top().filter(|placed| is_script && placed.line().text().contains("__name__")) {
+            self.forget(placed.alone());
         }
     }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::object::Wrapper;
-use super::{Flow, Frame, Object, ObjectId, UNKNOWN};
+use super::{Flow, Frame, Object, ObjectId, UNKNOWN, python_lines};
 use crate::frontend::args::{Arg, Args, Place};
 use crate::frontend::closure::Closure;
 use crate::frontend::lowerer::Lowerer;
@@ -45,8 +45,10 @@ pub enum Iteration {
     /// Calls a function with the items of each tuple.
     Map(Value, Box<Iteration>),
     Filter(Value, Box<Iteration>),
-    /// The last comes first.
-    Chain(Vec<Iteration>),
+    /// The iterables that are still to come, and the one at hand.
+    Flatten(Box<[Iteration; 2]>),
+    /// A list from its end, with how many items are left.
+    Reversed(Value, usize),
     Take(Box<Iteration>, usize),
     Generator(Box<Generator>),
 }
@@ -70,15 +72,16 @@ impl Iteration {
     pub(super) fn parts(&self) -> Vec<Value> {
         match self {
             Iteration::Items(items, _) => items.to_vec(),
-            Iteration::Live(value, _) | Iteration::Instance(value) => vec![value.clone()],
+            Iteration::Live(value, _) | Iteration::Reversed(value, _) | Iteration::Instance(value) => {
+                vec![value.clone()]
+            }
             Iteration::Count { .. } => Vec::new(),
             Iteration::Shared(id) => vec![Value::Ref(*id)],
-            Iteration::Zip { columns: inner, .. } | Iteration::Chain(inner) => {
-                inner.iter().flat_map(Iteration::parts).collect()
-            }
+            Iteration::Zip { columns: inner, .. } => inner.iter().flat_map(Iteration::parts).collect(),
             Iteration::Map(function, inner) | Iteration::Filter(function, inner) => {
                 [vec![function.clone()], inner.parts()].concat()
             }
+            Iteration::Flatten(inner) => inner.iter().flat_map(Iteration::parts).collect(),
             Iteration::Take(inner, _) => inner.parts(),
             Iteration::Generator(generator) => {
                 let scope = generator.frame.iter().map(|frame| Value::Ref(frame.scope));
@@ -172,6 +175,11 @@ impl Lowerer<'_> {
                 iteration.parts().iter().for_each(|part| self.escape_contents(part));
                 Err(why)
             }
+            // An iterator over a list does not go on when that grows.
+            Ok(None) if matches!(iteration, Iteration::Live(..) | Iteration::Reversed(..)) => {
+                *iteration = Iteration::of([]);
+                Ok(None)
+            }
             item => item,
         }
     }
@@ -181,11 +189,24 @@ impl Lowerer<'_> {
         match iteration {
             Iteration::Items(items, position) => Ok(items.get(take(position)).cloned()),
             Iteration::Live(container, position) => self.item_at(container, take(position)),
-            Iteration::Count { left: 0, .. } | Iteration::Take(_, 0) => Ok(None),
+            Iteration::Count { left: 0, .. } | Iteration::Reversed(_, 0) | Iteration::Take(_, 0) => Ok(None),
             Iteration::Count { next, step, left } => {
                 *left -= 1;
-                Ok(Some(Value::Int(std::mem::replace(next, next.wrapping_add(*step)))))
+                let after = next.checked_add(*step).or((*left == 0).then_some(0)).ok_or(Why::Unmodelled)?;
+                Ok(Some(Value::Int(std::mem::replace(next, after))))
             }
+            Iteration::Reversed(list, left) => {
+                *left -= 1;
+                self.item_at(list, *left)
+            }
+            Iteration::Flatten(parts) => loop {
+                let [outer, inner] = &mut **parts;
+                if let Some(item) = self.advance(inner, at)? {
+                    return Ok(Some(item));
+                }
+                let Some(next) = self.advance(outer, at)? else { return Ok(None) };
+                *inner = self.iteration(&next, at)?;
+            },
             Iteration::Shared(id) => {
                 self.python.heap.note_change(*id);
                 let Object::Iterator(mut shared) = self.python.heap.take_object(*id) else { return Err(Why::Host) };
@@ -209,15 +230,6 @@ impl Lowerer<'_> {
                     if self.truth(&verdict, at).ok_or(Why::Host)? {
                         return Ok(Some(item));
                     }
-                }
-                Ok(None)
-            }
-            Iteration::Chain(links) => {
-                while let Some(link) = links.last_mut() {
-                    if let Some(item) = self.advance(link, at)? {
-                        return Ok(Some(item));
-                    }
-                    links.pop();
                 }
                 Ok(None)
             }
@@ -269,6 +281,21 @@ impl Lowerer<'_> {
         };
         generator.frame = frame;
         Ok(Some(item))
+    }
+
+    /// Whether a value is a generator with a line that starts with a keyword.
+    pub(super) fn generator_has(&mut self, value: &Value, keyword: &str) -> bool {
+        let Some(Object::Iterator(Iteration::Generator(generator))) = self.object(value) else { return false };
+        python_lines(generator.closure.placed()).iter().any(|line| line.line().starts_with(keyword))
+    }
+
+    /// Takes an iterator as left before its end. A generator is then closed once nothing refers to it.
+    pub(super) fn leave_unfinished(&mut self, iteration: &Iteration) {
+        if let Iteration::Shared(id) = iteration
+            && ["finally", "with"].iter().any(|keyword| self.generator_has(&Value::Ref(*id), keyword))
+        {
+            self.escape(&Value::Ref(*id));
+        }
     }
 
     /// A statement whose value is a `yield` or a `yield from`.

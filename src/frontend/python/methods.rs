@@ -36,7 +36,8 @@ impl Lowerer<'_> {
         if result.is_err() && self.python.interrupt.is_none() {
             let is_reading = matches!(name, "get" | "index" | "count");
             if is_reading {
-                self.escape_contents(receiver)
+                self.escape_contents(receiver);
+                self.escape_all(values.get(1..).unwrap_or_default());
             } else {
                 self.escape_all(&[vec![receiver.clone()], values].concat())
             }
@@ -48,6 +49,12 @@ impl Lowerer<'_> {
         let length = self.items(list).ok_or(Why::Host)?.len();
         match (name, values) {
             ("append", [item]) => self.change_list(list, |items| items.push(item.clone()))?,
+            // A generator sees the items that it has already given.
+            ("extend", [more]) if matches!(self.object(more), Some(Object::Iterator(_))) => {
+                while let Some(item) = self.next(more, at)? {
+                    self.change_list(list, |items| items.push(item))?;
+                }
+            }
             ("extend", [more]) => {
                 let more = self.iterate(more, at)?;
                 self.change_list(list, |items| items.extend(more))?;
@@ -63,7 +70,9 @@ impl Lowerer<'_> {
             }
             ("remove", [item]) => {
                 let position = self.index_of(list, item, at)?;
-                self.change_list(list, |items| items.drain(position..items.len().min(position + 1)).count())?;
+                // The comparisons may have shortened the list.
+                self.change_list(list, |items| (position < items.len()).then(|| items.remove(position)))?
+                    .ok_or(Why::Host)?;
             }
             ("clear", []) => self.change_list(list, Vec::clear)?,
             ("reverse", []) => self.change_list(list, |items| items.reverse())?,
@@ -71,7 +80,7 @@ impl Lowerer<'_> {
             ("index", [item]) => return self.index_of(list, item, at).map(|position| Value::Int(position as i64)),
             ("count", [item]) => {
                 let matches =
-                    self.iterate(list, at)?.into_iter().map(|other| self.equal(&other, item, at).map(i64::from));
+                    self.iterate(list, at)?.into_iter().map(|other| self.equal_items(&other, item, at).map(i64::from));
                 return matches.sum::<Option<i64>>().map(Value::Int).ok_or(Why::Host);
             }
             _ => return Err(Why::Unmodelled),
@@ -81,7 +90,7 @@ impl Lowerer<'_> {
 
     fn index_of(&mut self, list: &Value, item: &Value, at: Place) -> Eval<usize> {
         for (position, other) in self.iterate(list, at)?.iter().enumerate() {
-            if self.equal(other, item, at).ok_or(Why::Host)? {
+            if self.equal_items(other, item, at).ok_or(Why::Host)? {
                 return Ok(position);
             }
         }
@@ -96,6 +105,9 @@ impl Lowerer<'_> {
                 self.spend(dict.len())?;
                 entries.extend(dict.values().cloned());
                 continue;
+            }
+            if self.special(&source.value, "keys", source.at).is_some() {
+                return Err(Why::Unmodelled);
             }
             for pair in self.iterate(&source.value, source.at)? {
                 let [key, value] = self.iterate(&pair, source.at)?.try_into().map_err(|_| Why::Host)?;

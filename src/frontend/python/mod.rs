@@ -39,13 +39,13 @@ pub use builtins::lookup as builtin;
 pub use calls::{Called, Formal, Passing};
 pub use escape::python_lines;
 pub use heap::{Binding, Heap, ObjectId, Read, Store, Time};
-pub use imports::{File, Import, Origin, Resolver, absolute_module, import_path, is_followed};
+pub use imports::{File, Import, Origin, RUN_AS_SCRIPT, Resolver, absolute_module, import_path, is_followed};
 pub use math::{math_constant, math_members};
 pub use names::{ANY_NAME, Frame};
 pub use numbers::{as_float, scalar_operator};
 pub use object::Object;
 use smol_str::SmolStr;
-pub use statements::{Flow, bound_names};
+pub use statements::{Flow, bound_names, names_bound_by_line};
 
 use super::args::Place;
 use super::lowerer::Lowerer;

@@ -9,8 +9,8 @@ use super::{Binding, Heap, Object, ObjectId, UNKNOWN, builtin};
 use crate::frontend::args::{Arg, Place};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::Value;
-use crate::syntax::Source;
 use crate::syntax::ast::{Expr, ExprKind};
+use crate::syntax::{Holds, Placed, Source, Suite};
 
 /// The name that marks a scope in which code that was not followed may have bound anything.
 pub const ANY_NAME: &str = "*";
@@ -164,12 +164,27 @@ impl Lowerer<'_> {
         self.python.heap.set_binding(owner, name, Some(binding));
     }
 
+    /// A `global` holds in all of its function, even if it stands in a branch that is not taken.
+    pub(super) fn declare_all_outer(&mut self, body: Suite) {
+        let may_declare = |placed: &Placed| placed.stmt.holds.contains(Holds::GLOBAL);
+        let opens_scope =
+            |placed: &Placed| ["def", "class", "async"].iter().any(|word| placed.line().starts_with(word));
+        for placed in body.filter(may_declare).filter(|placed| !opens_scope(placed)) {
+            if placed.line().starts_with("global") {
+                let source = placed.source();
+                let names = source.words().skip(1).take_while(|word| *word != ";").filter(|word| *word != ",");
+                names.for_each(|name| self.declare_outer(name, true));
+            }
+            self.declare_all_outer(placed.body());
+        }
+    }
+
     /// Carries out a `global` or `nonlocal` statement for one name.
     pub(super) fn declare_outer(&mut self, name: &str, is_global: bool) {
         let Some(own) = self.python.frame.as_ref().map(|frame| frame.scope) else { return };
         let parent = self.python.heap.parent_scope(own).unwrap_or(own);
         let holder = self.outer_holder(parent, name, is_global);
-        if let Some(frame) = &mut self.python.frame {
+        if let Some(frame) = self.python.frame.as_mut().filter(|frame| frame.declared(name).is_none()) {
             frame.declared.push((name.into(), holder));
         }
     }

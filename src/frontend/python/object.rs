@@ -147,6 +147,13 @@ impl Object {
     }
 }
 
+/// What it costs to look inside an object, which may hold itself. The budget then bounds the depth.
+pub(super) const NESTING_COST: usize = 256;
+
+/// The classes whose objects are held as plain sets and dicts.
+pub(super) const FROZEN_SET: &str = "frozenset";
+pub(super) const ORDERED_DICT: &str = "OrderedDict";
+
 /// The size of the largest value that a definition may take from the heap.
 const LARGEST_FROZEN: usize = 1 << 15;
 
@@ -190,6 +197,19 @@ impl Lowerer<'_> {
     pub fn set(&mut self, items: Vec<Value>) -> Value {
         let entries: Vec<_> = items.into_iter().map(|item| (item, Value::None)).collect();
         self.keyed(&entries).map_or(UNKNOWN, |set| self.alloc(Object::Set(set.into())))
+    }
+
+    /// Marks a new set or dict as one of those classes.
+    pub(super) fn of_variant(&mut self, value: Value, class: &'static str) -> Value {
+        if let Value::Ref(id) = value {
+            self.python.heap.set(id, class, Value::None);
+        }
+        value
+    }
+
+    pub(super) fn variant(&mut self, value: &Value) -> Option<&'static str> {
+        let (Value::Ref(id), Object::Set(_) | Object::Dict(_)) = (value, self.object(value)?) else { return None };
+        [FROZEN_SET, ORDERED_DICT].into_iter().find(|class| self.python.heap.get(*id, class).is_some())
     }
 
     pub(super) fn keyed(&mut self, entries: &[(Value, Value)]) -> Option<Dict> {

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::iteration::range_length;
-use super::object::{Dict, Wrapper};
+use super::iteration::{Iteration, range_length};
+use super::object::{Dict, FROZEN_SET, NESTING_COST, ORDERED_DICT, Wrapper};
 use super::patterns::both;
 use super::{Object, numbers};
 use crate::frontend::args::{Arg, Place};
@@ -129,7 +129,10 @@ impl Lowerer<'_> {
             (.., Some(Object::Set(left)), Some(Object::Set(right))) => {
                 Some(left.len() == right.len() && is_subset(&left, &right))
             }
+            // A class of the library, such as `SimpleNamespace`, has its own idea.
+            (.., Some(Object::Instance { class: Value::Path(_), .. }), Some(_)) => left.is(&right).then_some(true),
             (.., Some(Object::Instance { class, .. }), Some(Object::Instance { class: other, .. })) => {
+                self.spend(NESTING_COST).ok()?;
                 if !class.is(&other)
                     || left.is(&right)
                     || !self.record_of(&class).is_some_and(|record| record.compares_fields)
@@ -144,13 +147,28 @@ impl Lowerer<'_> {
         }
     }
 
+    /// How a container compares its items: each is taken to equal itself.
+    pub(super) fn equal_items(&mut self, left: &Value, right: &Value, at: Place) -> Option<bool> {
+        match (left, right) {
+            (Value::Ref(_), _) if left.is(right) => Some(true),
+            (Value::Float(left), Value::Float(right)) if left.is_nan() && right.is_nan() => None,
+            _ => self.equal(left, right, at),
+        }
+    }
+
     fn equal_containers(&mut self, left: &Value, right: &Value, at: Place) -> Option<bool> {
+        if matches!((left, right), (Value::Ref(_), Value::Ref(_))) {
+            self.spend(NESTING_COST).ok()?;
+        }
+        if self.variant(left).zip(self.variant(right)) == Some((ORDERED_DICT, ORDERED_DICT)) {
+            return None;
+        }
         if let Some((one, other)) = self.items(left).zip(self.items(right)) {
             let is_same_kind = matches!(left, Value::Tuple(_)) == matches!(right, Value::Tuple(_));
             let mut all = Some(is_same_kind && one.len() == other.len());
             for (one, other) in one.iter().zip(other.iter()) {
                 if all != Some(false) {
-                    all = both(all, self.equal(one, other, at));
+                    all = both(all, self.equal_items(one, other, at));
                 }
             }
             return all;
@@ -158,7 +176,7 @@ impl Lowerer<'_> {
         if let Some((one, other)) = self.entries(left).zip(self.entries(right)) {
             let pairs: Option<Vec<_>> = one.iter().map(|(key, (_, value))| Some((value, &other.get(key)?.1))).collect();
             let Some(pairs) = pairs.filter(|_| one.len() == other.len()) else { return Some(false) };
-            return pairs.into_iter().fold(Some(true), |all, (one, other)| both(all, self.equal(one, other, at)));
+            return pairs.into_iter().fold(Some(true), |all, (one, other)| both(all, self.equal_items(one, other, at)));
         }
         // What is left equals only itself.
         let is_known = |lowerer: &mut Self, value: &Value| {
@@ -190,7 +208,7 @@ impl Lowerer<'_> {
             return numbers::compare(&number(left), &number(right));
         };
         for (one, other) in one.iter().zip(other.iter()) {
-            if !self.equal(one, other, at)? {
+            if !self.equal_items(one, other, at)? {
                 return self.order(one, other, at);
             }
         }
@@ -212,9 +230,14 @@ impl Lowerer<'_> {
                 let mut members = self.iteration(&container, at).ok()?;
                 let mut found = Some(false);
                 while let Some(member) = self.advance(&mut members, at).ok()? {
-                    match self.equal(&member, item, at) {
+                    match self.equal_items(&member, item, at) {
                         Some(true) => return Some(true),
                         Some(false) => {}
+                        // The search may have stopped here, and left the rest of an iterator.
+                        None if matches!(members, Iteration::Shared(_) | Iteration::Instance(_)) => {
+                            self.escape(&container);
+                            return None;
+                        }
                         None => found = None,
                     }
                 }
@@ -247,10 +270,23 @@ impl Lowerer<'_> {
             BinaryOp::Eq | BinaryOp::Ne => format!("__{}__", method_stem(op)),
             _ => format!("__r{}__", method_stem(op)),
         };
-        let own = self.call_special(left, &format!("__{}__", method_stem(op)), vec![right.clone()], at);
-        own.or_else(|| {
-            self.call_special(right, &reflected, vec![left.clone()], at).filter(|_| left.unknown().is_none())
-        })
+        let left_class = self.type_of(left);
+        let right_class = self.type_of(right);
+        // The reflected method of a subclass may come first.
+        let is_subclass = self.ancestry(&right_class).iter().skip(1).any(|ancestor| ancestor.is(&left_class));
+        let result = if is_subclass && self.special(right, &reflected, at).is_some() {
+            Err(Why::Unmodelled)
+        } else {
+            let own = self.call_special(left, &format!("__{}__", method_stem(op)), vec![right.clone()], at);
+            own.or_else(|| {
+                self.call_special(right, &reflected, vec![left.clone()], at).filter(|_| left.unknown().is_none())
+            })?
+        };
+        // It may be `NotImplemented`, after which the other operand is asked.
+        if matches!(result, Err(_) | Ok(Value::Unknown(_))) && self.special(right, &reflected, at).is_some() {
+            self.escape_all(&[left.clone(), right.clone()]);
+        }
+        Some(result)
     }
 
     pub fn python_binary(&mut self, op: BinaryOp, left: &Value, right: &Value, at: Place) -> Eval<Value> {
@@ -304,6 +340,8 @@ impl Lowerer<'_> {
                 self.spend(count)?;
                 Ok(self.sequence_like(sequence, items.iter().cycle().take(count).cloned().collect()))
             }
+            // A union of classes does in `isinstance` what a tuple does.
+            (BinaryOp::BitOr, Value::Builtin(_), Value::Builtin(_)) => Ok(Value::tuple([left.clone(), right.clone()])),
             (BinaryOp::BitOr, ..) if let Some((first, second)) = self.entries(left).zip(self.entries(right)) => {
                 self.spend(first.len() + second.len())?;
                 Ok(self.dict(first.values().chain(second.values()).cloned().collect()))
@@ -349,6 +387,10 @@ impl Lowerer<'_> {
             }
             return self.binary(op, left, right, at);
         };
+        if self.variant(&left.value) == Some(FROZEN_SET) {
+            let result = self.binary(op, left, right, at)?;
+            return Ok(self.of_variant(result, FROZEN_SET));
+        }
         if let (Object::List(_), BinaryOp::Add) = (old, op) {
             let extend = Value::Bound((left.value.clone(), "extend".into()).into());
             return self.call_with(&extend, vec![right.value.clone()], at).map(|_| left.value.clone());

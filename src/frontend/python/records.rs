@@ -5,8 +5,8 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::classes::{Class, EnumBase, Kind};
-use super::object::{Key, Partial, Wrapper};
-use super::{ANY_NAME, Formal, Object, ObjectId, Passing};
+use super::object::{Key, NESTING_COST, Partial, Wrapper};
+use super::{ANY_NAME, Formal, Object, ObjectId, Passing, UNKNOWN};
 use crate::frontend::args::{Arg, Args, Keyword};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
@@ -139,6 +139,14 @@ impl Lowerer<'_> {
             }
         }
         self.add_fields(id, &mut fields, flag(options, "kw_only", false)?)?;
+        // The methods that it writes hide those of its bases.
+        for method in ["__eq__", "__repr__"] {
+            if self.python.heap.get(id, method).is_none()
+                && self.class_attribute(&Value::Ref(id), method, None).is_some()
+            {
+                self.python.heap.set(id, method, UNKNOWN);
+            }
+        }
         let is_frozen = flag(options, "frozen", false)?;
         let record = Record { fields, is_tuple: false, is_frozen, compares_fields: flag(options, "eq", true)? };
         self.make_record(id, record, flag(options, "init", true)?);
@@ -243,6 +251,7 @@ impl Lowerer<'_> {
         if !self.record_of(class).is_some_and(|record| record.compares_fields) {
             return Some(Key::Object(id));
         }
+        self.spend(NESTING_COST).ok()?;
         let fields = self.record_fields(&Value::Ref(id))?.into_iter().map(|(_, value)| value);
         self.key(&Value::tuple(std::iter::once(class.clone()).chain(fields)))
     }
@@ -253,7 +262,7 @@ impl Lowerer<'_> {
         let mut members: Vec<(Key, Value)> = Vec::new();
         let mut last = Value::Int(0);
         for (name, mut value) in self.python.heap.members(id) {
-            if matches!(name.as_str(), "__init__" | "_missing_" | "_generate_next_value_" | "_ignore_") {
+            if name == "__init__" || name.starts_with('_') && !name.starts_with("__") && name.ends_with('_') {
                 return Err(Why::Unmodelled);
             }
             let is_method =

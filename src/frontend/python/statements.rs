@@ -151,11 +151,7 @@ impl Lowerer<'_> {
     /// Passes over a statement that is broken or not modelled.
     pub(super) fn unfollowed(&mut self, statement: Suite) -> Flow {
         let Some(first) = statement.peek() else { return Flow::Next };
-        let mut may_leave = false;
-        statement.clone().for_each_nested(&mut |line| {
-            may_leave |= line.source().words().any(|word| matches!(word, "return" | "break" | "continue" | "yield"));
-        });
-        if !self.python.follows_doubt || may_leave {
+        if !self.python.follows_doubt || may_leave(statement.clone()) {
             return self.abandon_at(Why::Host, first);
         }
         self.python.gaps += 1;
@@ -190,7 +186,8 @@ impl Lowerer<'_> {
                 return self.run_yield(source, value.bare(), targets);
             }
             // A docstring.
-            StatementKind::Expr(Expr { kind: ExprKind::Str, .. }) | StatementKind::Pass => {}
+            StatementKind::Expr(Expr { kind: ExprKind::Str, .. }) if !at.text().starts_with(['f', 'F']) => {}
+            StatementKind::Pass => {}
             StatementKind::Expr(expr) => {
                 // A call that is made for its effect, and is not followed, may add statements to a definition.
                 if let (Value::Unknown(why), false) = (self.eval_live(source, expr).value, self.python.follows_doubt) {
@@ -212,7 +209,7 @@ impl Lowerer<'_> {
             StatementKind::Return(value) => {
                 return Flow::Return(value.as_ref().map_or(Value::None, |value| self.eval_live(source, value).value));
             }
-            StatementKind::Assert { test, .. } => self.run_assert(source, test),
+            StatementKind::Assert { test, message } => self.run_assert(source, test, message.as_ref()),
             StatementKind::Raise(exception) => self.run_raise(at, exception.as_ref()),
             StatementKind::Delete(target) => self.delete(source, target),
             StatementKind::Import(imports) => imports.iter().for_each(|import| self.run_import(at, import)),
@@ -276,7 +273,7 @@ impl Lowerer<'_> {
         }
     }
 
-    fn run_assert<'s>(&mut self, source: &'s Source<'s>, test: &'s Expr) {
+    fn run_assert<'s>(&mut self, source: &'s Source<'s>, test: &'s Expr, message: Option<&'s Expr>) {
         let test = self.eval_live(source, test);
         let holds = self.truth(&test.value, test.at);
         if self.python.interrupt.is_some() || self.assert_in_test(holds, test.at) {
@@ -286,6 +283,10 @@ impl Lowerer<'_> {
             Some(true) => {}
             Some(false) => {
                 self.note_failed_assertion(test.at);
+                // Only a handler can see what the message has changed.
+                if let Some(message) = message.filter(|_| self.python.catching > 0) {
+                    self.eval_live(source, message);
+                }
                 self.raise("AssertionError", "this assertion does not hold", test.at);
             }
             None => self.python.gaps += 1,
@@ -299,6 +300,14 @@ impl Lowerer<'_> {
             Interrupt::Abandoned(_) => None,
         }
     }
+}
+
+pub(super) fn may_leave(statements: Suite) -> bool {
+    let mut is_found = false;
+    statements.for_each_nested(&mut |line| {
+        is_found |= line.source().words().any(|word| matches!(word, "return" | "break" | "continue" | "yield"));
+    });
+    is_found
 }
 
 fn is_yield(expr: &Expr) -> bool {
@@ -319,7 +328,7 @@ pub fn bound_names<'t>(mut suite: Suite<'t>, found: &mut impl FnMut(&'t str)) {
     }
 }
 
-fn names_bound_by_line<'t>(placed: Placed<'t>, found: &mut impl FnMut(&'t str)) {
+pub fn names_bound_by_line<'t>(placed: Placed<'t>, found: &mut impl FnMut(&'t str)) {
     let source = placed.source();
     let mut all_in = |span: Span| source.names(span).for_each(|(_, name)| found(name));
     let syntax = match placed.line().syntax() {

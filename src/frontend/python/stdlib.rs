@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::builtins::{fold, iterator, number, wrap};
 use super::iteration::Iteration;
-use super::object::{Partial, Wrapper};
+use super::object::{ORDERED_DICT, Partial, Wrapper};
 use super::records::{AUTO, DATACLASS};
 use super::{Object, ObjectId, UNKNOWN, math};
 use crate::frontend::args::{Arg, Args};
@@ -34,20 +34,26 @@ const OPERATORS: &[(&str, BinaryOp)] = &[
     ("xor", BinaryOp::BitXor),
 ];
 
-/// A decorator that changes nothing that is followed.
-static UNCHANGED: Builtin = Builtin::python("wraps", |_, args| args.get(0, "").cloned().ok_or(Why::Host));
+/// `functools.wraps`, as a decorator. Of what it copies, only the name can be seen.
+static WRAPS: Builtin = Builtin::python("wraps", |lowerer, args| {
+    let wrapper = args.get(0, "").ok_or(Why::Host)?;
+    if matches!(wrapper, Value::Closure(function) if function.scope.is_some()) {
+        lowerer.set_attribute(wrapper, "__name__", UNKNOWN, args.call);
+    }
+    Ok(wrapper.clone())
+});
 
-/// `functools.lru_cache`, as a decorator.
+/// `functools.lru_cache`, as a decorator. Its first argument is how many results it keeps.
 static CACHE: Builtin = Builtin::python("lru_cache", |lowerer, args| {
-    let function = args.get(0, "").ok_or(Why::Host)?.clone();
+    let [size, function] = args.values()?[..] else { return Err(Why::Host) };
     let results = lowerer.alloc(Object::Dict(Default::default()));
-    let cached = lowerer.partial(Value::Builtin(&CACHED_CALL), vec![function, results]);
+    let cached = lowerer.partial(Value::Builtin(&CACHED_CALL), vec![function.clone(), results, size.clone()]);
     Ok(lowerer.alloc(Object::Wrapper(Wrapper::Method, cached)))
 });
 
-/// Its first arguments are the function and its results so far.
+/// Its first arguments are the function, its results so far, and how many it keeps.
 static CACHED_CALL: Builtin = Builtin::python("cached", |lowerer, args| {
-    let [function, results, given @ ..] = &args.list[..] else { return Err(Why::Host) };
+    let [function, results, size, given @ ..] = &args.list[..] else { return Err(Why::Host) };
     let part = |arg: &Arg| Value::tuple([Value::Str(arg.keyword().unwrap_or("").into()), arg.value.clone()]);
     let key = Value::tuple(given.iter().map(part));
     let known = lowerer.entry(&results.value, &key);
@@ -55,11 +61,18 @@ static CACHED_CALL: Builtin = Builtin::python("cached", |lowerer, args| {
         return Ok(result);
     }
     let result = lowerer.call(&function.value, &Args { list: given.into(), ..*args })?;
-    // What can change is shared with the next caller. The rest is as good as made again.
-    match known {
-        Ok(_) if result.holds_object() => lowerer.set_item(&results.value, &key, Some(result.clone()), args.call),
-        Ok(_) => {}
-        Err(_) => lowerer.escape(&result),
+    let is_full = size
+        .value
+        .as_int()
+        .is_some_and(|size| lowerer.length(&results.value, args.call).is_ok_and(|count| count >= size));
+    if known.is_err() || is_full {
+        lowerer.escape(&result);
+    }
+    if is_full {
+        lowerer.escape(&results.value);
+    } else if known.is_ok() && (result.holds_object() || !lowerer.is_lowering()) {
+        // A definition that stored a plain result would count as changing the host.
+        lowerer.set_item(&results.value, &key, Some(result.clone()), args.call);
     }
     Ok(result)
 });
@@ -95,9 +108,15 @@ impl Lowerer<'_> {
                 Ok(self.alloc(Object::Partial(Partial { function: first?, positional, keywords }.into())))
             }
             ("functools", "reduce") => self.reduce(args),
-            ("functools", "wraps") => Ok(Value::Builtin(&UNCHANGED)),
-            ("functools", "lru_cache") if !matches!(first, Some(Value::Closure(_))) => Ok(Value::Builtin(&CACHE)),
-            ("functools", "lru_cache" | "cache") => (CACHE.call)(self, args),
+            ("functools", "wraps") => Ok(Value::Builtin(&WRAPS)),
+            ("functools", "cache") => self.call_with(&Value::Builtin(&CACHE), vec![Value::None, first?], args.call),
+            ("functools", "lru_cache") => {
+                const USUAL_SIZE: Value = Value::Int(128);
+                match args.get(0, "maxsize").cloned().unwrap_or(USUAL_SIZE) {
+                    size @ (Value::None | Value::Int(_)) => Ok(self.partial(Value::Builtin(&CACHE), vec![size])),
+                    function => self.call_with(&Value::Builtin(&CACHE), vec![USUAL_SIZE, function], args.call),
+                }
+            }
             ("functools", "cached_property") => wrap(self, args, Wrapper::CachedProperty),
             ("abc", "abstractmethod") | ("enum", "unique") => Ok(first?),
             ("typing" | "typing_extensions", "final" | "no_type_check" | "override" | "overload") => Ok(first?),
@@ -108,10 +127,13 @@ impl Lowerer<'_> {
             ("dataclasses", "replace") => self.replaced(&first?, args),
             ("dataclasses", "asdict") => {
                 let is_flat = self.record_fields(first.as_ref()?)?.iter().all(|(_, field)| !field.holds_object());
-                if is_flat { self.fields_as_dict(&first?) } else { Err(Why::Unmodelled) }
+                if is_flat && args.list.len() == 1 { self.fields_as_dict(&first?) } else { Err(Why::Unmodelled) }
             }
             ("collections", "namedtuple") => self.named_tuple(args),
-            ("collections", "OrderedDict") => self.given_entries(args).map(|entries| self.dict(entries)),
+            ("collections", "OrderedDict") => self
+                .given_entries(args)
+                .map(|entries| self.dict(entries))
+                .map(|dict| self.of_variant(dict, ORDERED_DICT)),
             ("types", "SimpleNamespace") => {
                 let id = self.python.heap.alloc(Object::Instance { class: Value::Path(path.into()), base: None });
                 args.keywords().iter().for_each(|arg| self.rebind(id, arg.keyword().unwrap_or(""), arg.value.clone()));
@@ -141,9 +163,15 @@ impl Lowerer<'_> {
 
     fn reduce(&mut self, args: &Args) -> Eval<Value> {
         let [function, items, start @ ..] = &args.values()?[..] else { return Err(Why::Host) };
-        let mut items = start.iter().copied().cloned().chain(self.iterate(items, args.call)?);
-        let first = items.next().ok_or(Why::Host)?;
-        items.try_fold(first, |all, item| self.call_with(function, vec![all, item], args.call))
+        let mut items = self.iteration(items, args.call)?;
+        let mut all = match start.first() {
+            Some(start) => Value::clone(start),
+            None => self.advance(&mut items, args.call)?.ok_or(Why::Host)?,
+        };
+        while let Some(item) = self.advance(&mut items, args.call)? {
+            all = self.call_with(function, vec![all, item], args.call)?;
+        }
+        Ok(all)
     }
 
     fn itertools(&mut self, name: &str, args: &Args) -> Eval<Iteration> {
@@ -165,10 +193,8 @@ impl Lowerer<'_> {
                 if times > 64 { return Err(Why::Budget) } else { Iteration::of(rows.into_iter().map(Value::tuple)) }
             }
             _ if !args.keywords().is_empty() => return Err(Why::Unmodelled),
-            ("chain" | "from_iterable", _) => {
-                let links = if name == "chain" { values } else { self.iterate(values.first().ok_or(Why::Host)?, at)? };
-                Iteration::Chain(links.iter().rev().map(|link| self.iteration(link, at)).collect::<Eval<_>>()?)
-            }
+            ("chain", links) => Iteration::Flatten([Iteration::of(links.to_vec()), Iteration::of([])].into()),
+            ("from_iterable", [links]) => Iteration::Flatten([self.iteration(links, at)?, Iteration::of([])].into()),
             ("count", []) => Iteration::counting(0, 1),
             ("count", [Value::Int(start)]) => Iteration::counting(*start, 1),
             ("count", [Value::Int(start), Value::Int(step)]) => Iteration::counting(*start, *step),

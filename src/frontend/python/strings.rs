@@ -9,6 +9,11 @@ fn string(text: impl AsRef<str>) -> Value {
     Value::Str(text.as_ref().into())
 }
 
+/// Python counts the ASCII separators too.
+fn is_space(letter: char) -> bool {
+    letter.is_whitespace() || ('\x1c'..='\x1f').contains(&letter)
+}
+
 impl Lowerer<'_> {
     pub(super) fn string_method(&mut self, text: &str, name: &str, args: &Args) -> Eval<Value> {
         self.spend(text.len())?;
@@ -31,8 +36,11 @@ impl Lowerer<'_> {
                 self.spend(text.matches(old.as_str()).count().saturating_mul(new.len()))?;
                 return Ok(string(text.replace(old.as_str(), new)));
             }
-            ("split", []) if text.is_ascii() => text.split_whitespace().collect(),
-            ("split" | "rsplit", [Value::Str(mark)]) if !mark.is_empty() => text.split(mark.as_str()).collect(),
+            ("split" | "rsplit", []) => text.split(is_space).filter(|part| !part.is_empty()).collect(),
+            ("split", [Value::Str(mark)]) if !mark.is_empty() => text.split(mark.as_str()).collect(),
+            ("rsplit", [Value::Str(mark)]) if !mark.is_empty() => {
+                text.rsplit(mark.as_str()).collect::<Vec<_>>().into_iter().rev().collect()
+            }
             ("split", [Value::Str(mark), Value::Int(most @ 0..)]) if !mark.is_empty() => {
                 text.splitn(*most as usize + 1, mark.as_str()).collect()
             }
@@ -59,7 +67,7 @@ fn pure_method(text: &str, name: &str, values: &[Value]) -> Option<Value> {
     };
     let is_stripped = |letter: char| match values {
         [Value::Str(letters)] => letters.contains(letter),
-        _ => letter.is_whitespace(),
+        _ => is_space(letter),
     };
     Some(match (name, values) {
         ("startswith", [choices]) => any_of(choices, &|choice| text.starts_with(choice))?,
