@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::Program;
 use crate::ir::invocation::Invocation;
-use crate::ir::tir::Clause;
+use crate::ir::tir::{Clause, Stmt};
 use crate::ir::{Attr, Attrs, Definition, GLOBAL_SYMBOL, Module};
 use crate::passes::Pass;
 use crate::schedule::Schedule;
@@ -18,6 +18,10 @@ pub enum Object {
     Passes(Vec<(&'static Pass, Invocation)>),
     /// With the program that it started from, and whether a step has been taken since.
     Schedule(Box<Schedule>, Program, bool),
+    /// What `sch.get` gave: a loop or a block as it was then.
+    Statement(Stmt),
+    /// The variable of such a loop, by its name.
+    Variable(SmolStr),
     /// What `save_json` gave, with the program that it was given.
     Saved(String, Program),
     /// A `PassContext` that sets nothing which the passes here read.

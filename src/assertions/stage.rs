@@ -356,6 +356,12 @@ impl Stage for Tvm<'_> {
                 let copy = schedule.clone();
                 Some(Ok(self.add(copy)))
             }
+            (Object::Schedule(schedule, ..), "get")
+                if let Some([handle]) = call.invocation.as_ref().map(|step| &step.positional[..])
+                    && let Ok(path) = schedule.find(handle) =>
+            {
+                Some(Ok(self.add(Object::Statement(path.stmt))))
+            }
             (Object::Schedule(schedule, _, has_stepped), _) => {
                 let step = call.invocation.as_ref()?;
                 if let Some(how) = schedule.liberty(&step.name) {
@@ -384,6 +390,10 @@ impl Stage for Tvm<'_> {
             (Object::Program(Program { module, .. }), "functions") if module.lone().is_none() => {
                 Some(Value::List(module.functions.iter().map(|function| Value::Str(function.name().clone())).collect()))
             }
+            (Object::Statement(stmt), "name_hint") => Some(Value::Str(stmt.as_block()?.name.clone())),
+            (Object::Statement(stmt), "extent") => Some(Value::Prim(stmt.as_loop()?.range.extent.clone())),
+            (Object::Statement(stmt), "loop_var") => Some(self.add(Object::Variable(stmt.as_loop()?.var.name.clone()))),
+            (Object::Variable(own), "name") => Some(Value::Str(own.clone())),
             _ => None,
         }
     }

@@ -19,7 +19,7 @@ pub struct File {
     pub path: PathBuf,
     /// Of its code, if it is a notebook.
     pub analysis: Analysis,
-    notebook: Option<Notebook>,
+    pub notebook: Option<Notebook>,
 }
 
 pub fn is_stdin(path: &Path) -> bool {

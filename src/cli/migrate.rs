@@ -7,8 +7,9 @@ use super::terminal::one_line;
 use super::{Failure, Outcome, all_readable, output};
 use crate::dialect::{Dialect, Version};
 use crate::disk;
+use crate::frontend::import_path;
 use crate::migrate;
-use crate::text::counted;
+use crate::text::{counted, is_word};
 use crate::workspace::drop_later;
 
 #[derive(clap::Args)]
@@ -81,7 +82,10 @@ fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, F
             }),
         };
     }
-    let migration = migrate::migrate(&file.analysis, options.to).map_err(|why| files::unable(&file.path, why))?;
+    let mut migration = migrate::migrate(&file.analysis, options.to).map_err(|why| files::unable(&file.path, why))?;
+    if !migration.edits.is_empty() {
+        migration.leftovers.extend(commands_that_use_tvm(file));
+    }
     let (old, mut new) = (file.text(), file.edited(&migration.edits));
     if options.importable {
         let migrated = File::of(&file.path, new, file.analysis.settings.for_release(options.to))?;
@@ -102,6 +106,21 @@ fn migrate(file: &File, options: &Options, is_whole: bool) -> Result<Migrated, F
         },
         is_changed,
     })
+}
+
+/// The code after a magic such as `%timeit` is not rewritten.
+fn commands_that_use_tvm(file: &File) -> Vec<migrate::Leftover> {
+    let program = file.analysis.outline.file();
+    let mut imported = Vec::new();
+    program.tree.top().for_each_nested(&mut |placed| {
+        imported.extend(placed.line().imports().filter_map(|written| import_path(program, &placed.source(), written)));
+    });
+    let is_of_tvm =
+        |name: &str| imported.iter().any(|(bound, import)| *bound == name && import.module.starts_with("tvm"));
+    let mut commands = file.notebook.as_ref().map_or(Vec::new(), |notebook| notebook.program.hidden_code());
+    commands.retain(|(_, names)| names.split(|letter| !is_word(letter)).any(is_of_tvm));
+    let reason = "the code of this IPython command uses TVM, and is not rewritten";
+    commands.into_iter().map(|(range, _)| migrate::Leftover { range, reason: reason.into() }).collect()
 }
 
 /// The Relax for a Relay file goes into a new file beside it.

@@ -39,16 +39,21 @@ pub fn read(path: &Path) -> Result<String> {
     read_text(&file, file.metadata()?.len())
 }
 
-/// Whether a file is in another encoding than UTF-8, and has none of the words that TVMScript needs.
-pub fn is_unreadable_plain_python(path: &Path) -> bool {
+/// The ASCII of a file that is in another encoding than UTF-8. It serves only to look for words.
+pub fn other_encoding(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes));
-    let is_other_encoding = read.is_ok() && std::str::from_utf8(&bytes).is_err();
+    std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)).ok()?;
+    std::str::from_utf8(&bytes).err()?;
     // The zeros of UTF-16 would hide the words.
     bytes.retain(|byte| *byte != 0);
-    let has = |word: &&str| memchr::memmem::find(&bytes, word.as_bytes()).is_some();
-    let is_python = path.extension().is_some_and(|extension| extension == "py");
-    is_python && is_other_encoding && !["tvm", "prim_func", "ir_module", "R.function"].iter().any(has)
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
+/// Whether a file is in another encoding than UTF-8, and has none of the words that TVMScript needs.
+pub fn is_unreadable_plain_python(path: &Path) -> bool {
+    let is_plain =
+        |text: String| !["tvm", "prim_func", "ir_module", "R.function"].iter().any(|word| text.contains(word));
+    path.extension().is_some_and(|extension| extension == "py") && other_encoding(path).is_some_and(is_plain)
 }
 
 /// Reads a plain file that lies under `folder` once all links are followed.

@@ -1,11 +1,11 @@
 //! The host's constants as an edit sees them: symbolic, by the text that names them, so that the edit keeps that text.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::args::{Args, Place};
 use super::closure::Callable;
-use super::lowerer::{Lowerer, Mode};
+use super::lowerer::{Context, Lowerer, Mode};
 use super::namespace::Namespace;
 use super::python::UNKNOWN;
 use super::value::{Eval, Value};
@@ -53,6 +53,8 @@ pub struct Assumptions {
     pub of: FxHashMap<SmolStr, Assumption>,
     /// Values to try in place of the present ones.
     pub replaced: FxHashMap<SmolStr, Value>,
+    /// The globals that have turned out to differ between two calls of the factory.
+    pub varying: FxHashSet<SmolStr>,
 }
 
 impl Assumptions {
@@ -179,7 +181,7 @@ impl Lowerer<'_> {
         }
         if !self.reads_constants && !value.is_import() && !matches!(value, Value::Unknown(_)) {
             let constant = Constant { text: name.into(), value: value.clone(), varies };
-            self.reads_constants = constant.may_be_symbolic() || constant.is_helper() || value.as_items().is_some();
+            self.reads_constants = constant.may_be_symbolic() || constant.is_helper() || self.has_parts(&value);
         }
         value
     }
@@ -187,6 +189,7 @@ impl Lowerer<'_> {
     /// A constant as the assumptions show it. Each item of a tuple or list is a constant of its own.
     fn symbolic(&mut self, mut constant: Constant) -> Value {
         let Some(assumptions) = self.cx.assumptions else { return constant.value };
+        constant.varies |= assumptions.varying.contains(&constant.text);
         if let Some(items) = constant.value.as_items().filter(|_| !constant.varies) {
             let item = |(index, item): (usize, &Value)| {
                 let text = format_smolstr!("{}[{index}]", constant.text);
@@ -264,20 +267,53 @@ impl Lowerer<'_> {
         if is_lost && self.cx.assumptions.is_some() { Err(Why::Host) } else { Ok(value) }
     }
 
-    /// A part of a host's object, such as `config.heads` or `SHAPE[0]`, which goes by its whole text.
+    /// Whether numbers can be taken out of a host's value.
+    fn has_parts(&self, value: &Value) -> bool {
+        matches!(value, Value::Ref(_) | Value::Dict(_))
+            || value.as_items().is_some()
+            || self.target_kind(value).is_some()
+    }
+
+    /// What the host computes by itself, such as `config.heads` or `len(SHAPE)`. It goes by its whole text.
     pub fn symbolic_path<'s>(&mut self, expr: &'s ast::Expr, at: Place<'s>) -> Option<Value> {
-        let is_path = matches!(expr.kind, ExprKind::Attribute(_) | ExprKind::Subscript(..));
+        let is_path = matches!(expr.kind, ExprKind::Attribute(_) | ExprKind::Subscript(..) | ExprKind::Call(..));
         let root = at.source.token(expr.root().filter(|_| is_path && self.expansion.is_none() && !self.in_python())?);
         let names = || at.source.names(at.span).map(|(_, name)| name);
-        if names().any(|name| self.scopes.local(name).is_some()) || !matches!(self.cx.env.get(root)?, Value::Ref(_)) {
+        let root = self.cx.env.get(root);
+        if matches!(root, Some(Value::Namespace(_))) || names().any(|name| self.scopes.local(name).is_some()) {
             return None;
         }
         let varies = names().any(|name| self.cx.env.varies(name));
+        let value = match expr.kind {
+            // A call with a factory's parameters is expanded, so that what is asserted of them holds in it.
+            ExprKind::Call(..) if varies => return None,
+            ExprKind::Call(..) => self.host_result(expr, at)?,
+            // The items of a tuple are constants already.
+            _ if root.is_some_and(|root| self.has_parts(&root) && root.as_items().is_none()) => self.part(expr, at),
+            _ => return None,
+        };
+        // A method such as `SIZES.get` would give a number that has no name.
+        if matches!(value, Value::Bound(_)) {
+            return Some(UNKNOWN);
+        }
+        Some(self.symbolic(Constant { text: at.text().into(), value, varies }))
+    }
+
+    /// The present value of an attribute or item.
+    fn part<'s>(&mut self, expr: &'s ast::Expr, at: Place<'s>) -> Value {
         let symbolic_names = std::mem::take(&mut self.scopes);
         let assumptions = self.cx.assumptions.take();
         let value = self.eval(at.source, expr).value;
         self.cx.assumptions = assumptions;
         self.scopes = symbolic_names;
-        Some(self.symbolic(Constant { text: at.text().into(), value, varies }))
+        value
+    }
+
+    /// The present value of a call that gives plain data and changes nothing, so that an `assert` may repeat it.
+    fn host_result<'s>(&self, call: &'s ast::Expr, at: Place<'s>) -> Option<Value> {
+        let mut host = Lowerer::new(Context::new(self.cx.env, self.cx.dialect), Mode::Host);
+        let value = host.eval(at.source, call).value;
+        let is_data = value.as_items().unwrap_or(std::slice::from_ref(&value)).iter().all(Value::is_scalar);
+        (is_data && !host.python.heap.changes_base).then_some(value)
     }
 }

@@ -101,6 +101,12 @@ impl<'a> Env<'a> {
         }
     }
 
+    /// Whether a name, or an object that it holds, changes at any time after a moment.
+    pub(super) fn changes_after(self, name: &str, time: Time) -> bool {
+        let Some(((scope, binding), value)) = self.find(name).zip(self.get(name)) else { return false };
+        binding.is_volatile || self.store.is_written_after(scope, name, value, time)
+    }
+
     pub fn still_gives(self, name: &str, seen: Option<&Value>) -> bool {
         Value::are_same(self.bound(name).as_ref(), seen)
     }

@@ -89,7 +89,7 @@ impl Lowerer<'_> {
     fn node_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
         const SAME_UNDER_T: &str = "Add And Broadcast Cast Div EQ FloatImm FloorDiv FloorMod GE GT IntImm LE LT Max Min \
             Mod Mul NE Not Or Ramp Select Shuffle Sub abs ceildiv floordiv floormod if_then_else infinity isfinite isinf \
-            max max_value min min_value truncdiv truncmod";
+            max_value min_value truncdiv truncmod";
         let name = match name {
             "power" => "pow",
             "indexdiv" => "floordiv",
@@ -128,15 +128,12 @@ impl Lowerer<'_> {
                 let list = [Arg::new(body.value.clone(), body.at), binding].into_iter().collect();
                 self.call(&Namespace::TIR.member("Let").ok_or(Why::Host)?, &Args { list, ..*args })
             }
-            "all" | "any" => {
-                let op = if name == "all" { BinOp::And } else { BinOp::Or };
-                let parts = args.list.iter().map(|arg| self.scalar(arg)).collect::<Eval<Vec<_>>>()?;
-                parts
-                    .into_iter()
-                    .reduce(|left, right| PrimExpr::binary(op, left, right))
-                    .map(Value::Prim)
-                    .ok_or(Why::Host)
-            }
+            "all" => self.combine_all(BinOp::And, args),
+            "any" => self.combine_all(BinOp::Or, args),
+            // With keywords, these are reductions over an axis.
+            "max" | "min" if !args.keywords().is_empty() => Err(Why::Host),
+            "max" => self.combine_all(BinOp::Max, args),
+            "min" => self.combine_all(BinOp::Min, args),
             _ if SAME_UNDER_T.split(' ').any(|known| known == name)
                 || crate::ops::intrinsics::lookup(name).is_some() =>
             {
@@ -144,6 +141,18 @@ impl Lowerer<'_> {
             }
             _ => Err(Why::Host),
         }
+    }
+
+    /// An operator over any number of arguments, from left to right.
+    fn combine_all(&mut self, op: BinOp, args: &Args) -> Eval<Value> {
+        let (first, rest) = args.positional().split_first().ok_or(Why::Host)?;
+        let mut result = Value::Prim(self.scalar(first)?);
+        for next in rest {
+            let left = self.scalar(&Arg::new(result, args.call))?;
+            let right = self.scalar(next)?;
+            result = self.combine(op, left, right, args.call)?;
+        }
+        Ok(result)
     }
 
     /// `receiver.name(arguments)`, for an object of TVM's.

@@ -12,14 +12,10 @@ use crate::frontend::trace::{Referent, Trace};
 use crate::ir::equal;
 use crate::syntax::{Suite, is_keyword};
 use crate::text::{TextEdit, TextRange, TextSize, is_word};
-use crate::workspace::{Analysis, Encoding, Purpose, member_statements};
+use crate::workspace::{Analysis, Purpose, member_statements};
 
 /// Why a rename is refused.
 pub type Refusal = String;
-
-fn line_number(analysis: &Analysis, range: TextRange) -> u32 {
-    analysis.document.position(range.start(), Encoding::Utf8).line + 1
-}
 
 /// Refuses a name that stands somewhere in `code` where no trace tells what it means.
 fn check_explained<'t>(
@@ -34,7 +30,7 @@ fn check_explained<'t>(
     let mut unexplained = mentions(code, name).into_iter().filter(|mention| !explained.contains(&mention.range));
     unexplained.find(|mention| kinds.contains(&mention.kind)).map_or(Ok(()), |mention| {
         let place = if mention.kind == Kind::Quoted { "a string" } else { "code that the analyzer does not follow" };
-        Err(format!("`{name}` also stands in {place}, on line {}", line_number(analysis, mention.range)))
+        Err(format!("`{name}` also stands in {place}, on {}", analysis.describe_line(mention.range.start())))
     })
 }
 
@@ -80,7 +76,7 @@ pub fn prepare(analysis: &Analysis, symbol: &Symbol) -> Result<(), Refusal> {
         }
     });
     outside.map_or(Ok(()), |mention| {
-        Err(format!("Python code may refer to `{name}` on line {}", line_number(analysis, mention.range)))
+        Err(format!("Python code may refer to `{name}` on {}", analysis.describe_line(mention.range.start())))
     })
 }
 
@@ -92,16 +88,16 @@ fn check_free(analysis: &Analysis, symbol: &Symbol, new: &str) -> Result<(), Ref
     let binding = symbol.definition(analysis);
     let line = binding.and_then(|binding| line_at(code, binding.start())).map(|placed| placed.line_range());
     for other in &trace.occurrences {
-        let number = line_number(analysis, other.range);
+        let place = || analysis.describe_line(other.range.start());
         // Python makes a name local to the whole function, even above its binding.
         if other.referent == Referent::Host {
-            return Err(format!("it would hide the Python name `{new}` that line {number} uses"));
+            return Err(format!("it would hide the Python name `{new}` that {} uses", place()));
         }
         if other.is_write
             && other.referent != Referent::Function
             && line.is_some_and(|line| line.contains_range(other.range))
         {
-            return Err(format!("line {number} already binds `{new}`"));
+            return Err(format!("{} already binds `{new}`", place()));
         }
     }
     Ok(())

@@ -63,15 +63,25 @@ impl Project {
         self.folders.iter().cloned().chain(own).collect()
     }
 
-    /// The files that have one of some words, other than the one that is asked about.
-    fn files_with(&self, words: &[&str], asked: &Analysis) -> Result<Vec<Other<'_>>> {
+    /// A file as it is read for a search. Tests and scripts often find a package by ways that no setting shows, so
+    /// the folder that holds it is searched for imports too.
+    fn analyse(&self, path: &Path, document: Document, mut settings: Settings, variable: &Variable) -> Analysis {
+        settings.python_path.push(variable.file.root.clone());
+        settings.home = Some(self.sources.home(path, &settings));
+        Analysis::new(document, settings, Purpose::Batch, None)
+    }
+
+    /// The files that have one of some words and so may use a variable, other than the one that is asked about.
+    fn files_with(&self, words: &[&str], variable: &Variable, asked: &Analysis) -> Result<Vec<Other<'_>>> {
         let Some(home) = &asked.settings.home else { return Ok(Vec::new()) };
         let has_word = |text: &str| words.iter().any(|word| find_word(text, word).next().is_some());
         let mut seen = FxHashSet::from_iter([home.path.clone()]);
         let mut found = Vec::new();
         for (uri, open) in &self.open {
-            if path_of(uri).is_some_and(|path| seen.insert(path)) && has_word(&open.document.text()) {
-                let analysis = Analysis::new(open.document.clone(), open.settings.clone(), Purpose::Batch, None);
+            if let Some(path) = path_of(uri).filter(|path| seen.insert(path.clone()))
+                && has_word(&open.document.text())
+            {
+                let analysis = self.analyse(&path, open.document.clone(), open.settings.clone(), variable);
                 found.push(Other { uri: uri.clone(), analysis, open: Some(open) });
             }
         }
@@ -85,16 +95,21 @@ impl Project {
             return Err(failed(format!("the workspace has more than {MOST_FILES} Python files")));
         }
         let read = |path: &PathBuf| {
-            let text = disk::read(path).ok().filter(|text| has_word(text))?;
+            let text = match disk::read(path) {
+                Ok(text) => Some(text).filter(|text| has_word(text))?,
+                Err(error) if disk::other_encoding(path).is_some_and(|text| has_word(&text)) => {
+                    return Some(Err(failed(format!("{} cannot be searched: {error}", path.display()))));
+                }
+                Err(_) => return None,
+            };
             let code = if is_notebook(path) { Notebook::read(text).ok()?.1 } else { text };
             let settings = disk::settings(path.parent()?).unwrap_or_default().overridden_by(&self.overrides);
-            let settings = Settings { home: Some(self.sources.home(path, &settings)), ..settings };
             // Editors leave a byte-order mark out of their columns.
             let document = Document::new(code.trim_start_matches('\u{feff}')).ok()?;
-            let analysis = Analysis::new(document, settings, Purpose::Batch, None);
-            Some(Other { uri: Url::from_file_path(path).ok()?, analysis, open: None })
+            let analysis = self.analyse(path, document, settings, variable);
+            Some(Ok(Other { uri: Url::from_file_path(path).ok()?, analysis, open: None }))
         };
-        found.par_extend(paths.par_iter().filter_map(read));
+        found.extend(paths.par_iter().filter_map(read).collect::<Result<Vec<_>>>()?);
         found.sort_by(|one, other| one.uri.cmp(&other.uri));
         Ok(found)
     }
@@ -116,10 +131,14 @@ impl Request<'_> {
         self.notebook.is_none() && self.version.is_none() && is_notebook(Path::new(self.uri.path()))
     }
 
+    fn file_name(&self) -> String {
+        let name = self.uri.path_segments().and_then(|mut parts| parts.next_back()).unwrap_or("");
+        percent_encoding::percent_decode_str(name).decode_utf8_lossy().into()
+    }
+
     /// A place as a message names it.
     fn place(&self, range: TextRange) -> String {
-        let name = self.uri.path_segments().and_then(|mut parts| parts.next_back()).unwrap_or("");
-        let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
+        let name = self.file_name();
         if self.is_closed_notebook() {
             format!("in {name}")
         } else {
@@ -151,8 +170,11 @@ impl Request<'_> {
         variable: &Variable,
         new: Option<&str>,
     ) -> Result<Option<Vec<Other<'p>>>> {
-        let words: Vec<&str> = std::iter::once(variable.name.as_str()).chain(new).collect();
-        let others = if variable.is_global { project.files_with(&words, self.analysis)? } else { Vec::new() };
+        let words: Vec<&str> = match new {
+            Some(new) => vec![&variable.name, new, variable.module_name()],
+            None => vec![&variable.name],
+        };
+        let others = if variable.is_global { project.files_with(&words, variable, self.analysis)? } else { Vec::new() };
         let matters = |analysis: &Analysis| {
             let names = Names::of(analysis);
             names.matter(&names.uses(variable))
@@ -221,8 +243,16 @@ impl Request<'_> {
             return Err(refused("other files use it, and an `import *` leaves out names that start with `_`"));
         }
         let others: Vec<Request> = others.iter().map(|other| self.about(other)).collect();
+        let files = || std::iter::once(self).chain(&others);
+        if let Some(exposing) = files().find(|file| Names::of(file.analysis).exposes(&variable))
+            && let Some(place) =
+                files().find_map(|file| Some(file.place(Names::of(file.analysis).uses(&variable).loose?)))
+        {
+            let name = exposing.file_name();
+            return Err(refused(&format!("{name} reaches its module indirectly, so it may be meant {place}")));
+        }
         let mut changes = Vec::new();
-        for request in std::iter::once(self).chain(&others).filter(|_| new != variable.name) {
+        for request in files().filter(|_| new != variable.name) {
             let edits = Names::of(request.analysis).renamed(&variable, new);
             let edits = edits.map_err(|(range, reason)| refused(&format!("{reason}, {}", request.place(range))))?;
             let Some(first) = edits.first() else { continue };
@@ -237,7 +267,7 @@ impl Request<'_> {
     /// Refuses to rename a module's function that another file may name.
     pub fn check_no_importer_names(&self, project: &Project, function: &Symbol) -> Result<()> {
         let Some(module) = Names::of(self.analysis).module_of(function) else { return Ok(()) };
-        for other in project.files_with(&[&module.name], self.analysis)? {
+        for other in project.files_with(&[&module.name], &module, self.analysis)? {
             if let Some(range) = Names::of(&other.analysis).possible_member(&module, &function.name) {
                 let place = self.about(&other).place(range);
                 return Err(failed(format!("cannot rename `{}`: Python code may refer to it {place}", function.name)));

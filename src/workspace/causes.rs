@@ -43,8 +43,8 @@ impl Analysis {
         let own = members.iter().find_map(|member| Some((member, member.unit.first_unknown.as_ref()?)));
         if let Some((member, (range, text))) = own.filter(|_| reasons.is_empty()) {
             reasons.push(format!(
-                "`{text}` (line {}) is not followed",
-                self.line_number(range.start() + member.range.start())
+                "`{text}` ({}) is not followed",
+                self.describe_line(range.start() + member.range.start())
             ));
         }
         reasons

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::ipython::CellCode;
+use super::ipython::{CellCode, UNKNOWN_USE};
 use crate::text::{TextEdit, TextRange, TextSize, lines, size};
+
+/// A statement between two cells. It keeps their comments, and what is inserted beside a line, apart.
+pub(super) const CELL_BREAK: &str = "pass; 'next cell'\n";
 
 #[derive(Clone, Default)]
 pub struct Cells {
@@ -17,6 +20,9 @@ impl Cells {
         let mut cells = Vec::new();
         let mut program = String::new();
         for code in codes {
+            if !cells.is_empty() {
+                program.push_str(CELL_BREAK);
+            }
             program.push_str(code.header);
             cells.push((size(program.len()), code.clone()));
             program.push_str(&code.text);
@@ -32,6 +38,21 @@ impl Cells {
 
     pub fn index_at(&self, offset: TextSize) -> Option<usize> {
         self.cells.partition_point(|(start, _)| *start <= offset).checked_sub(1)
+    }
+
+    /// Where the commands start whose code is run but is not in the program, each with the names in that code.
+    pub fn hidden_code(&self) -> Vec<(TextRange, &str)> {
+        let mut found = Vec::new();
+        for (start, code) in &self.cells {
+            let mut line_start = *start;
+            for line in lines(&code.text) {
+                if let Some((_, names)) = line.split_once(UNKNOWN_USE) {
+                    found.push((TextRange::empty(line_start), names));
+                }
+                line_start += TextSize::of(line);
+            }
+        }
+        found
     }
 
     /// An edit of the program as one of a cell's source. Absent if it changes a command, or more than one cell.
@@ -59,6 +80,7 @@ impl Cells {
         // The last line has a terminator only in the program.
         let text = match moved.map(|offset| offset > end) {
             [false, true] => edit.text.strip_suffix('\n').unwrap_or(&edit.text).into(),
+            [true, true] if !edit.text.is_empty() => format!("\n{}", edit.text.trim_end_matches(['\r', '\n'])),
             _ => edit.text.clone(),
         };
         Some((index, TextEdit { range: TextRange::new(moved[0].min(end), moved[1].min(end)), text }))

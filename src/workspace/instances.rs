@@ -1,5 +1,6 @@
 //! What is wrong with a definition for one call of its factory, in this file or in another.
 
+use super::cells::CELL_BREAK;
 use std::sync::Arc;
 
 use super::analysis::is_ignored_by;
@@ -31,10 +32,15 @@ impl ForeignFault {
     }
 }
 
+/// How many whole lines a text has.
+fn line_count(text: &str) -> usize {
+    lines(text).filter(|line| line.ends_with(['\n', '\r'])).count()
+}
+
 /// `name.py:line`, for an imported file.
 fn place_in(file: &File, range: TextRange) -> String {
     let name = file.path.strip_prefix(&file.root).unwrap_or(&file.path);
-    let line = lines(&file.text[..usize::from(range.start())]).filter(|line| line.ends_with(['\n', '\r'])).count() + 1;
+    let line = line_count(&file.text[..usize::from(range.start())]) + 1;
     format!("{}:{line}", name.display())
 }
 
@@ -112,14 +118,22 @@ impl Analysis {
         found
     }
 
-    pub(super) fn line_number(&self, offset: TextSize) -> u32 {
-        self.document.position(offset, super::Encoding::Utf8).line + 1
+    /// `line 3`, or in a notebook `line 3 of code cell 2`.
+    pub fn describe_line(&self, offset: TextSize) -> String {
+        let text = self.document.text();
+        let before: Vec<&str> = text[..usize::from(offset)].split(CELL_BREAK).collect();
+        let line = line_count(before[before.len() - 1]) + 1;
+        if text.contains(CELL_BREAK) {
+            format!("line {line} of code cell {}", before.len())
+        } else {
+            format!("line {line}")
+        }
     }
 
     /// `line 3`, or `name.py:3` for a place in another file.
     pub fn describe_place(&self, excerpt: &Excerpt) -> String {
         match excerpt.file.is_main() {
-            true => format!("line {}", self.line_number(excerpt.range.start())),
+            true => self.describe_line(excerpt.range.start()),
             false => place_in(&excerpt.file, excerpt.range),
         }
     }

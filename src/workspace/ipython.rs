@@ -2,18 +2,21 @@
 
 use crate::frontend::RUN_AS_SCRIPT;
 use crate::syntax::{Tree, is_keyword};
-use crate::text::{is_word, lines};
+use crate::text::{find_word, is_word, lines};
 
 /// Cell magics that run their body once, in the notebook's own scope.
 const TRANSPARENT: [&str; 4] = ["time", "capture", "prun", "debug"];
-/// Line magics that run their argument in a scope of its own, or with options before it.
-const RUNS_CODE: [&str; 3] = ["timeit", "prun", "debug"];
+/// Line magics that run their argument in the notebook's own scope, after any options.
+const RUNS_CODE: [&str; 3] = ["time", "prun", "debug"];
 /// Magics that bind or delete variables which their text does not show.
 const BINDS_NAMES: [&str; 9] =
     ["aimport", "cython", "load", "macro", "pylab", "reset", "reset_selective", "store", "xdel"];
 
 /// A statement after which no variable is known.
 const UNKNOWN_BINDINGS: &str = "from __magic__ import *";
+
+/// The start of a statement that binds nothing, but may change what it goes on to name.
+pub const UNKNOWN_USE: &str = "__import__('timeit').timeit(lambda: ";
 
 /// The code of a cell.
 #[derive(Clone)]
@@ -33,17 +36,7 @@ impl CellCode {
             own.push("");
         }
         let mut code: Vec<Option<String>> = vec![None; own.len()];
-        let first = own.iter().position(|line| !line.trim().is_empty()).unwrap_or(0);
-        match own[first].trim().strip_prefix("%%").map(split_name) {
-            Some((name, arguments)) if TRANSPARENT.contains(&name) => {
-                code[first] = Some(captured_output(name, arguments))
-            }
-            Some((name, _)) => {
-                code.fill(Some(String::new()));
-                code[first] = Some(opaque_cell(name, source));
-            }
-            None => {}
-        }
+        translate_cell_magics(&own, &mut code, source);
         translate_lines(&own, &mut code);
         let line = |index: usize| code[index].as_deref().unwrap_or(own[index].trim_end_matches(['\r', '\n']));
         let is_code = |text: &&str| !text.trim().is_empty() && !text.trim_start().starts_with('#');
@@ -59,6 +52,19 @@ impl CellCode {
     }
 }
 
+/// The body of a cell magic may start with another.
+fn translate_cell_magics(own: &[&str], code: &mut [Option<String>], source: &str) {
+    for (index, line) in own.iter().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+        let Some((name, arguments)) = line.trim().strip_prefix("%%").map(split_name) else { return };
+        if !TRANSPARENT.contains(&name) {
+            code[index..].fill(Some(String::new()));
+            code[index] = Some(opaque_cell(name, arguments, source));
+            return;
+        }
+        code[index] = Some(captured_output(name, arguments));
+    }
+}
+
 fn split_name(magic: &str) -> (&str, &str) {
     let rest = magic.trim_start_matches(is_word);
     (&magic[..magic.len() - rest.len()], rest.trim())
@@ -71,11 +77,11 @@ fn captured_output(name: &str, arguments: &str) -> String {
 }
 
 /// What a cell does whose body is no Python, or has a scope of its own.
-fn opaque_cell(name: &str, source: &str) -> String {
+fn opaque_cell(name: &str, arguments: &str, source: &str) -> String {
     match name {
         "timeit" => unknown_use(source),
         _ if BINDS_NAMES.contains(&name) => UNKNOWN_BINDINGS.into(),
-        _ => String::new(),
+        _ => expansions(arguments),
     }
 }
 
@@ -83,7 +89,7 @@ fn opaque_cell(name: &str, source: &str) -> String {
 fn unknown_use(code: &str) -> String {
     let is_name = |word: &&str| word.starts_with(|first: char| !first.is_numeric()) && !is_keyword(word);
     let names: Vec<&str> = code.split(|letter| !is_word(letter)).filter(is_name).collect();
-    format!("__import__('timeit').timeit(lambda: [{}])", names.join(", "))
+    format!("{UNKNOWN_USE}[{}])", names.join(", "))
 }
 
 /// Fills in the Python for each line that is a command. Only a line that starts a statement can be one.
@@ -129,10 +135,12 @@ fn command(line: &str) -> Option<String> {
         text.replacen("%time ", "pass; ", 1)
     } else if let Some(magic) = text.strip_prefix('%') {
         line_magic(magic)
-    } else if text.starts_with(['!', '?']) || is_help(text) {
+    } else if text.starts_with('!') {
+        expansions(text)
+    } else if text.starts_with('?') || is_help(text) {
         "pass".into()
-    } else if let Some(targets) = assigned_command(text) {
-        format!("{targets}= input()")
+    } else if let Some((targets, own)) = assigned_command(text) {
+        format!("{}; {targets}= input()", own.strip_prefix('%').map_or_else(|| expansions(own), line_magic))
     } else {
         line_magic(bare_magic(text)?)
     };
@@ -147,10 +155,26 @@ fn line_magic(magic: &str) -> String {
                 module.filter(|module| module.split('.').all(|part| !part.is_empty() && part.chars().all(is_word)));
             module.map_or(UNKNOWN_BINDINGS.into(), |module| format!("from {module} import *  {RUN_AS_SCRIPT}"))
         }
-        (name, code) if RUNS_CODE.contains(&name) => unknown_use(code),
-        (name, _) if BINDS_NAMES.contains(&name) => UNKNOWN_BINDINGS.into(),
-        _ => "pass".into(),
+        ("timeit", code) => unknown_use(code),
+        (name, code) if RUNS_CODE.contains(&name) && !may_bind(code) => unknown_use(code),
+        (name, code) if RUNS_CODE.contains(&name) || BINDS_NAMES.contains(&name) => {
+            format!("{}; {UNKNOWN_BINDINGS}", unknown_use(code))
+        }
+        (_, arguments) => expansions(arguments),
     }
+}
+
+/// Whether a line of Python may bind a name. The keyword of an argument binds none.
+fn may_bind(code: &str) -> bool {
+    let assigns = code.split(';').any(|statement| statement.split('(').next().is_some_and(|start| start.contains('=')));
+    assigns
+        || code.contains(":=")
+        || ["import", "del", "for", "with"].iter().any(|word| find_word(code, word).next().is_some())
+}
+
+/// IPython evaluates `{expression}` and `$name` in a command.
+fn expansions(command: &str) -> String {
+    command.find(['{', '$']).map_or("pass".into(), |first| unknown_use(&command[first..]))
 }
 
 /// `np.sum?`
@@ -158,11 +182,11 @@ fn is_help(text: &str) -> bool {
     text.ends_with('?') && text.chars().all(|letter| is_word(letter) || ".*?".contains(letter))
 }
 
-/// The left side of `files = !ls`.
-fn assigned_command(text: &str) -> Option<&str> {
+/// The two sides of `files = !ls`.
+fn assigned_command(text: &str) -> Option<(&str, &str)> {
     let (targets, value) = text.split_once('=')?;
     let are_names = targets.chars().all(|letter| is_word(letter) || ",. ".contains(letter));
-    (are_names && value.trim_start().starts_with(['!', '%'])).then_some(targets)
+    (are_names && value.trim_start().starts_with(['!', '%'])).then_some((targets, value.trim_start()))
 }
 
 /// A magic such as `pip install x`, whose `%` may be left out.

@@ -38,7 +38,7 @@ struct Cell {
 pub struct Notebook {
     pub json: String,
     cells: Vec<Cell>,
-    program: Cells,
+    pub program: Cells,
 }
 
 impl Notebook {

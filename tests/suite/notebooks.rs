@@ -60,6 +60,9 @@ fn assignments_that_ipython_drops_or_hides_are_not_relied_on() {
         "N = 4\nN = %time 8",
         "N = 4\n%store -r N",
         "%run script.py",
+        "%%capture\n%%bash\nN=4",
+        "N = 4\n%prun N = 8",
+        "N = 4\nx = %time N = 8",
         "N = 4\n%run -i absent.py",
         "sizes = [4]\n%timeit -n1 -r1 sizes.insert(0, 8)\nN = sizes[0]",
     ] {
@@ -77,6 +80,30 @@ fn an_edit_leaves_the_magics_of_its_cell() {
     assert!(cell.starts_with("%load_ext autoreload\nassert N % 4 == 0\n\n\n@T.prim_func"), "{cell}");
     assert!(cell.contains("T.grid(N // 4, 4)") && cell.ends_with("B[v] = A[v]"), "{cell}");
     assert_eq!(after["cells"][2]["source"], "%timeit copy");
+}
+
+#[test]
+fn an_assert_stays_in_the_cell_of_its_definition() {
+    let before = stored(&[&format!("{IMPORT}\nassert N > 0\n# the end"), &format!("%%time\n{COPY}")]);
+    let project = folder(&[("n.ipynb", &before), ("steps.py", "sch.split(sch.get_loops('b')[0], [None, 4])")]);
+    let after: Value =
+        serde_json::from_str(&run(project.path(), "apply n.ipynb --schedule steps.py", "").stdout).unwrap();
+    assert!(after["cells"][1]["source"].as_str().unwrap().starts_with("%%time\nassert N % 4 == 0\n"), "{after}");
+}
+
+#[test]
+fn migration_lists_the_code_of_a_magic_that_it_cannot_rewrite() {
+    let project =
+        folder(&[("n.ipynb", &stored(&["from tvm import tir", "%timeit len([])", "%timeit tir.Schedule(f)"]))]);
+    let outcome = run(project.path(), "migrate n.ipynb", "");
+    assert!(outcome.status == 1 && outcome.stderr.contains("cell 3:1:1") && !outcome.stderr.contains("cell 2"));
+}
+
+#[test]
+fn the_cause_of_an_unknown_value_is_placed_in_its_cell() {
+    let project = folder(&[("n.ipynb", &stored(&[IMPORT, "import os\nN = len(os.sep)", KERNEL]))]);
+    let outcome = run(project.path(), "check n.ipynb --statistics", "");
+    assert!((outcome.stdout + &outcome.stderr).contains("line 2 of code cell 2"));
 }
 
 fn cell(number: usize) -> String {

@@ -65,6 +65,7 @@ fn values_come_from_bind_an_example_or_a_variable() {
     for (target, buffer) in [
         ("model.py::large", "(8, 8), \"int32\""),
         ("lib/shown.py::make", "(2, 8), \"int8\""),
+        ("lib/shown.py::make --bind rows=6", "(6, 8), \"int32\""),
         ("lib/kernels.py::make --bind rows=5 --bind dtype='float16'", "(5, 8), \"float16\""),
     ] {
         let printed = run(project.path(), &format!("print {target}"), "");
@@ -199,6 +200,13 @@ fn a_rename_reaches_every_file_and_leaves_namesakes() {
 }
 
 #[test]
+fn a_rename_reaches_tests_that_import_from_the_root_and_lines_that_hold_more_than_an_import() {
+    let test = "import os; from lib import WIDTH; print(WIDTH)\n";
+    let places = Editor::with(&[("tests/a.py", test)], &["lib/kernels.py"]).rename_width("COLUMNS").unwrap();
+    assert!(places.ends_with(&["a.py:0:27".into(), "a.py:0:40".into()]), "{places:?}");
+}
+
+#[test]
 fn a_rename_is_refused_where_a_use_could_be_missed() {
     let notebook = json!({"cells": [{"cell_type": "code", "source": "from lib import WIDTH"}]}).to_string();
     for (name, text) in [
@@ -206,6 +214,13 @@ fn a_rename_is_refused_where_a_use_could_be_missed() {
         ("a.py", "from lib import sizes\nalias = sizes\nprint(alias.WIDTH)\n"),
         ("a.py", "try:\n    from lib import WIDTH\nexcept ImportError:\n    WIDTH = 4\n"),
         ("a.py", "from lib import WIDTH\nf = lambda WIDTH=WIDTH: WIDTH\n"),
+        ("a.py", "from lib import WIDTH\nclass Sizes: WIDTH = 3\n"),
+        ("a.py", "from lib import WIDTH\nprint(eval('WIDTH + 1'))\n"),
+        ("a.py", "from lib import WIDTH\nfrom math import *\n"),
+        ("a.py", "from lib import sizes\nsizes.COLUMNS = 3\n"),
+        ("a.py", "from unittest import mock\nmock.patch('lib.sizes.WIDTH', 4)\n"),
+        ("a.py", "import importlib\nimportlib.import_module('lib.sizes').WIDTH\n"),
+        ("a.py", "from elsewhere import WIDTH\n"),
         ("a.ipynb", &notebook),
     ] {
         let refusal = Editor::with(&[(name, text)], &["lib/kernels.py"]).rename_width("COLUMNS");

@@ -44,6 +44,7 @@ pub struct Outline {
     pub classic_imports: Vec<TextRange>,
     /// The given parameters that some factory has.
     pub bound: Vec<SmolStr>,
+    asserts: Vec<(TextSize, Time)>,
 }
 
 /// What the user has said about the values of a file's factories.
@@ -86,6 +87,12 @@ impl Outline {
         if let Value::Definition(made) = self.globals().bound(name)? { Some(made) } else { None }
     }
 
+    /// Whether a name keeps for good what it held when the `assert` on a line last ran before a definition.
+    pub fn is_unchanged_since(&self, assert: TextRange, site: &Site, name: &str) -> bool {
+        let run = self.asserts.iter().rfind(|(start, time)| assert.contains(*start) && *time <= site.position.time);
+        run.is_some_and(|(_, time)| !self.env(site).changes_after(name, *time))
+    }
+
     /// Every instance of a definition, the one in use first.
     pub fn instances(&self, site: usize) -> impl Iterator<Item = &Site> {
         let own = &self.sites[site];
@@ -118,11 +125,14 @@ pub fn outline(input: Input) -> Outline {
             lowerer.run_tolerantly(top.clone());
             lowerer.resolve_globals(input.choices);
             end = lowerer.python.heap.moment();
-            lowerer.run_examples(input.examples);
+            // `--bind` overrules them.
+            if input.choices.bindings.is_empty() {
+                lowerer.run_examples(input.examples);
+            }
             lowerer.survey_functions(ObjectId::MAIN, top);
         });
     }
-    let Survey { sites, unresolved, mut diagnostics, bound, .. } =
+    let Survey { sites, unresolved, mut diagnostics, bound, asserts, .. } =
         lowerer.survey.take().map(|survey| *survey).unwrap_or_default();
     diagnostics.sort_by_key(|found| (found.range.start(), found.rule));
     diagnostics.dedup_by_key(|found| (found.range, found.rule));
@@ -130,7 +140,7 @@ pub fn outline(input: Input) -> Outline {
     let may_define = !sites.is_empty() || !others.is_empty() || imports_definitions;
     let evidence = lowerer.evidence;
     let host = Host { store: lowerer.python.heap.own, ..host };
-    Outline { host, end, sites, others, unresolved, may_define, evidence, diagnostics, classic_imports, bound }
+    Outline { host, end, sites, others, unresolved, may_define, evidence, diagnostics, classic_imports, bound, asserts }
 }
 
 fn is_import(placed: &Placed) -> bool {

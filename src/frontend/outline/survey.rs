@@ -1,6 +1,7 @@
 //! Reaches the definitions that running the top level does not: those in functions that nothing calls, and in code
 //! that today's values pass over.
 
+use crate::frontend::python::Time;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -44,6 +45,8 @@ pub struct Survey {
     pub(super) has_no_imports: bool,
     pub(super) impure: Vec<TextSize>,
     pub(super) bound: Vec<SmolStr>,
+    /// Each run of an `assert` of the analysed file: where its condition starts, and when.
+    pub(super) asserts: Vec<(TextSize, Time)>,
     bindings: Vec<(SmolStr, String)>,
     factories: Factories,
     pending: Vec<Pending>,
@@ -409,6 +412,13 @@ impl Lowerer<'_> {
                 range,
                 format!("this example is of no use: {problem}"),
             ));
+        }
+    }
+
+    /// Keeps the moment of an `assert`, by which an edit tells whether it still holds at a definition.
+    pub fn note_assertion(&mut self, condition: Place) {
+        if let Some(survey) = self.survey.as_mut().filter(|_| self.python.file.is_main()) {
+            survey.asserts.push((condition.range().start(), self.python.heap.moment()));
         }
     }
 

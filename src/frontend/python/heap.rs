@@ -62,6 +62,10 @@ impl<T> History<T> {
         self.0[..self.0.partition_point(|(written, _)| *written <= time)].last()
     }
 
+    fn goes_past(&self, time: Time) -> bool {
+        self.0.last().is_some_and(|(written, _)| *written > time)
+    }
+
     /// Says whether this is the first write at that time.
     fn write(&mut self, time: Time, value: T) -> bool {
         let is_first = self.0.last().is_none_or(|(last, _)| *last != time);
@@ -137,6 +141,26 @@ impl Store {
     pub fn names(&self, owner: ObjectId, time: Time) -> impl Iterator<Item = &SmolStr> {
         let all = self.names.get(&owner).into_iter().flatten();
         all.filter(move |(_, history)| matches!(history.at(time), Some((_, Some(_))))).map(|(name, _)| name)
+    }
+
+    /// Whether a name, or anything that it holds, is written after a moment.
+    pub fn is_written_after(&self, owner: ObjectId, name: &str, value: Value, time: Time) -> bool {
+        let own = self.names.get(&owner).and_then(|names| names.get(&*identifier(name)));
+        let mut is_written = own.is_some_and(|history| history.goes_past(time));
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![value];
+        while let Some(value) = pending.pop().filter(|_| !is_written) {
+            pending.extend(value.as_items().into_iter().flatten().cloned());
+            let Value::Ref(id) = value else { continue };
+            let Some(object) = self.objects.get(&id).filter(|_| seen.insert(id)) else { continue };
+            is_written |= object.goes_past(time);
+            pending.extend(object.at(time).into_iter().flat_map(|(_, object)| object.parts()));
+            for member in self.names.get(&id).into_iter().flat_map(Names::values) {
+                is_written |= member.goes_past(time);
+                pending.extend(member.at(time).and_then(|(_, binding)| Some(binding.as_ref()?.value.clone())));
+            }
+        }
+        is_written
     }
 
     fn module(&self, path: &Path, time: Time) -> Option<&Module> {

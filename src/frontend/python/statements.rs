@@ -279,6 +279,7 @@ impl Lowerer<'_> {
         if self.python.interrupt.is_some() || self.assert_in_test(holds, test.at) {
             return;
         }
+        self.note_assertion(test.at);
         match holds {
             Some(true) => {}
             Some(false) => {

@@ -170,7 +170,7 @@ impl Lowerer<'_> {
         }
     }
 
-    fn combine(&mut self, op: BinOp, left: PrimExpr, right: PrimExpr, at: Place) -> Eval<Value> {
+    pub fn combine(&mut self, op: BinOp, left: PrimExpr, right: PrimExpr, at: Place) -> Eval<Value> {
         let dtypes = [left.dtype(), right.dtype()];
         if matches!(op, BinOp::FloorDiv | BinOp::FloorMod)
             && self.is_recent()

@@ -45,7 +45,14 @@ fn settings(target: &Attr) -> Option<Attrs> {
         // A string may be a tag or a command line, which only TVM can spell out.
         return matches!(target, Attr::Map(_)).then_some(given);
     };
-    let keys = given.get("device").cloned().into_iter().chain(keys.split_whitespace().map(|key| Attr::Str(key.into())));
+    let device = given.get("device").filter(|device| !keys.split_whitespace().any(|key| device.as_str() == Some(key)));
+    let keys = device.cloned().into_iter().chain(keys.split_whitespace().map(|key| Attr::Str(key.into())));
+    if name == "webgpu"
+        && given.get(WARP).is_none()
+        && given.get("supports_subgroups").and_then(Attr::as_int).is_some_and(|flag| flag != 0)
+    {
+        given.set(WARP, Attr::Int(32));
+    }
     let usual = [("keys", Attr::List(keys.collect())), ("tag", Attr::Str("".into()))];
     for (key, value) in usual.into_iter().chain(limits.iter().map(|(key, limit)| (*key, Attr::Int(*limit)))) {
         if given.get(key).is_none() {
@@ -101,6 +108,8 @@ impl Lowerer<'_> {
         let member = || Some(Value::Bound((base.clone(), name.into()).into()));
         match (as_target(base), name) {
             (Some(_), "kind" | "attrs") => member(),
+            // TVM adds `arm_cpu` for the processors and triples that it knows as Arm's.
+            (Some(target), "keys") if ["mcpu", "mtriple"].iter().any(|key| target.get(key).is_some()) => None,
             (Some(target), "keys") => plain_value(target.get(name)?),
             // TVM had these as attributes up to 0.23.
             (Some(target), THREADS | WARP | SHARED) => plain_value(target.get(name)?),

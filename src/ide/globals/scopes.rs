@@ -24,6 +24,13 @@ pub struct Variable {
 }
 
 impl Variable {
+    /// The last part of the name of its module.
+    pub fn module_name(&self) -> &str {
+        let path = &self.file.path;
+        let named = if self.file.is_package() { path.parent().unwrap_or(path) } else { path };
+        named.file_stem().and_then(|stem| stem.to_str()).unwrap_or("")
+    }
+
     pub fn is(&self, other: &Variable) -> bool {
         // The text of a file with a byte-order mark is read with it for an import, and without it by editors.
         self.file.path == other.file.path
@@ -115,6 +122,23 @@ fn is_bound_inline(placed: Placed, name: &str) -> bool {
     false
 }
 
+/// Whether an offset is in a body that stands on its header's line.
+fn is_in_own_body(header: Placed, offset: TextSize) -> bool {
+    let before = &header.line().text()[..usize::from(offset - header.start())];
+    header.body().is_empty() && before.contains(':')
+}
+
+/// The lines that set or change a file's `__all__`.
+fn export_lines(file: &File) -> Vec<Placed<'_>> {
+    let mut found = Vec::new();
+    for_each_own(file.tree.top(), &mut |placed| {
+        if placed.line().starts_with("__all__") {
+            found.push(placed);
+        }
+    });
+    found
+}
+
 fn is_declared(body: Suite, keyword: &str, name: &str) -> bool {
     let mut is_found = false;
     for_each_own(body, &mut |placed| {
@@ -153,7 +177,8 @@ impl Scopes<'_> {
             return match parameter(placed, name) {
                 Some(range) if range.contains(offset) => self.variable(range, name, false),
                 // The body may be on the same line.
-                Some(_) if !placed.line().opens_suite() => Meaning::Unsure,
+                Some(_) if placed.body().is_empty() => Meaning::Unsure,
+                _ if placed.line().starts_with("class") && is_in_own_body(placed, offset) => Meaning::Unsure,
                 _ if is_bound_inline(placed, name) => Meaning::Unsure,
                 _ => self.meaning_within(&around, name),
             };
@@ -214,12 +239,26 @@ impl Scopes<'_> {
             return (bound == name).then(|| self.imported(&import));
         }
         let module = self.module(&absolute_module(self.file, source.text(written.module?)))?;
-        let all = module.tree.top().find(|placed| placed.line().starts_with("__all__"));
-        let is_listed = |all: Placed| all.source().words().any(|word| word.trim_matches(['"', '\'']) == name);
-        if !all.map_or(!name.starts_with('_'), is_listed) {
+        let all = export_lines(&module);
+        let is_listed = |all: &Placed| all.source().words().any(|word| word.trim_matches(['"', '\'']) == name);
+        let is_plain = self.inside(&module)?.has_plain_exports();
+        if !all.iter().any(is_listed) && (name.starts_with('_') || !all.is_empty() && is_plain) {
             return None;
         }
         self.inside(&module)?.global(name)
+    }
+
+    /// Whether all that the file's `__all__` holds is written out as strings.
+    pub fn has_plain_exports(self) -> bool {
+        let is_plain = |(_, name): (_, &str)| matches!(name, "__all__" | "append" | "extend");
+        export_lines(self.file).iter().map(|line| line.source()).all(|source| source.names(source.span()).all(is_plain))
+    }
+
+    /// Whether the module of an import would be read, but is not found.
+    pub fn is_missing(self, source: &Source, written: &ast::Import) -> bool {
+        let Some(module) = written.module.or(written.name) else { return false };
+        let module = absolute_module(self.file, source.text(module));
+        (is_followed(&module) || module.starts_with('.')) && self.module(&module).is_none()
     }
 
     /// What an import names, in full: `a.b` for `import a.b`, and the module for `import *`.
@@ -262,7 +301,9 @@ impl Scopes<'_> {
         let links = (0..).take_while(|link| before(&source, last, 2 * link + 1) == ".").count() as TokenId;
         let mut meaning = self.meaning_at(mention.range.start(), mention.root);
         for link in (0..links).rev() {
-            let Meaning::Module(module) = &meaning else { return None };
+            let Meaning::Module(module) = &meaning else {
+                return matches!(meaning, Meaning::Unsure).then_some(meaning);
+            };
             let name = before(&source, last, 2 * link);
             let inner = self.inside(module)?;
             let submodule = || inner.module(&format!("{}.{name}", module.package)).filter(|_| module.is_package());

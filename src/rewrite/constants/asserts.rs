@@ -31,7 +31,7 @@ impl<'a> Asserts<'a> {
     /// Reads the statements of a suite up to a definition, and those of the suites that lead to it.
     fn read(&mut self, suite: Suite<'a>, definition: TextSize) {
         self.last = None;
-        for placed in suite.take_while(|placed| placed.start() < definition) {
+        for placed in suite.clone().take_while(|placed| placed.start() < definition) {
             if definition < placed.end() {
                 // Its header may bind any name that it mentions, and a loop's body may have run before.
                 let header = placed.source();
@@ -39,6 +39,11 @@ impl<'a> Asserts<'a> {
                 if placed.line().starts_with("for") || placed.line().starts_with("while") {
                     bound_names(placed.body(), &mut |name| self.forget(name));
                 }
+                // A function may be called after any later statement.
+                for later in suite.filter(|later| placed.line().starts_with("def") && later.start() > definition) {
+                    bound_names(later.alone(), &mut |name| self.forget(name));
+                }
+                self.forget_changed();
                 return self.read(placed.body(), definition);
             }
             self.last = Some(placed).filter(|placed| placed.line().starts_with("assert"));
@@ -70,9 +75,10 @@ impl<'a> Asserts<'a> {
         self.conditions.retain(|(source, condition)| source.names(condition.span).all(|(_, own)| own != name));
     }
 
-    /// Drops what a statement may make untrue, by binding a name or by changing an object.
+    /// Drops what a statement may make untrue. Its text counts too, since other values may take other branches.
     fn forget_changes(&mut self, placed: Placed<'a>) {
         bound_names(placed.alone(), &mut |name| self.forget(name));
+        self.forget_changed();
         if placed.line().starts_with("def") || placed.line().starts_with("class") {
             return;
         }
@@ -84,6 +90,16 @@ impl<'a> Asserts<'a> {
                     self.forget(name);
                 }
             }
+        });
+    }
+
+    /// Drops the conditions whose values were seen to change as the file ran, through a call or an alias too.
+    fn forget_changed(&mut self) {
+        let outline = &self.analysis.outline;
+        self.conditions.retain(|(source, condition)| {
+            let is_unchanged =
+                |name| outline.is_unchanged_since(source.range(source.span()), &outline.sites[self.site], name);
+            source.names(condition.span).all(|(_, name)| is_unchanged(name))
         });
     }
 

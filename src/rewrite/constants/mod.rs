@@ -14,15 +14,19 @@
 mod asserts;
 mod probes;
 
+use rustc_hash::FxHashSet;
+use smol_str::SmolStr;
 use std::cell::Cell;
 
 use self::asserts::Asserts;
 use super::{Change, Declined, Verified, layout, write};
+use crate::diagnostic::Rule;
 use crate::frontend::{Assumption, Assumptions, Constant, Symbolic, Value};
 use crate::ir::equal::{self, Doubt, Verdict};
 use crate::ir::walk::{Node, Walker, any_prim, uses_var};
 use crate::ir::{Module, PrimExpr, PrimKind};
-use crate::text::TextEdit;
+use crate::text::{TextEdit, TextRange, TextSize};
+use crate::validate::Code;
 use crate::workspace::{Analysis, Lowered};
 
 /// How often a transformation is run to weaken its assumptions. Those that are left then stay as they are.
@@ -78,27 +82,26 @@ pub fn edits(
     run: Run,
     present: Module,
 ) -> Result<Vec<TextEdit>, Declined> {
-    let search = Search::new(analysis, site, run);
-    let trial = match search.matching(search.given.clone(), &present) {
-        Some(trial) => trial,
-        None => search.weakest(search.strongest(goal, &present)?),
-    };
-    let (edits, mut conditions) = probes::with_dtype_names(&search, &trial)?;
-    if edits.is_empty() {
-        return Ok(edits);
+    let mut varying = FxHashSet::default();
+    loop {
+        let search = Search::new(analysis, site, run, varying.clone());
+        let (edits, conditions) = search.edits(goal, &present)?;
+        let Some(broken) = search.broken_condition(&conditions) else { return Ok(edits) };
+        // Another call of the factory sees another value, so the edit must do without it.
+        let named = search.constants.iter().filter(|constant| broken.contains(constant.text.as_str()));
+        let known = varying.len();
+        varying.extend(named.map(|constant| constant.text.clone()));
+        if varying.len() == known {
+            let message = format!("it relies on `{broken}`, which does not hold each time that the definition is made");
+            return Err(Declined::new(Code::LosesText, message, None));
+        }
     }
-    let assumed = |constant: &Constant| search.asserts.condition(constant, trial.assumptions.about(constant));
-    conditions.extend(search.open_constants(&trial).into_iter().filter_map(assumed));
-    conditions.extend(probes::positive_extents(&search, &trial));
-    let mut edits: Vec<TextEdit> = search.asserts.insertion(&conditions).into_iter().chain(edits).collect();
-    edits.sort_by_key(|edit| edit.range.start());
-    Ok(layout::joined(edits))
 }
 
 impl<'a> Search<'a> {
-    fn new(analysis: &'a Analysis, site: usize, run: Run<'a>) -> Search<'a> {
+    fn new(analysis: &'a Analysis, site: usize, run: Run<'a>, varying: FxHashSet<SmolStr>) -> Search<'a> {
         let asserts = Asserts::before(analysis, site);
-        let mut given = Assumptions { of: asserts.multiples(), ..Assumptions::default() };
+        let mut given = Assumptions { of: asserts.multiples(), varying, ..Assumptions::default() };
         let mut constants: Vec<Constant> = Vec::new();
         for member in analysis.symbolic(site, &given).members {
             for constant in &member.unit.constants {
@@ -114,6 +117,36 @@ impl<'a> Search<'a> {
                 .insert(constant.text.clone(), if is_integer { Assumption::PresentValue } else { Assumption::Inlined });
         }
         Search { analysis, site, run, asserts, constants, given, trials: Cell::new(0) }
+    }
+
+    /// The edits, and the conditions that they assert.
+    fn edits(&self, goal: Goal, present: &Module) -> Result<(Vec<TextEdit>, Vec<String>), Declined> {
+        let trial = match self.matching(self.given.clone(), present) {
+            Some(trial) => trial,
+            None => self.weakest(self.strongest(goal, present)?),
+        };
+        let (edits, mut conditions) = probes::with_dtype_names(self, &trial)?;
+        if edits.is_empty() {
+            return Ok(Default::default());
+        }
+        let assumed = |constant: &Constant| self.asserts.condition(constant, trial.assumptions.about(constant));
+        conditions.extend(self.open_constants(&trial).into_iter().filter_map(assumed));
+        conditions.extend(probes::positive_extents(self, &trial));
+        let mut edits: Vec<TextEdit> = self.asserts.insertion(&conditions).into_iter().chain(edits).collect();
+        edits.sort_by_key(|edit| edit.range.start());
+        Ok((layout::joined(edits), conditions))
+    }
+
+    /// One of some new conditions that would fail in another call of the function around the definition.
+    fn broken_condition(&self, conditions: &[String]) -> Option<String> {
+        let is_in_function = self.analysis.outline.sites[self.site].path.len() > 1;
+        let insertion = self.asserts.insertion(conditions).filter(|_| is_in_function)?;
+        let inserted = TextRange::at(insertion.range.start(), TextSize::of(&insertion.text));
+        let after = self.analysis.followed_by(self.analysis.document.edited(&[insertion]).ok()?);
+        let mut reports = after.outline.diagnostics.iter();
+        let broken =
+            reports.find(|found| found.rule == Rule::BrokenAssumption && inserted.contains_range(found.range))?;
+        Some(after.document.slice(broken.range).into())
     }
 
     fn attempt(&self, assumptions: Assumptions, gate: Gate) -> Result<Trial, Declined> {
