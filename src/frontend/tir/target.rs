@@ -32,6 +32,22 @@ const KINDS: &[(&str, &str, Limits)] = &[
     ("webgpu", "webgpu gpu", &[(THREADS, 256), (SHARED, 32768), (WARP, 1)]),
 ];
 
+/// The tags of GPUs by how they start, each with its kind and the limits that it sets. The first that fits counts.
+const TAGS: &[(&str, &str, Limits)] = &[
+    ("apple/m1-gpu-restricted", "metal", &[(WARP, 32)]),
+    ("apple/m", "metal", &[(BLOCK, 1024), (WARP, 32)]),
+    ("nvidia/jetson-agx-thor", "cuda", &[(BLOCK, 1024), (SHARED, 232_448)]),
+    ("nvidia/", "cuda", &[(BLOCK, 1024), (SHARED, 49_152)]),
+];
+
+/// As much of a tag's settings as factories ask for.
+fn tag_settings(tag: &str) -> Option<Attrs> {
+    let (_, kind, limits) = TAGS.iter().find(|(start, ..)| tag.starts_with(start) && !tag.contains(' '))?;
+    let mut given = Attrs(vec![("kind".into(), Attr::Str((*kind).into()))]);
+    limits.iter().for_each(|(key, limit)| given.set(*key, Attr::Int(*limit)));
+    settings(&Attr::Map(given))
+}
+
 /// The settings of a target that is given as a kind, a dict or another target.
 fn settings(target: &Attr) -> Option<Attrs> {
     let mut given = match target {
@@ -67,13 +83,9 @@ fn settings(target: &Attr) -> Option<Attrs> {
 
 /// The settings of a value that is a target.
 fn as_target(value: &Value) -> Option<Attrs> {
-    if let Value::Attr(attr) = value
-        && matches!(**attr, Attr::Call(..))
-    {
-        settings(attr)
-    } else {
-        None
-    }
+    let Value::Attr(attr) = value else { return None };
+    let Attr::Call(_, made) = &**attr else { return None };
+    settings(attr).or_else(|| tag_settings(made.first()?.as_str()?))
 }
 
 /// The settings of the target whose member of this name a value is.
@@ -133,6 +145,10 @@ impl Lowerer<'_> {
 
     pub fn target(&mut self, args: &Args) -> Eval<Value> {
         let ([target], [host]) = self.bind_args(args, ["target_config"], ["host"])?;
+        // A tag stays as it is written, since only some of its settings are known.
+        if let Some(tag) = target.value.as_str().filter(|tag| given(host).is_none() && tag_settings(tag).is_some()) {
+            return Ok(Value::of_attr(Attr::Call("target".into(), vec![Attr::Str(tag)].into())));
+        }
         let read = |value: &Value| plain_attr(value).as_ref().and_then(settings).ok_or(Why::Host);
         let mut target = read(&target.value)?;
         if let Some(host) = given(host) {

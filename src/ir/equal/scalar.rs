@@ -188,8 +188,13 @@ impl Same for Attr {
                 (Attr::List(left), Attr::List(right)) => left.same(right, matcher),
                 (Attr::Map(left), Attr::Map(right)) => left.same(right, matcher),
                 (Attr::Call(a, left), Attr::Call(b, right)) => {
+                    // A target's tag may stand for the settings that the other side spells out.
+                    let is_tag = |parts: &[Attr]| matches!(parts, [Attr::Str(_)]);
+                    let has_one_tag = a == "target" && is_tag(left) != is_tag(right);
                     matcher.leaf(a, b) && left.same(right, matcher)
-                        || matcher.forgive(|matcher| matcher.lacks_key(FROM_MACHINE).then_some(Doubt::Unknown))
+                        || matcher.forgive(|matcher| {
+                            (has_one_tag || matcher.lacks_key(FROM_MACHINE)).then_some(Doubt::Unknown)
+                        })
                 }
                 (Attr::Buffer(left), Attr::Buffer(right)) => left.same(right, matcher),
                 (Attr::Region(left), Attr::Region(right)) => left.same(right, matcher),
