@@ -1,7 +1,7 @@
 //! Solves conditions that hold `or`, `not` and `!=`, by trying each way in which they can hold.
 
 use super::analyzer::is_index_type;
-use super::solve::{Solution, solve_conjunction};
+use super::solve::{Solution, Wanted, solve_conjunction};
 use crate::ir::{BinOp, PrimExpr, PrimKind};
 
 /// Beyond this many systems of comparisons the answer is "unknown".
@@ -9,11 +9,12 @@ const MOST_SYSTEMS: usize = 256;
 
 /// Finds integers for which all the conditions hold, or proves that there are none.
 pub fn solve(conditions: &[PrimExpr]) -> Solution {
-    let mut problem = Problem::default();
-    for condition in conditions {
-        problem.add(condition, true);
-    }
-    problem.solve(&mut { MOST_SYSTEMS })
+    Problem::of(conditions).solve(Wanted::Witness, &mut { MOST_SYSTEMS })
+}
+
+/// Whether it is proved that the conditions never all hold.
+pub fn is_impossible(conditions: &[PrimExpr]) -> bool {
+    matches!(Problem::of(conditions).solve(Wanted::Impossibility, &mut { MOST_SYSTEMS }), Solution::Impossible)
 }
 
 /// A condition, and whether it holds or fails.
@@ -27,6 +28,12 @@ struct Problem {
 }
 
 impl Problem {
+    fn of(conditions: &[PrimExpr]) -> Problem {
+        let mut problem = Problem::default();
+        conditions.iter().for_each(|condition| problem.add(condition, true));
+        problem
+    }
+
     fn add(&mut self, condition: &PrimExpr, holds: bool) {
         if let Some(value) = condition.as_int() {
             return self.comparisons.push(PrimExpr::bool((value != 0) == holds));
@@ -54,12 +61,13 @@ impl Problem {
         }
     }
 
-    fn solve(mut self, systems_left: &mut usize) -> Solution {
+    fn solve(mut self, wanted: Wanted, systems_left: &mut usize) -> Solution {
         if *systems_left == 0 {
             return Solution::Unknown;
         }
         *systems_left -= 1;
-        let without_choices = solve_conjunction(&self.comparisons);
+        let without_choices =
+            solve_conjunction(&self.comparisons, if self.choices.is_empty() { wanted } else { Wanted::Impossibility });
         let (Solution::Witness(_) | Solution::Unknown, Some(choice)) = (&without_choices, self.choices.pop()) else {
             return without_choices;
         };
@@ -67,8 +75,9 @@ impl Problem {
         for (condition, holds) in choice {
             let mut case = self.clone();
             case.add(&condition, holds);
-            match case.solve(systems_left) {
+            match case.solve(wanted, systems_left) {
                 Solution::Impossible => {}
+                Solution::Unknown if wanted == Wanted::Impossibility => return Solution::Unknown,
                 Solution::Unknown => answer = Solution::Unknown,
                 witness => return witness,
             }

@@ -15,7 +15,7 @@ mod tidy;
 
 pub use analyzer::{Analyzer, is_index_type};
 pub use bounds::Interval;
-pub use cases::solve;
+pub use cases::{is_impossible, solve};
 pub use intervals::{Bounds, Intervals};
 pub use iter_map::{IterMap, IterReader, NotAffine};
 pub use poly::gcd;

@@ -5,6 +5,7 @@
 //! the original comparisons hold for it.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::analyzer::{Analyzer, Atom};
 use super::eliminate::eliminate;
@@ -19,7 +20,14 @@ pub enum Solution {
     Unknown,
 }
 
-pub(super) fn solve_conjunction(conditions: &[PrimExpr]) -> Solution {
+/// What an answer must give. The search for a witness takes most of the time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wanted {
+    Witness,
+    Impossibility,
+}
+
+pub(super) fn solve_conjunction(conditions: &[PrimExpr], wanted: Wanted) -> Solution {
     let mut system = System::default();
     for part in conditions.iter().flat_map(PrimExpr::conjuncts) {
         match (part.as_int(), system.analyzer.inequalities(part)) {
@@ -33,7 +41,7 @@ pub(super) fn solve_conjunction(conditions: &[PrimExpr]) -> Solution {
     };
     match eliminate(&linear) {
         Err(verdict) => verdict,
-        Ok(_) if system.incomplete => Solution::Unknown,
+        Ok(_) if system.incomplete || wanted == Wanted::Impossibility => Solution::Unknown,
         Ok(eliminated) => {
             eliminated.search(|chosen| system.confirm(chosen)).map_or(Solution::Unknown, Solution::Witness)
         }
@@ -145,7 +153,7 @@ impl Analyzer {
 
 impl System {
     fn confirm(&self, chosen: &dyn Fn(AtomId) -> i64) -> Option<FxHashMap<Var, i64>> {
-        let mut actual: Vec<i64> = Vec::new();
+        let mut actual: SmallVec<[i64; 32]> = SmallVec::new();
         let evaluate = |poly: &Poly, actual: &[i64]| {
             poly.terms().iter().try_fold(0i64, |sum, (monomial, weight)| {
                 sum.checked_add(
@@ -153,10 +161,9 @@ impl System {
                 )
             })
         };
-        let mut witness = FxHashMap::default();
         for (index, atom) in self.analyzer.atoms.iter().enumerate() {
             actual.push(match atom {
-                Atom::Var(var) => *witness.entry(var.clone()).or_insert(chosen(index as AtomId)),
+                Atom::Var(_) => chosen(index as AtomId),
                 Atom::Op(op, left, right) => op.on_ints(evaluate(left, &actual)?, evaluate(right, &actual)?)?,
                 Atom::Other(other) if super::constants::is_atom(&self.analyzer.others[*other]) => {
                     chosen(index as AtomId)
@@ -164,6 +171,11 @@ impl System {
                 Atom::Other(_) => return None,
             });
         }
-        self.given.iter().all(|given| evaluate(given, &actual).is_some_and(|value| value >= 0)).then_some(witness)
+        if !self.given.iter().all(|given| evaluate(given, &actual).is_some_and(|value| value >= 0)) {
+            return None;
+        }
+        let of_var =
+            |(atom, value): (&Atom, i64)| if let Atom::Var(var) = atom { Some((var.clone(), value)) } else { None };
+        Some(self.analyzer.atoms.iter().zip(actual).filter_map(of_var).collect())
     }
 }

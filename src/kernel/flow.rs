@@ -258,7 +258,7 @@ impl Writer {
             let mut conditions = twins.apply(&skipped);
             conditions.extend(read.context.conditions(0));
             conditions.extend(same_element(&read.element, &twins.apply(&self.element)));
-            matches!(arith::solve(&conditions), Solution::Impossible)
+            arith::is_impossible(&conditions)
         };
         unguarded.is_some_and(|filled| holds(analyzer, &filled, read)) && self.sweep.conditions.iter().all(spares)
     }
@@ -292,9 +292,7 @@ pub fn may_precede(write: &Access, read: &Access, iteration: &Substitution) -> b
     if is_above {
         orders.push(same);
     }
-    let is_possible = |order: &Vec<PrimExpr>| {
-        !matches!(arith::solve(&iteration.apply(&[&meets[..], order].concat())), Solution::Impossible)
-    };
+    let is_possible = |order: &Vec<PrimExpr>| !arith::is_impossible(&iteration.apply(&[&meets[..], order].concat()));
     orders.iter().any(is_possible)
 }
 

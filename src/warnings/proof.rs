@@ -157,15 +157,14 @@ impl<'a> Facts<'a> {
         ranges.chain(self.sweep.conditions.iter().cloned()).collect()
     }
 
-    fn solve(&self, wanted: &[PrimExpr], fixed: &Witness) -> (Vec<PrimExpr>, Solution) {
-        let conditions = fixed.substitution().apply(&[&self.conditions()[..], wanted].concat());
-        let solution = arith::solve(&conditions);
-        (conditions, solution)
+    /// The conditions under which the statement runs and more hold, with some sizes fixed.
+    fn along_with(&self, wanted: &[PrimExpr], fixed: &Witness) -> Vec<PrimExpr> {
+        fixed.substitution().apply(&[&self.conditions()[..], wanted].concat())
     }
 
     /// Whether the statement certainly never runs with these sizes.
     pub fn is_unreachable(&self, sizes: &Witness) -> bool {
-        matches!(self.solve(&[], sizes).1, Solution::Impossible)
+        arith::is_impossible(&self.along_with(&[], sizes))
     }
 
     /// An iteration in which all these hold, with some sizes fixed.
@@ -173,10 +172,11 @@ impl<'a> Facts<'a> {
         if !self.is_exact {
             return None;
         }
-        let (conditions, Solution::Witness(values)) = self.solve(wanted, fixed) else { return None };
+        let conditions = self.along_with(wanted, fixed);
         if conditions.iter().any(PrimExpr::has_unknown_part) {
             return None;
         }
+        let Solution::Witness(values) = arith::solve(&conditions) else { return None };
         let loops = self.sweep.loops.iter().map(|(var, _)| var.clone());
         let all: indexmap::IndexSet<Var> = self.free(&conditions).into_iter().chain(loops).collect();
         let chosen = all.into_iter().map(|var| (var.clone(), values.get(&var).copied().unwrap_or(0)));
@@ -192,7 +192,7 @@ impl<'a> Facts<'a> {
         };
         let nothing_fixed = Witness::default();
         !self.sweep.conditions.iter().any(is_pythons)
-            && matches!(self.solve(&range.contains(value), &nothing_fixed).1, Solution::Impossible)
+            && arith::is_impossible(&self.along_with(&range.contains(value), &nothing_fixed))
             && !self.is_unreachable(&nothing_fixed)
     }
 
@@ -255,7 +255,7 @@ impl<'a> Facts<'a> {
             excess.end(),
             1,
         )]);
-        matches!(arith::solve(&safe.collect::<Vec<_>>()), Solution::Impossible).then(|| self.always(&wanted))?
+        arith::is_impossible(&safe.collect::<Vec<_>>()).then(|| self.always(&wanted))?
     }
 
     /// Whether the one size here is the limit's, and a loop rounds it up. Its author does not count on a multiple.

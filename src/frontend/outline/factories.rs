@@ -16,6 +16,9 @@ use crate::text::is_word;
 /// How many functions may stand between a call and a factory of the same file.
 const WRAPPERS: usize = 2;
 
+/// A name in an imported module, and the name that the import gives it.
+type Alias = (SmolStr, SmolStr);
+
 #[derive(Default)]
 pub struct Factories {
     names: FxHashSet<SmolStr>,
@@ -107,7 +110,7 @@ impl Lowerer<'_> {
     }
 
     /// Each module that a file imports or imports from, with the name that it takes from there under an alias.
-    fn imported_files(&mut self, importer: &Arc<File>) -> Vec<(Arc<File>, Option<(SmolStr, SmolStr)>)> {
+    fn imported_files(&mut self, importer: &Arc<File>) -> Vec<(Arc<File>, Option<Alias>)> {
         let mut found = Vec::new();
         let mut top = importer.tree.top();
         while !top.is_empty() {

@@ -23,6 +23,9 @@ use crate::text::{TextRange, TextSize};
 
 type Arguments = Vec<(SmolStr, Value)>;
 
+/// The label of an instance, and the scope that its factory has closed over.
+type InstanceKey = (Option<SmolStr>, Option<ObjectId>);
+
 /// A function that is worth running, with its decorators.
 struct Pending {
     function: Arc<Closure>,
@@ -34,7 +37,7 @@ struct Pending {
 pub struct Survey {
     pub(super) sites: Vec<Site>,
     /// For each definition, what tells its instances so far apart.
-    pub(super) instances: FxHashMap<(PathBuf, TextSize), Vec<(Option<SmolStr>, Option<ObjectId>)>>,
+    pub(super) instances: FxHashMap<(PathBuf, TextSize), Vec<InstanceKey>>,
     pub(super) unresolved: Vec<TextRange>,
     pub(super) diagnostics: Vec<Diagnostic>,
     /// The values that the running function has been given by an example, a test's row or the command line.

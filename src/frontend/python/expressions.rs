@@ -101,7 +101,10 @@ impl Lowerer<'_> {
             return match self.eval_live(source, &parts.element).value {
                 // No text could stand for the element alone.
                 Value::Unknown(why) if !self.python.follows_doubt || self.python.interrupt.is_some() => Err(why),
-                element => Ok(gathered.push((key, element))),
+                element => {
+                    gathered.push((key, element));
+                    Ok(())
+                }
             };
         };
         let (Clause::If(subject) | Clause::For { iterable: subject, .. }) = clause;

@@ -141,7 +141,7 @@ impl Lowerer<'_> {
                 }
                 let [left, right] = [left, right].map(|side| self.record_fields(&side));
                 let pairs = left?.into_iter().zip(right?);
-                pairs.fold(Some(true), |all, ((_, left), (_, right))| both(all, self.equal(&left, &right, at)))
+                pairs.map(|((_, left), (_, right))| self.equal(&left, &right, at)).reduce(both).unwrap_or(Some(true))
             }
             _ => self.equal_containers(&left, &right, at),
         }
@@ -176,7 +176,11 @@ impl Lowerer<'_> {
         if let Some((one, other)) = self.entries(left).zip(self.entries(right)) {
             let pairs: Option<Vec<_>> = one.iter().map(|(key, (_, value))| Some((value, &other.get(key)?.1))).collect();
             let Some(pairs) = pairs.filter(|_| one.len() == other.len()) else { return Some(false) };
-            return pairs.into_iter().fold(Some(true), |all, (one, other)| both(all, self.equal_items(one, other, at)));
+            return pairs
+                .into_iter()
+                .map(|(one, other)| self.equal_items(one, other, at))
+                .reduce(both)
+                .unwrap_or(Some(true));
         }
         // What is left equals only itself.
         let is_known = |lowerer: &mut Self, value: &Value| {

@@ -316,8 +316,8 @@ fn is_yield(expr: &Expr) -> bool {
 }
 
 /// Calls `found` on each name that some statements may bind in their own scope.
-pub fn bound_names<'t>(mut suite: Suite<'t>, found: &mut impl FnMut(&'t str)) {
-    while let Some(placed) = suite.next() {
+pub fn bound_names<'t>(suite: Suite<'t>, found: &mut impl FnMut(&'t str)) {
+    for placed in suite {
         let source = placed.source();
         let mut words = source.words().skip_while(|word| *word == "async");
         if let (Some("def" | "class"), Some(name)) = (words.next(), words.next()) {

@@ -79,8 +79,7 @@ impl<'a> Meeting<'a> {
     pub fn is_ruled_out(&mut self, memory: &Memory, relation: &Relation, more: &[PrimExpr]) -> Verdict<Conflict> {
         let conditions = [&self.compared(relation)[..], &self.conditions, more].concat();
         let conditions = self.sizes.apply(&conditions);
-        let solution = arith::solve(&conditions);
-        if matches!(solution, Solution::Impossible) {
+        if arith::is_impossible(&conditions) {
             return Verdict::Proved;
         }
         let both = [self.first, self.second];
@@ -94,10 +93,10 @@ impl<'a> Meeting<'a> {
             is_about_data(self.first, condition)
                 || uses_var(condition, |var| second_unknowns.iter().any(|own| own.as_var() == Some(var)))
         };
-        match (solution, &self.first.buffer) {
-            _ if !is_exact || conditions.iter().any(needs_data) => {
-                Verdict::Unknown(Doubt::about(Cause::Data, self.second))
-            }
+        if !is_exact || conditions.iter().any(needs_data) {
+            return Verdict::Unknown(Doubt::about(Cause::Data, self.second));
+        }
+        match (arith::solve(&conditions), &self.first.buffer) {
             (Solution::Witness(values), Some(buffer)) => {
                 Verdict::Refuted(self.conflict(memory, buffer, relation, values))
             }
