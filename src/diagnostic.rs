@@ -166,8 +166,9 @@ rules! {
      for p in range(30):\n    D[p] = X[p + 1] - X[p]  # X has 30 elements"
 
     Race "race" Warning
-    "Two iterations of a parallel, vectorised or thread-bound loop touch one element, and one of them writes it. A \
-     block's declared reduction may be bound to threads.\n\n\
+    "Two iterations of a parallel or vectorised loop, or two GPU threads with no barrier between them, touch one \
+     element, and one of them writes it. A block's declared reduction may be bound to threads, and threads may all store \
+     one value.\n\n\
      for k in T.parallel(64):\n    total[0] = total[0] + X[k]"
 
     AxisOutOfDomain "axis-out-of-domain" Warning
@@ -182,7 +183,7 @@ rules! {
 
     Uninitialised "uninitialised-read" Warning
     "An element of a buffer that the kernel allocates is read before anything is written to it. Adding onto a \
-     parameter is legal.\n\n\
+     parameter is legal. On a GPU, what another thread wrote to its own local buffer does not count.\n\n\
      S = T.sblock_alloc_buffer((8,))\n...\nS[vi] = S[vi] + X[vi, vk]  # with no T.init"
 
     MissingRegion "missing-region" Warning
@@ -211,6 +212,41 @@ rules! {
     "One thread tag has two extents in one launch.\n\n\
      for b in T.thread_binding(4, thread=\"blockIdx.x\"):\n    for t in T.thread_binding(32, thread=\"threadIdx.x\"): ...\n    \
      for t in T.thread_binding(64, thread=\"threadIdx.x\"): ..."
+
+    DivergentBarrier "divergent-barrier" Warning
+    "Some threads of a block wait at a barrier that others do not reach. The block may hang.\n\n\
+     if tx < 16:\n    T.cuda.cta_sync()"
+
+    MissingBarrier "missing-barrier" Warning
+    "TVM's default pipeline inserts the barriers that shared memory needs, but fails where one would stand under a \
+     condition, or where a condition or an extent reads shared memory. End the branch before the barrier is needed, or \
+     wrap a condition that all threads agree on in `T.tvm_thread_invariant`.\n\n\
+     if tx < 16:\n    S[tx] = X[tx]\n    Y[tx] = S[15 - tx]"
+
+    TooMuchSharedMemory "too-much-shared-memory" Warning
+    "The shared buffers that a block uses at one time take more than 48 KiB, or with `shared.dyn` more than 227 KiB. \
+     Each counts at the size that TVM shrinks it to.\n\n\
+     S = T.alloc_shared((128, 128), \"float32\")"
+
+    OutsideThreads "outside-threads" Warning
+    "A kernel for a GPU touches a parameter outside any thread. The host cannot reach that memory, and TVM refuses to \
+     compile it.\n\n\
+     T.func_attr({\"target\": T.target(\"cuda\")})\nfor i in range(64):\n    Y[i] = X[i]"
+
+    MisspeltString "misspelt-string" Warning
+    "A storage scope, a thread tag or an attribute key is nearly one of TVM's. The parser takes any string. Lowering \
+     then fails on a scope or a tag, and ignores a key.\n\n\
+     S = T.sblock_alloc_buffer((32,), scope=\"sharde\")"
+
+    Uncoalesced "uncoalesced-access" Hint
+    "The threads of a warp touch at least twice as many sectors of global memory as their bytes would fill. Let \
+     `threadIdx.x` run along the last dimension, or stage the data through shared memory.\n\n\
+     Y[i, tx] = X[tx, i]"
+
+    BankConflict "bank-conflict" Hint
+    "Threads of a warp want different words from one of the 32 banks of shared memory, so they take turns. Padding the \
+     rows spreads a column over the banks.\n\n\
+     S = T.alloc_shared((32, 32), \"float32\")\nY[i, tx] = S[tx, i]"
 
     IgnoredSpelling "ignored-spelling" Warning
     "The file's TVM version parses this old spelling, but ignores it or reads it another way.\n\n\

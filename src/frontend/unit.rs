@@ -39,6 +39,7 @@ pub struct Unit {
     pub diagnostics: Vec<Diagnostic>,
     /// Filled in when they are first asked for.
     pub warnings: OnceLock<Vec<Diagnostic>>,
+    pub slow_warnings: OnceLock<Vec<Diagnostic>>,
     pub evidence: Evidence,
     pub lines: Vec<(LineId, TextSize)>,
     starts: OnceLock<FxHashMap<LineId, TextSize>>,
@@ -161,6 +162,7 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
         ty,
         diagnostics,
         warnings: Default::default(),
+        slow_warnings: Default::default(),
         evidence,
         lines,
         starts: OnceLock::new(),

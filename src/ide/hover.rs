@@ -1,13 +1,17 @@
 //! What is known of the name or expression under the cursor.
 
+use super::memory::{self, AccessFacts, Compiled};
 use super::signature::Signature;
 use super::summary;
 use crate::dialect::Dialect;
 use crate::frontend::Value;
+use crate::ir::gpu::StorageScope;
 use crate::ir::relax::Expr;
-use crate::ir::tir::{LoopKind, PrimFunc, Range};
+use crate::ir::tir::{LoopKind, PrimFunc, Range, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Buffer, Definition, PrimExpr, Type, Var, Why};
 use crate::kernel::cost;
+use crate::kernel::ids::Ids;
+use crate::kernel::memory::allocated_bytes;
 use crate::tensor::Tensor;
 use crate::text::{TextRange, TextSize};
 use crate::workspace::Analysis;
@@ -46,7 +50,7 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
     let kernel = member
         .unit
         .definition()
-        .and_then(|found| if let Definition::Prim(kernel) = found { Some(&**kernel) } else { None });
+        .and_then(|found| if let Definition::Prim(kernel) = found { Some(kernel) } else { None });
     let function =
         |name: &str| summary::function(analysis.definitions[analysis.site_at(offset)?].member_named(name)?, dialect);
     let cause = || {
@@ -71,8 +75,19 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
             (values.iter().flatten().fold(code, |code, tensor| format!("{code}\n{}", tensor.text())), note)
         }
         Value::MatchCast(cast) => typed(&cast.1, dialect, named, false),
-        Value::Buffer(buffer) => storage(buffer, named(print::buffer_type(buffer))),
-        Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => found,
+        Value::Buffer(buffer) => {
+            let compiled = kernel.filter(|_| !summary::has_error(&member)).and_then(Compiled::of);
+            let (code, note) = storage(buffer, compiled.as_ref(), named(print::buffer_type(buffer)));
+            let mut accesses = compiled.map_or_else(Vec::new, |compiled| compiled.accesses());
+            accesses
+                .retain(|access| member.locate(access.origin).is_some_and(|own| own.start() == probed.range.start()));
+            with_accesses((code, note), &accesses)
+        }
+        Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| iteration(kernel, var)) => {
+            let compiled = kernel.filter(|_| !summary::has_error(&member)).and_then(Compiled::of);
+            compiled.map_or(found.clone(), |compiled| with_working_set(found, &compiled, var))
+        }
+        Value::Prim(PrimExpr::Var(var)) if let Some(found) = kernel.and_then(|kernel| position(kernel, var)) => found,
         Value::Prim(value) if value.dtype().is_unknown() => (unexplained(), unknown(Why::Host)),
         Value::Prim(value) => (named(value.dtype().to_string()), String::new()),
         Value::Op(op) => (Signature::of_op(&text, op, dialect).label(), op.doc.into()),
@@ -100,8 +115,42 @@ fn typed(ty: &Type, dialect: Dialect, named: impl Fn(String) -> String, is_const
     (named(print::ty(ty, dialect)), note)
 }
 
+fn with_accesses((code, note): (String, String), accesses: &[AccessFacts]) -> (String, String) {
+    let (lines, method) = memory::described(accesses);
+    (lines.iter().fold(code, |code, line| format!("{code}\n{line}")), (note + &method).trim_start().into())
+}
+
+fn with_working_set((code, note): (String, String), compiled: &Compiled, var: &Var) -> (String, String) {
+    let described = match compiled.working_set(var) {
+        Some(line) => {
+            (format!("{code}\n{line}"), note + " Its working set is the global memory that one run of it touches.")
+        }
+        None => (code, note),
+    };
+    with_accesses(described, &compiled.along(var))
+}
+
 /// The type spells any scope but the global one.
-fn storage(buffer: &Buffer, ty: String) -> (String, String) {
+fn storage(buffer: &Buffer, compiled: Option<&Compiled>, ty: String) -> (String, String) {
+    let owner = match buffer.storage_scope() {
+        Some(StorageScope::Shared) => " for each block",
+        Some(StorageScope::Local) if buffer.scope == "local" => " for each thread",
+        _ => "",
+    };
+    if let Some(real) = compiled.and_then(|compiled| compiled.real(buffer))
+        && let Some(bytes) = allocated_bytes(real)
+    {
+        if allocated_bytes(buffer) == Some(bytes) {
+            return (ty, format!("{bytes} bytes{owner}."));
+        }
+        let shape: Vec<String> = real.dims().iter().map(print::prim).collect();
+        let note = format!("{bytes} bytes{owner}, once TVM has fitted it to what is used.");
+        return (format!("{ty}\ncompiled_shape = [{}]", shape.join(", ")), note);
+    }
+    // What a block declares says little of such memory.
+    if !owner.is_empty() && buffer.data.is_none() && compiled.is_none() {
+        return (ty, String::new());
+    }
     match cost::size_in_bytes([buffer]) {
         Some(size) if size.0.iter().all(|term| term.factors.is_empty()) => {
             (ty, format!("{} bytes.", summary::count(&size)))
@@ -124,7 +173,7 @@ fn bounds(var: &Var, range: &Range) -> String {
 /// The range of a loop variable or a block axis.
 fn iteration(kernel: &PrimFunc, var: &Var) -> Option<(String, String)> {
     let mut found = None;
-    let mut describe = |stmt: &crate::ir::tir::Stmt| {
+    let mut describe = |stmt: &Stmt| {
         if let Some(inner) = stmt.as_loop().filter(|inner| inner.var == *var) {
             let (kind, tag) = match &inner.kind {
                 LoopKind::Serial => ("serial", String::new()),
@@ -145,6 +194,31 @@ fn iteration(kernel: &PrimFunc, var: &Var) -> Option<(String, String)> {
                 format!("{}\n{} = {}", bounds(var, &axis.domain), var.name, print::prim(&axis.value)),
                 format!("A block axis of kind {}.", axis.kind.name()),
             ));
+        }
+        found.is_some()
+    };
+    kernel.body.iter().any(|stmt| stmt.any(&mut describe));
+    found
+}
+
+/// The range of a variable that says which thread or block this is.
+fn position(kernel: &PrimFunc, var: &Var) -> Option<(String, String)> {
+    let mut found = None;
+    let mut describe = |stmt: &Stmt| {
+        match &stmt.kind {
+            StmtKind::Scope(scope)
+                if let ScopeKind::Launch { var: own, tag, extent } = &scope.kind
+                    && own == var =>
+            {
+                let code = format!("{}\nthread = {tag:?}", bounds(var, &Range::up_to(extent.clone())));
+                found = Some((code, "A position in a launch.".into()));
+            }
+            StmtKind::Ids { vars, call } if let Some(index) = vars.iter().position(|own| own == var) => {
+                let ids = Ids::of(call);
+                let extent = ids.as_ref().and_then(|ids| ids.extents.as_ref()?.get(index).cloned());
+                found = extent.map(|extent| (bounds(var, &Range::up_to(extent)), "A scope id.".into()));
+            }
+            _ => {}
         }
         found.is_some()
     };

@@ -11,6 +11,7 @@ pub mod hints;
 pub mod history;
 pub mod hover;
 pub mod instances;
+mod memory;
 mod mentions;
 pub mod ranges;
 pub mod references;

@@ -1,6 +1,9 @@
 //! What hover says of a whole function or block.
 
+use std::sync::Arc;
+
 use super::hover::Hover;
+use super::memory::{self, Compiled};
 use super::mentions::line_at;
 use super::references::declared_name;
 use crate::diagnostic::Severity;
@@ -29,7 +32,7 @@ pub fn count(count: &Count) -> String {
     if count.0.is_empty() { "0".into() } else { count.0.iter().map(term).collect::<Vec<_>>().join(" + ") }
 }
 
-fn has_error(member: &Member) -> bool {
+pub fn has_error(member: &Member) -> bool {
     member.diagnostics().any(|found| found.rule.severity() == Severity::Error)
 }
 
@@ -54,7 +57,7 @@ pub fn function(member: &Member, dialect: Dialect) -> Option<(String, String)> {
     }
 }
 
-fn kernel(kernel: &PrimFunc, has_error: bool) -> (String, String) {
+fn kernel(kernel: &Arc<PrimFunc>, has_error: bool) -> (String, String) {
     let param = |param: &Param| match param {
         Param::Scalar(var) => format!("{}: {}", var.name, var.dtype()),
         Param::Buffer { buffer, .. } => format!("{}: {}", buffer.name, print::buffer_type(buffer)),
@@ -83,7 +86,11 @@ fn kernel(kernel: &PrimFunc, has_error: bool) -> (String, String) {
         Some(_) => "Counts for one run as written, before any optimisation or caching.",
         None => "",
     };
-    (lines.join("\n"), note.into())
+    let Some(compiled) = Compiled::of(kernel) else { return (lines.join("\n"), note.into()) };
+    lines.extend(compiled.launches().into_iter().flat_map(|(_, lines)| lines));
+    let (innermost, method) = memory::described(&compiled.innermost());
+    lines.extend(innermost);
+    (lines.join("\n"), format!("{note}{method}").trim_start().into())
 }
 
 /// For the name in a function's `def`, or the line that opens a block.

@@ -22,7 +22,11 @@ pub enum FaultKind {
     /// A GPU thread uses a value that stems from memory which nothing has written.
     Unset(String),
     Race(String),
-    DivergentBarrier(String),
+    /// The numbers of a thread that waits, and of one that does not come.
+    DivergentBarrier {
+        waiting: usize,
+        missing: usize,
+    },
     DivisionByZero,
     /// Compiled code may do anything here, as for a shift or a conversion past the range of its type.
     Undefined(String),
@@ -108,7 +112,7 @@ impl Fault {
         let words = match self.kind {
             FaultKind::Race(_) => "the other access is",
             FaultKind::Unset(_) => "it is read",
-            FaultKind::DivergentBarrier(_) => "they part",
+            FaultKind::DivergentBarrier { .. } => "they part",
             _ => return None,
         };
         self.other.is_written().then_some((self.other, words))
@@ -178,8 +182,10 @@ impl fmt::Display for Fault {
             FaultKind::Undefined(message)
             | FaultKind::Mismatch(message)
             | FaultKind::Unset(message)
-            | FaultKind::Race(message)
-            | FaultKind::DivergentBarrier(message) => out.write_str(message),
+            | FaultKind::Race(message) => out.write_str(message),
+            FaultKind::DivergentBarrier { waiting, missing } => {
+                write!(out, "thread {waiting} waits at a barrier that thread {missing} does not reach")
+            }
             FaultKind::AssertionFailed(message) if message.is_empty() => out.write_str("an assertion fails"),
             FaultKind::AssertionFailed(message) => write!(out, "an assertion fails: {message}"),
             FaultKind::OverSteps(limit) => write!(out, "the run was stopped at its budget of {limit} steps"),

@@ -32,6 +32,9 @@ pub enum Floats {
 pub enum Threads {
     #[default]
     Simulated,
+    /// Of each axis of the grid only the first two blocks run, and the last. The run starts even if it cannot end
+    /// within its budget, since it is there to meet faults.
+    FewBlocks,
     /// A parallel loop, and every buffer has one copy. That is what a schedule means before its caches are in place.
     AsLoops,
 }

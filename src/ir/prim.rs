@@ -102,6 +102,20 @@ impl PrimExpr {
         if let PrimKind::Object(object) = self.kind()? { Some(&object.1) } else { None }
     }
 
+    /// The items of an argument that is a list of scalars.
+    pub fn as_list(&self) -> Option<Vec<PrimExpr>> {
+        let Attr::List(items) = self.as_object()? else { return None };
+        let scalar = |item: &Attr| match item {
+            Attr::Prim(item) => Some(item.clone()),
+            _ => item.as_int().map(PrimExpr::literal),
+        };
+        items.iter().map(scalar).collect()
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let PrimKind::Str(text) = self.kind()? { Some(text) } else { None }
+    }
+
     /// The type of a variable that holds it.
     pub fn ty(&self) -> Type {
         let pointer = |dtype, scope: &str| Type::Pointer((dtype, scope.into()).into());

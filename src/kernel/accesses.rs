@@ -9,7 +9,9 @@ use super::memory::{self, Memory, Storage};
 use super::visit::{Touch, Unseen, Visitor, visit};
 use crate::ir::tir::{LoopKind, Range, Region, Stmt, StmtKind, StmtNode};
 use crate::ir::walk::{Node, any_prim};
-use crate::ir::{BinOp, Buffer, DType, Origin, PrimExpr, PrimKind, Symbol, Var, equal};
+use crate::ir::{BinOp, Buffer, DType, Naming, Origin, PrimExpr, PrimKind, Symbol, Var, equal};
+
+const LANE: &str = "lane";
 
 /// How an access is known.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +50,11 @@ impl Access {
 
     pub fn is_to(&self, buffer: &Buffer) -> bool {
         self.buffer.as_ref() == Some(buffer)
+    }
+
+    /// Whether a loop of its context is none of the kernel's, but stands for the lanes of a vector.
+    pub fn is_lane(&self, var: &Var) -> bool {
+        var.naming == Naming::Generated && var.name == LANE
     }
 
     /// The innermost block around it.
@@ -209,7 +216,7 @@ impl Lister<'_> {
         if range.extent.is_one() {
             return range.min.clone();
         }
-        let lane = Var::generated("lane", range.extent.dtype().as_counter());
+        let lane = Var::generated(LANE, range.extent.dtype().as_counter());
         self.resolver.enter(Frame::Loop(lane.clone(), Range::up_to(range.extent.clone()), LoopKind::Vectorized));
         range.min.clone() + &lane
     }

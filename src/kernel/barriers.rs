@@ -4,6 +4,8 @@
 //! outermost statement that holds only the later one. It does nothing about two writes, about one statement, about the
 //! back edge of a `while`, or about global memory.
 
+use super::collective::is_block_barrier;
+use super::launch::is_tirx;
 use rustc_hash::FxHashSet;
 
 use super::memory::{Memory, Storage};
@@ -12,9 +14,28 @@ use crate::ir::tir::{LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind, StmtNode};
 use crate::ir::walk::{Node, Walker, uses_var};
 use crate::ir::{Buffer, PrimExpr, PrimKind, Var, equal};
 
-/// The statements that get a barrier before them.
 #[derive(Default)]
-pub struct Barriers(FxHashSet<usize>);
+pub struct Barriers {
+    /// The addresses of the statements that get one before them.
+    before: FxHashSet<usize>,
+    pub obstacles: Vec<Obstacle>,
+}
+
+/// What makes TVM give up.
+pub enum Obstacle {
+    /// A barrier is needed under a condition. Threads may differ in that, for all TVM knows.
+    Conditional { branch: Stmt, earlier: SharedAccess, later: SharedAccess },
+    /// The line that opens a statement reads shared memory.
+    ReadInHeader { header: Stmt, read: SharedAccess },
+}
+
+#[derive(Clone)]
+pub struct SharedAccess {
+    pub buffer: Buffer,
+    pub indices: Vec<PrimExpr>,
+    pub is_write: bool,
+    pub stmt: Stmt,
+}
 
 fn address(stmt: &Stmt) -> usize {
     std::ptr::from_ref::<StmtNode>(stmt).addr()
@@ -23,8 +44,7 @@ fn address(stmt: &Stmt) -> usize {
 impl Barriers {
     /// Those of one launch in a function. TIRx gets none.
     pub fn inserted(function: &PrimFunc, launch: &Stmt) -> Barriers {
-        let mut has_ids = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Ids { .. });
-        if launch.any(&mut has_ids) {
+        if launch.any(&mut is_tirx) {
             return Barriers::default();
         }
         let mut planner = Planner {
@@ -41,7 +61,7 @@ impl Barriers {
     }
 
     pub fn is_before(&self, stmt: &Stmt) -> bool {
-        self.0.contains(&address(stmt))
+        self.before.contains(&address(stmt))
     }
 }
 
@@ -50,8 +70,7 @@ impl Barriers {
 struct Pending {
     /// Absent for `shared.dyn`, all of which counts as one buffer.
     storage: Option<Storage>,
-    indices: Vec<PrimExpr>,
-    is_write: bool,
+    access: SharedAccess,
     time: usize,
 }
 
@@ -91,7 +110,7 @@ impl<'a> Planner<'a> {
             StmtKind::Eval(value) | StmtKind::Bind { value, .. } => self.reads(value),
             StmtKind::For(inner) if let LoopKind::Thread(tag) = &inner.kind => self.bound(&inner.var, tag, &inner.body),
             StmtKind::For(inner) => {
-                self.reads(&inner.range);
+                self.header(stmt, &inner.range);
                 self.body(&inner.body);
                 if !self.is_repeating && !inner.range.extent.is_one() {
                     self.is_repeating = true;
@@ -100,11 +119,11 @@ impl<'a> Planner<'a> {
                 }
             }
             StmtKind::While { condition, body } => {
-                self.reads(condition);
+                self.header(stmt, condition);
                 self.body(body);
             }
             StmtKind::If(branch) => {
-                self.reads(&branch.condition);
+                self.header(stmt, &branch.condition);
                 stmt.children().for_each(|child| self.stmt(child));
             }
             StmtKind::Block(block) => {
@@ -141,6 +160,13 @@ impl<'a> Planner<'a> {
         self.pending.retain(|own| !parted.contains(&own.time));
     }
 
+    fn header(&mut self, stmt: &Stmt, node: &impl Node) {
+        self.reads(node);
+        if let Some(read) = self.pending.last().filter(|last| last.time == self.clock) {
+            self.barriers.obstacles.push(Obstacle::ReadInHeader { header: stmt.clone(), read: read.access.clone() });
+        }
+    }
+
     fn reads(&mut self, node: &impl Node) {
         struct Loads(Vec<PrimExpr>);
 
@@ -171,27 +197,49 @@ impl<'a> Planner<'a> {
             return;
         }
         let storage = (!owner.scope.ends_with(".dyn")).then(|| storage.clone());
-        let own = Pending { storage, indices: indices.to_vec(), is_write, time: self.clock };
-        let is_per_thread = uses_var(&own.indices, |var| Some(var) == self.thread);
-        let is_alike = |other: &Pending| other.storage == own.storage && equal::same(&other.indices, &own.indices);
+        let Some((stmt, _)) = self.open.last() else { return };
+        let access =
+            SharedAccess { buffer: buffer.clone(), indices: indices.to_vec(), is_write, stmt: (*stmt).clone() };
+        let own = Pending { storage, access, time: self.clock };
+        let is_per_thread = uses_var(&own.access.indices, |var| Some(var) == self.thread);
+        let is_alike =
+            |other: &Pending| other.storage == own.storage && equal::same(&other.access.indices[..], indices);
         let conflicts = |other: &&Pending| {
             let is_own_element = is_per_thread && is_alike(other);
-            other.storage == own.storage && other.is_write != is_write && other.time < own.time && !is_own_element
+            other.storage == own.storage
+                && other.access.is_write != is_write
+                && other.time < own.time
+                && !is_own_element
         };
-        if let Some(latest) = self.pending.iter().filter(conflicts).map(|other| other.time).max()
-            && let Some(depth) = self.open.iter().position(|(_, entered)| *entered > latest)
+        if let Some(latest) = self.pending.iter().filter(conflicts).max_by_key(|other| other.time)
+            && let Some(depth) = self.open.iter().position(|(_, entered)| *entered > latest.time)
         {
-            self.barriers.0.insert(address(self.open[depth].0));
+            if let Some((branch, _)) = self.open[..depth].iter().rfind(|(stmt, _)| may_diverge(stmt)) {
+                let branch = (*branch).clone();
+                let obstacle =
+                    Obstacle::Conditional { branch, earlier: latest.access.clone(), later: own.access.clone() };
+                self.barriers.obstacles.push(obstacle);
+            }
+            self.barriers.before.insert(address(self.open[depth].0));
             self.part(depth);
         }
-        self.pending.retain(|other| other.is_write != is_write || !is_alike(other));
+        self.pending.retain(|other| other.access.is_write != is_write || !is_alike(other));
         self.pending.push(own);
     }
 }
 
-fn is_block_barrier(call: &PrimExpr) -> bool {
-    let Some(PrimKind::Intrinsic(name, args)) = call.kind() else { return false };
-    let is_shared =
-        matches!(args.first().and_then(PrimExpr::kind), Some(PrimKind::Str(scope)) if scope.starts_with("shared"));
-    name == "tvm_storage_sync" && is_shared
+/// The condition under which the statements inside run.
+pub fn condition(stmt: &Stmt) -> Option<&PrimExpr> {
+    match &stmt.kind {
+        StmtKind::If(branch) => Some(&branch.condition),
+        StmtKind::While { condition, .. } => Some(condition),
+        StmtKind::Block(block) => block.predicate.as_ref().map(|predicate| &predicate.value),
+        _ => None,
+    }
+}
+
+fn may_diverge(stmt: &Stmt) -> bool {
+    let is_vouched_for =
+        |holds: &PrimExpr| matches!(holds.kind(), Some(PrimKind::Intrinsic(name, _)) if name == "tvm_thread_invariant");
+    condition(stmt).is_some_and(|holds| !is_vouched_for(holds))
 }

@@ -366,7 +366,8 @@ impl Walker for Resolver<'_> {
     }
 }
 
-fn is_small(value: &PrimExpr) -> bool {
+/// Whether a value may be written out in place of its variable.
+pub fn is_small(value: &PrimExpr) -> bool {
     let mut nodes = 0;
     !any_prim(value, |_| {
         nodes += 1;

@@ -1,5 +1,6 @@
 //! Which storage a buffer stands for, where in it an element lies, and which threads share it.
 
+use crate::arith::present_value;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::{self, Effect};
@@ -106,6 +107,12 @@ impl Memory {
             return known.clone();
         }
         buffer.data.as_ref().map_or_else(|| Storage::Buffer(buffer.clone()), |pointer| self.target(pointer))
+    }
+
+    /// The storage of what a pointer points to.
+    pub fn pointee(&self, pointer: &PrimExpr) -> Storage {
+        let storage = self.target(pointer);
+        if self.reachable.contains(&storage) { Storage::Anywhere } else { storage }
     }
 
     /// What a pointer points into.
@@ -303,6 +310,18 @@ impl Memory {
 
 pub fn element_bits(buffer: &Buffer) -> i64 {
     i64::from(buffer.dtype.bits) * i64::from(buffer.dtype.lanes.unsigned_abs())
+}
+
+/// The bytes that a buffer takes, the padding of its rows included.
+pub fn allocated_bytes(buffer: &Buffer) -> Option<i64> {
+    let shape = buffer.shape.as_ref().filter(|_| !buffer.dtype.is_unknown() && buffer.dtype.lanes > 0)?;
+    let factors: Vec<&PrimExpr> = match (shape.first(), buffer.strides.first()) {
+        (Some(rows), Some(stride)) => vec![rows, stride],
+        _ => shape.iter().collect(),
+    };
+    let bits =
+        factors.into_iter().try_fold(element_bits(buffer), |bits, factor| bits.checked_mul(present_value(factor)?))?;
+    Some((bits.checked_add(7)? / 8).max(0))
 }
 
 fn has_layout(buffer: &Buffer) -> bool {

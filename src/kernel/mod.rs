@@ -8,6 +8,8 @@
 //! | Which elements does this touch? | [`accesses`], [`footprint`] |
 //! | Is this read covered by a write? | [`flow`] |
 //! | Is this a reduction that may be regrouped? | [`reduction`] |
+//! | Which GPU threads start, and what do they do together? | [`launch`], [`ids`], [`collective`] |
+//! | How does an access move through memory, in a loop and across a warp? | [`locality`], [`warp`] |
 //! | Where does TVM make the threads of a block wait? | [`barriers`] |
 //! | May these iterations run in another order, or at once? | [`dependence`] |
 //! | Which instances of a block run, and how do they stand to each other? | [`bindings`], [`instances`] |
@@ -18,20 +20,26 @@
 pub mod accesses;
 pub mod barriers;
 pub mod bindings;
+pub mod collective;
 pub mod context;
 pub mod cost;
 pub mod dependence;
 pub mod effects;
+pub mod evaluate;
 pub mod flow;
 pub mod footprint;
+pub mod ids;
 pub mod implicit;
 pub mod instances;
+pub mod launch;
+pub mod locality;
 pub mod memory;
 pub mod reduction;
 pub mod regions;
 pub mod threads;
 mod verdict;
 pub mod visit;
+pub mod warp;
 pub mod well_formed;
 
 use std::sync::{Arc, OnceLock};

@@ -117,9 +117,8 @@ impl Backend {
         changed.sort();
         changed.dedup();
         let (abilities, has_changed) = (self.abilities(), !changed.is_empty());
-        for uri in changed {
+        for uri in &changed {
             self.push(uri.clone()).await;
-            self.report_late(uri).await;
         }
         // lsp-types misspells the capability for this, so every client that pulls is asked, and may decline.
         if has_changed && abilities.pulls_diagnostics {
@@ -131,6 +130,7 @@ impl Backend {
         if has_changed && abilities.refreshes_lenses {
             drop(self.client.code_lens_refresh().await);
         }
+        futures::future::join_all(changed.into_iter().map(|uri| self.report_late(uri))).await;
     }
 
     async fn diagnostics(&self, uri: Url, snapshot: Snapshot) -> Result<Vec<Diagnostic>> {
@@ -263,8 +263,8 @@ impl LanguageServer for Backend {
             self.client.show_message(MessageType::WARNING, problem).await;
         }
         self.push(uri.clone()).await;
-        self.report_late(uri.clone()).await;
-        self.check_again(outdated.into_iter().filter(|other| *other != uri).collect()).await;
+        let others = outdated.into_iter().filter(|other| *other != uri).collect();
+        futures::join!(self.report_late(uri.clone()), self.check_again(others));
     }
 
     async fn did_change(&self, params: DidChangeTextDocumentParams) {

@@ -174,9 +174,9 @@ impl Request<'_> {
                 position: range.start,
                 text_edits: hint.is_insertable.then(|| vec![TextEdit::new(range, hint.label.clone())]),
                 label: hint.label.into(),
-                kind: Some(InlayHintKind::TYPE),
+                kind: hint.is_type.then_some(InlayHintKind::TYPE),
                 tooltip: None,
-                padding_left: None,
+                padding_left: (!hint.is_type).then_some(true),
                 padding_right: None,
                 data: None,
             }

@@ -1,4 +1,4 @@
-//! The reports that no keystroke waits for: failing tests, and the warnings of a large document.
+//! The reports that no keystroke waits for: failing tests, simulated GPU faults, and the warnings of a large document.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::assertions;
 use crate::diagnostic::Diagnostic;
 use crate::frontend::pytest::has_tests;
 use crate::text::{TextRange, TextSize};
-use crate::workspace::Analysis;
+use crate::workspace::{Analysis, Effort};
 
 /// Up to this size, warnings come together with the errors.
 const SMALL_BYTES: u32 = 64 << 10;
@@ -24,7 +24,10 @@ impl Snapshot {
 
     /// All that is known without waiting.
     pub fn reports(&self, analysis: &Analysis) -> Vec<Diagnostic> {
-        let mut found = if self.is_large() { analysis.diagnostics_with(Vec::new()) } else { analysis.diagnostics() };
+        let mut found = match self.is_large() {
+            true => analysis.diagnostics_with(Vec::new()),
+            false => analysis.diagnostics_up_to(Effort::Quick),
+        };
         found.extend(self.late.iter().cloned());
         found
     }
@@ -41,24 +44,28 @@ impl Backend {
 
     /// Tells the client, if they are other than it has been told.
     pub(super) async fn report_late(&self, uri: Url) {
-        let is_due = |snapshot: &Snapshot| {
-            snapshot.is_large() || !snapshot.late.is_empty() || has_tests(snapshot.document.tree())
-        };
-        let Some((is_large, revision)) =
-            self.snapshot(&uri).filter(is_due).map(|snapshot| (snapshot.is_large(), snapshot.revision()))
-        else {
-            return;
-        };
+        let Some(snapshot) = self.snapshot(&uri) else { return };
+        let revision = snapshot.revision();
+        let is_large = snapshot.is_large();
+        let is_due = !snapshot.late.is_empty() || has_tests(snapshot.document.tree());
+        let is_slow = is_large || snapshot.clone().query(|analysis| Ok(analysis.has_gpu_kernel())).await == Ok(true);
         // No snapshot is held meanwhile, since that would keep every version of the text alive.
-        if is_large {
+        drop(snapshot);
+        if is_slow {
             tokio::time::sleep(PAUSE).await;
+        } else if !is_due {
+            return;
         }
         let Some(snapshot) = self.snapshot(&uri).filter(|snapshot| snapshot.revision() == revision) else { return };
         let own = snapshot.clone();
         let run = snapshot.clone().query(move |analysis| {
             let mut found = assertions::diagnostics(analysis, &own.outcomes(analysis)?);
-            if is_large {
-                found.extend(analysis.warnings(TextRange::up_to(analysis.document.end()), &|| !own.is_stale(), false));
+            if is_slow {
+                let warnings = |effort| {
+                    analysis.warnings(TextRange::up_to(analysis.document.end()), effort, &|| !own.is_stale(), false)
+                };
+                let told = if is_large { Vec::new() } else { warnings(Effort::Quick) };
+                found.extend(warnings(Effort::Full).into_iter().filter(|warning| !told.contains(warning)));
             }
             found.retain(|found| !analysis.is_silenced(found));
             Ok(found)

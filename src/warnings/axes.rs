@@ -49,7 +49,8 @@ impl Checker<'_> {
         let parts = [value, domain.min.clone(), domain.end() - 1];
         let [own, first, last] = parts.each_ref().map(|part| witness.spelt(std::slice::from_ref(part)));
         let message = format!("`{}` is {own}, but its domain is {first} to {last}", axis.var.name);
-        Some(Fault::witnessed(Rule::AxisOutOfDomain, axis.origin, about(&witness, &parts), message))
+        let guard = Some(axis.value.clone().less(axis.domain.end())).filter(|_| self.is_past_tail(&witness, &parts[0]));
+        Some(Fault { guard, ..Fault::witnessed(Rule::AxisOutOfDomain, axis.origin, about(&witness, &parts), message) })
     }
 
     /// Whether two instances that run differ in the axis. For a spatial one, they must also store to one element.

@@ -4,8 +4,11 @@ use super::proof::about;
 use super::walk::{Checker, verb};
 use super::{Fault, Witness};
 use crate::diagnostic::Rule;
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::tir::Range;
+use crate::ir::walk::uses_var;
 use crate::ir::{DType, PrimExpr};
+use crate::kernel::context::Frame;
 use crate::kernel::effects;
 use crate::kernel::visit::Touch;
 use crate::print;
@@ -64,9 +67,22 @@ impl Checker<'_> {
             };
             let message =
                 format!("`{name}[{}]` is {}, and `{name}` has {extent}", witness.spelt(&indices), verb(access));
-            let shown = about(&witness, &[indices, sizes].concat());
-            return self
-                .report(Fault { witness, ..Fault::witnessed(Rule::OutOfBounds, access.origin, shown, message) });
+            let shown = about(&witness, &[&indices[..], &sizes].concat());
+            let guard = Some(index.clone().less(size)).filter(|_| self.is_past_tail(&witness, &indices[axis]));
+            let fault = Fault::witnessed(Rule::OutOfBounds, access.origin, shown, message);
+            return self.report(Fault { witness, guard, ..fault });
         }
+    }
+
+    /// Whether an index is too large for a thread in the last of several blocks.
+    pub fn is_past_tail(&self, witness: &Witness, index: &PrimExpr) -> bool {
+        let depends_on = |wanted: &dyn Fn(ThreadAxis) -> bool| {
+            self.frames.iter().any(|frame| {
+                matches!(frame, Frame::Loop(var, _, kind) if kind.thread_axis().is_some_and(wanted) && uses_var(index, |used| used == var))
+            })
+        };
+        witness.value(index).is_some_and(|value| value > 0)
+            && depends_on(&|axis| axis == ThreadAxis::Block)
+            && depends_on(&ThreadAxis::is_thread_idx)
     }
 }

@@ -1,67 +1,101 @@
-//! GPU launches that cannot start.
-
-use smol_str::SmolStr;
+//! GPU launches that cannot start, and GPU kernels that do work outside any.
 
 use super::Fault;
 use crate::diagnostic::Rule;
 use crate::ir::gpu::ThreadAxis;
-use crate::ir::tir::{LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind};
-use crate::ir::{Attr, Origin, PrimExpr};
+use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
+use crate::ir::{Attr, Origin};
+use crate::kernel::Model;
+use crate::kernel::accesses::{Access, Evidence, is_among};
+use crate::kernel::launch::{self, Extents, MOST_THREADS, THREAD_TAGS};
+use crate::kernel::memory::Storage;
 
-/// Of one block, on every current GPU.
-const MOST_THREADS: i64 = 1024;
+const GPU_KINDS: [&str; 6] = ["cuda", "nvptx", "rocm", "metal", "vulkan", "opencl"];
 
-fn thread(stmt: &Stmt) -> Option<(&SmolStr, &PrimExpr)> {
-    match &stmt.kind {
-        StmtKind::For(inner) if let LoopKind::Thread(tag) = &inner.kind => Some((tag, &inner.range.extent)),
-        StmtKind::Scope(scope) if let ScopeKind::Launch { tag, extent, .. } = &scope.kind => Some((tag, extent)),
-        _ => None,
-    }
-}
-
-/// Each outermost thread loop starts a launch of its own.
-pub fn check(function: &PrimFunc) -> Vec<Fault> {
-    let stated = match function.attrs.value.get("target") {
-        Some(Attr::Call(_, parts)) if let [Attr::Map(target)] = &parts[..] => {
-            target.get("max_num_threads").and_then(Attr::as_int)
-        }
-        _ => None,
+pub fn check(model: &Model) -> Vec<Fault> {
+    let function = &*model.function;
+    let stated = launch::target(function).and_then(|target| target.get("max_num_threads")).and_then(Attr::as_int);
+    let limit = stated.unwrap_or(0).max(MOST_THREADS);
+    let launches = launch::launches(function);
+    let of_launch = |launch: &&Stmt| {
+        let extents = Extents::of(launch);
+        two_extents(&extents).or_else(|| too_many_threads(&extents, limit))
     };
-    let (mut found, mut pending): (_, Vec<&Stmt>) = (Vec::new(), function.body.iter().rev().collect());
-    while let Some(stmt) = pending.pop() {
-        match thread(stmt) {
-            Some(_) => found.extend(check_launch(stmt, stated.unwrap_or(0).max(MOST_THREADS))),
-            None => pending.extend(stmt.children()),
-        }
-    }
-    found
+    launches.iter().filter_map(of_launch).chain(outside_threads(model, &launches)).collect()
 }
 
-fn check_launch(launch: &Stmt, limit: i64) -> Option<Fault> {
-    let mut extents: Vec<(&SmolStr, i64, Origin)> = Vec::new();
-    let mut pending = vec![launch];
-    while let Some(stmt) = pending.pop() {
-        // Python may take only one of the branches.
-        if !matches!(&stmt.kind, StmtKind::If(branch) if branch.condition.has_unknown_part()) {
-            pending.extend(stmt.children().collect::<Vec<_>>().into_iter().rev());
+fn two_extents(extents: &Extents) -> Option<Fault> {
+    let constants = || extents.0.iter().filter_map(|extent| Some((extent, extent.value.as_int()?)));
+    constants().find_map(|(own, value)| {
+        let (first, first_value) = constants().find(|(other, _)| other.tag == own.tag)?;
+        if first_value == value {
+            return None;
         }
-        let Some((tag, extent)) = thread(stmt).and_then(|(tag, extent)| Some((tag, extent.as_int()?))) else {
-            continue;
-        };
-        match extents.iter().find(|(known, ..)| *known == tag) {
-            _ if ThreadAxis::named(tag).is_none_or(|axis| axis == ThreadAxis::Virtual) => {}
-            Some((_, first, _)) if *first != extent => {
-                let message = format!("`{tag}` has the extent {extent} here, but {first} earlier in the same launch");
-                return Some(Fault::new(Rule::ThreadExtent, stmt.origin, message));
-            }
-            Some(_) => {}
-            None => extents.push((tag, extent, stmt.origin)),
+        let message =
+            format!("`{}` has the extent {value} here, but {first_value} earlier in the same launch", own.tag);
+        Some(Fault::new(Rule::ThreadExtent, own.origin, message).beside(first.origin, "the earlier extent"))
+    })
+}
+
+fn too_many_threads(extents: &Extents, limit: i64) -> Option<Fault> {
+    let mut factors: Vec<(&str, i64, Origin)> = Vec::new();
+    for extent in extents.0.iter().filter(|extent| THREAD_TAGS.contains(&extent.tag.as_str())) {
+        if let Some(value) = extent.value.as_int().filter(|_| factors.iter().all(|(tag, ..)| *tag != extent.tag)) {
+            factors.push((&extent.tag, value, extent.origin));
         }
     }
-    extents.retain(|(tag, ..)| ThreadAxis::named(tag).is_some_and(ThreadAxis::is_thread_idx));
-    let count = extents.iter().fold(1i64, |count, (_, extent, _)| count.saturating_mul(*extent));
-    let factors: Vec<String> = extents.iter().map(|(_, extent, _)| extent.to_string()).collect();
-    let product = if factors.len() > 1 { format!("{} = ", factors.join(" * ")) } else { String::new() };
+    let count = factors.iter().fold(1i64, |count, (_, extent, _)| count.saturating_mul(*extent));
+    let (.., innermost) = factors.last().filter(|_| count > limit)?;
+    let spelt: Vec<String> = factors.iter().map(|(_, extent, _)| extent.to_string()).collect();
+    let product = if spelt.len() > 1 { format!("{} = ", spelt.join(" * ")) } else { String::new() };
     let message = format!("this launch has {product}{count} threads in a block, and at most {limit} can start");
-    extents.last().filter(|_| count > limit).map(|(.., origin)| Fault::new(Rule::TooManyThreads, *origin, message))
+    Some(Fault::new(Rule::TooManyThreads, *innermost, message))
+}
+
+fn names_a_gpu(function: &PrimFunc) -> bool {
+    let kind = launch::target(function).and_then(|target| target.get("kind")).and_then(Attr::as_str);
+    kind.is_some_and(|kind| GPU_KINDS.contains(&kind))
+}
+
+/// The first access to a parameter that the host would have to make.
+fn outside_threads(model: &Model, launches: &[&Stmt]) -> Option<Fault> {
+    let function = &*model.function;
+    let attrs = &function.attrs.value;
+    let is_real = |launch: &&Stmt| launch.bound_axis().is_some_and(|(tag, _)| ThreadAxis::named(tag).is_some());
+    let is_for_gpu = names_a_gpu(function) || attrs.get("target").is_none() && launches.iter().any(is_real);
+    // A device function is called from threads, and one with a calling convention is past the check in TVM.
+    let is_entry =
+        attrs.get("calling_conv").is_none() && !attrs.flag("tirx.is_host_func") && !attrs.flag("tir.is_host_func");
+    if !is_for_gpu || !is_entry || !function.schedulable || function.private && launches.is_empty() {
+        return None;
+    }
+    let mut may_start_threads = |stmt: &Stmt| match &stmt.kind {
+        StmtKind::Opaque { .. } => true,
+        _ => launch::is_unfollowed_launch(stmt),
+    };
+    if function.body.iter().any(|stmt| stmt.any(&mut may_start_threads)) {
+        return None;
+    }
+    // A schedule that is under way has bound some blocks and not yet others.
+    let is_final = names_a_gpu(function) || attrs.flag("tirx.is_scheduled") || attrs.flag("tir.is_scheduled");
+    let accesses = model.accesses();
+    let is_on_host = |access: &&Access| {
+        let is_parameter =
+            matches!(access.storage, Storage::Buffer(_)) && model.memory().outlives_kernel(&access.storage);
+        let may_yet_be_bound =
+            !is_final && access.context.blocks(0).filter_map(Stmt::as_block).any(|own| !own.axes.is_empty());
+        is_parameter
+            && access.evidence == Evidence::Seen
+            && !may_yet_be_bound
+            && !access.context.conditions(0).iter().any(|holds| holds.has_unknown_part())
+            && !launches.iter().any(|launch| is_among(access, accesses.of_stmt(launch)))
+    };
+    let access = accesses.all().iter().find(is_on_host)?;
+    let verb = if access.is_write { "written" } else { "read" };
+    let message = format!("`{}` is {verb} outside any thread, but it is in the memory of a GPU", access.name());
+    let fault = Fault::new(Rule::OutsideThreads, access.origin, message);
+    Some(match launches.first() {
+        Some(launch) => fault.beside(launch.origin, "the threads start here"),
+        None => fault.beside(function.attrs.origin, "the target is a GPU"),
+    })
 }

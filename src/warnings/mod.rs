@@ -1,17 +1,24 @@
 //! Faults that TVM accepts in silence. Each comes with a witness; what cannot be decided is not reported.
 
 mod axes;
+mod barriers;
 mod bounds;
 mod launch;
 mod mends;
+mod names;
 mod proof;
 mod races;
 mod regions;
 mod returns;
+mod shared_memory;
+mod simulation;
 mod spellings;
+mod traffic;
 mod uninitialised;
 mod unused;
 mod walk;
+
+use std::sync::Arc;
 
 pub use mends::mended;
 pub use proof::Witness;
@@ -19,8 +26,9 @@ use smol_str::SmolStr;
 
 use crate::diagnostic::Rule;
 use crate::dialect::Dialect;
-use crate::ir::{Definition, Origin, Var};
-use crate::kernel::Model;
+use crate::ir::tir::PrimFunc;
+use crate::ir::{Definition, Origin, PrimExpr, Var};
+use crate::kernel::{Model, ids};
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -32,6 +40,10 @@ pub struct Fault {
     pub witness: Witness,
     /// The axis that is meant, where one line binds several.
     pub subject: Option<Var>,
+    /// Other places that take part, each with what happens there.
+    pub related: Vec<(Origin, String)>,
+    /// A condition under which the access is in bounds, where that is what a thread in the last tile lacks.
+    pub guard: Option<PrimExpr>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,7 +66,16 @@ impl Fault {
             message: message.into(),
             witness: Witness::default(),
             subject: None,
+            related: Vec::new(),
+            guard: None,
         }
+    }
+
+    fn beside(mut self, other: Origin, note: impl Into<String>) -> Fault {
+        if other.is_written() && other != self.origin {
+            self.related.push((other, note.into()));
+        }
+        self
     }
 
     /// The message starts with the witness.
@@ -68,8 +89,11 @@ pub fn of(function: &Definition, dialect: Dialect) -> Vec<Fault> {
     let mut found = Vec::new();
     match function {
         Definition::Prim(kernel) => {
-            found = walk::check(&Model::new(kernel.clone()));
-            found.extend(launch::check(kernel));
+            let model = Model::new(ids::as_loops(kernel));
+            found = walk::check(&model);
+            found.extend(launch::check(&model));
+            found.extend(barriers::check(&model));
+            found.extend(names::check(kernel));
             found.extend(unused::in_kernel(kernel));
         }
         Definition::Relax(graph) => {
@@ -79,5 +103,15 @@ pub fn of(function: &Definition, dialect: Dialect) -> Vec<Fault> {
         Definition::Opaque(..) => {}
     }
     found.extend(spellings::check(function, dialect));
+    found
+}
+
+/// The faults of a GPU kernel that take a simulation or a lowering to find, which no keystroke should wait for.
+pub fn slow_to_find(kernel: &Arc<PrimFunc>) -> Vec<Fault> {
+    let mut found = simulation::check(kernel);
+    if let Some(compiled) = crate::passes::with_real_sizes(kernel) {
+        found.extend(shared_memory::check(&compiled));
+        found.extend(traffic::check(&compiled));
+    }
     found
 }

@@ -3,6 +3,7 @@
 //! A kernel may rely on its callers, for example for one size to be at least another. So where sizes or scalar
 //! parameters take part, a fault counts only if no choice of them avoids it.
 
+use crate::kernel::evaluate;
 use std::cell::RefCell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -87,12 +88,8 @@ impl Witness {
 
     /// The value of an expression, without wrapping at the width of its type.
     pub fn value(&self, expr: &PrimExpr) -> Option<i64> {
-        match (expr, expr.kind()) {
-            (PrimExpr::Var(var), _) => self.0.iter().find(|(known, _)| known == var).map(|(_, value)| *value),
-            (_, Some(PrimKind::Binary(op, left, right))) => op.on_ints(self.value(left)?, self.value(right)?),
-            (_, Some(PrimKind::Cast(inner))) => self.value(inner),
-            _ => arith::simplify(&self.substitution().apply(expr)).as_int(),
-        }
+        let value_of = |var: &Var| self.0.iter().find(|(known, _)| known == var).map(|(_, value)| *value);
+        evaluate::integer(expr, &value_of).or_else(|| arith::simplify(&self.substitution().apply(expr)).as_int())
     }
 
     /// Values between brackets or parentheses, such as `[3, 0]`.
@@ -260,12 +257,6 @@ impl<'a> Facts<'a> {
 
     /// Whether the one size here is the limit's, and a loop rounds it up. Its author does not count on a multiple.
     fn rounds_up(&self, parameters: &[Var], limit: &PrimExpr) -> bool {
-        let is_ceiling = |extent: &PrimExpr, size: &Var| match extent.as_binary() {
-            Some((BinOp::FloorDiv, dividend, divisor)) => divisor.as_int().is_some_and(|divisor| {
-                divisor > 1 && arith::equal(dividend, &(PrimExpr::from(size) + (divisor - 1))) == Some(true)
-            }),
-            _ => false,
-        };
         matches!(parameters, [size] if self.parameters.declared.contains(size) && arith::equal(limit, &(PrimExpr::from(size) - 1)) == Some(true)
             && self.sweep.loops.iter().any(|(_, range)| is_ceiling(&range.extent, size)))
     }
@@ -283,4 +274,11 @@ impl<'a> Facts<'a> {
 pub fn about(witness: &Witness, shown: &[PrimExpr]) -> Witness {
     let used = used_vars(&shown.to_vec());
     Witness(witness.0.iter().filter(|(var, _)| used.contains(var)).cloned().collect())
+}
+
+/// Whether an extent counts the tiles that cover a size, the last of which may be partial.
+pub fn is_ceiling(extent: &PrimExpr, size: &Var) -> bool {
+    let Some((BinOp::FloorDiv, dividend, divisor)) = extent.as_binary() else { return false };
+    let Some(divisor) = divisor.as_int().filter(|divisor| *divisor > 1) else { return false };
+    arith::equal(dividend, &(PrimExpr::from(size) + (divisor - 1))) == Some(true)
 }

@@ -6,12 +6,14 @@ use super::{Fault, Witness};
 use crate::diagnostic::Rule;
 use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{AxisKind, LoopKind, Range, Stmt, StmtKind};
-use crate::ir::walk::{used_vars, uses_var};
+use crate::ir::walk::{any_prim, used_vars, uses_var};
 use crate::ir::{PrimExpr, Var};
 use crate::kernel::Verdict;
 use crate::kernel::accesses::{Access, Evidence};
+use crate::kernel::collective::Collective;
 use crate::kernel::context::{self, Frame};
 use crate::kernel::dependence::{Concurrency, Conflict, Nest};
+use crate::kernel::effects::{self, Effect};
 
 /// Accesses are compared in pairs, so a longer loop is not checked. The loops around it count too.
 const MOST_STATEMENTS: usize = 200;
@@ -26,6 +28,24 @@ fn concurrent_loop(stmt: &Stmt) -> Option<(Var, Range, LoopKind)> {
         Frame::Loop(var, range, kind) => Some((var, range, kind)),
         _ => None,
     }
+}
+
+/// Whether unseen code, such as a barrier or an atomic, may order the iterations in a way that is not modelled.
+fn may_order(access: &Access, how: Concurrency) -> bool {
+    if access.evidence == Evidence::Seen {
+        return false;
+    }
+    // What the threads of a block do among themselves is nothing to another block.
+    let reaches_other_blocks = |part: &PrimExpr| match Collective::of(part) {
+        Some(call) => matches!(call, Collective::Atomic { .. } | Collective::Exit),
+        None => matches!(effects::of(part), Effect::Unseen | Effect::Unknown),
+    };
+    let is_global = access.buffer.as_ref().is_some_and(|own| own.storage_scope() == Some(StorageScope::Global));
+    let is_simple = matches!(access.stmt.kind, StmtKind::Eval(_) | StmtKind::Store { .. } | StmtKind::Bind { .. });
+    how != Concurrency::Threads(ThreadAxis::Block)
+        || is_global
+        || !is_simple
+        || any_prim(&access.stmt, reaches_other_blocks)
 }
 
 impl Checker<'_> {
@@ -53,10 +73,18 @@ impl Checker<'_> {
             Some(indices) => format!("`{}[{}]`", conflict.buffer.name, Witness::default().spelt(indices)),
             None => format!("an element in the memory of `{}`", conflict.buffer.name),
         };
-        let message = format!("this loop is {what}, but {first} {element} and {second} it");
-        let origin = if stmt.origin.is_written() { stmt.origin } else { conflict.stmt.origin };
-        let witness = Witness(values.map(|value| (var.clone(), value)).into());
-        self.report(Fault { witness, ..Fault::new(Rule::Race, origin, message) });
+        let clash = format!("{first} {element} and {second} it");
+        let [earlier, later] = conflict.iterations.each_ref().map(|iteration| iteration.origin);
+        let fault = match stmt.as_loop() {
+            Some(_) if stmt.origin.is_written() => {
+                let fault = Fault::new(Rule::Race, stmt.origin, format!("this loop is {what}, but {clash}"));
+                fault.beside(later, "one access")
+            }
+            Some(_) => Fault::new(Rule::Race, conflict.stmt.origin, format!("this loop is {what}, but {clash}")),
+            None => Fault::new(Rule::Race, later, format!("`{}` is {what}, but {clash}", var.name)),
+        };
+        let fault = if earlier == later { fault } else { fault.beside(earlier, "the other access") };
+        self.report(Fault { witness: Witness(values.map(|value| (var.clone(), value)).into()), ..fault });
     }
 
     /// Two loops that are bound to one thread axis share out one piece of work, which the model does not follow.
@@ -76,8 +104,7 @@ impl Checker<'_> {
         let how = Concurrency::of(kind)?;
         let accesses = self.model.accesses();
         let body = accesses.under(stmt);
-        // Barriers and atomics order the iterations in ways that are not modelled.
-        if body.iter().any(|access| access.evidence != Evidence::Seen) {
+        if body.iter().any(|access| may_order(access, how)) {
             return None;
         }
         let matters = |access: &Access| match how {

@@ -1,5 +1,6 @@
 //! Everything known about one version of a document.
 
+use super::Effort;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -226,7 +227,11 @@ impl Analysis {
 
     /// All reports but those of tests, in the order of the text, less those that are silenced.
     pub fn diagnostics(&self) -> Vec<Diagnostic> {
-        self.diagnostics_with(self.warnings(TextRange::up_to(self.document.end()), &|| true, true))
+        self.diagnostics_up_to(Effort::Full)
+    }
+
+    pub fn diagnostics_up_to(&self, effort: Effort) -> Vec<Diagnostic> {
+        self.diagnostics_with(self.warnings(TextRange::up_to(self.document.end()), effort, &|| true, true))
     }
 
     /// The same, but with only these of the warnings and hints that take more than lowering to find.

@@ -1,5 +1,6 @@
 //! What is wrong with a definition for one call of its factory, in this file or in another.
 
+use super::Effort;
 use super::cells::CELL_BREAK;
 use std::sync::Arc;
 
@@ -104,7 +105,9 @@ impl Analysis {
             let wants_all = is_checked(&site.file);
             if site.check_well_formed && (wants_all || site.file.origin == FileOrigin::Project) {
                 let members = lowered.members.iter().zip(member_statements(site));
-                let warnings = members.flat_map(|(member, statements)| self.member_warnings(member, statements));
+                let effort = if wants_all { Effort::Full } else { Effort::Quick };
+                let warnings =
+                    members.flat_map(|(member, statements)| self.member_warnings(member, statements, effort));
                 faults.extend(warnings.filter(|warning| wants_all || warning.rule == Rule::OutOfBounds));
             }
             let fault = |diagnostic| ForeignFault {

@@ -21,6 +21,7 @@ pub use ipython::CellCode;
 pub use members::{Lowered, Member, member_statements};
 pub use notebook::Notebook;
 pub use settings::{Home, Settings};
+pub use warnings::Effort;
 
 /// Stack for any thread that analyses. Nesting is limited, and this is far above what the limit needs.
 pub const STACK_BYTES: usize = 256 << 20;

@@ -23,6 +23,9 @@ pub struct Settings {
     /// Named lists of passes, each written as a call.
     #[serde(default)]
     pub pipelines: BTreeMap<String, Vec<String>>,
+    /// Whether inlay hints show how kernels use memory.
+    #[serde(default)]
+    pub memory_hints: Option<bool>,
     /// The release that the project pins or has installed, which settles what a file's text leaves open.
     #[serde(skip)]
     pub project_version: Option<Version>,
@@ -163,6 +166,7 @@ impl Settings {
         self.python_path.splice(..0, stronger.python_path.iter().cloned());
         Settings {
             tvm_version: stronger.tvm_version.or(self.tvm_version),
+            memory_hints: stronger.memory_hints.or(self.memory_hints),
             interpreter: stronger.interpreter.clone(),
             ..self
         }

@@ -1,5 +1,7 @@
 //! Puts the faults of functions at their places in the text. They are worked out once for each lowered function.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -7,32 +9,59 @@ use super::instances::with_instance;
 use super::{Analysis, Lowered, Member, member_statements};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::frontend::Site;
-use crate::ir::Definition;
+use crate::ir::tir::PrimFunc;
+use crate::ir::{Definition, Origin};
+use crate::kernel::launch;
 use crate::syntax::ast::{Header, Span};
 use crate::syntax::{Placed, Suite};
 use crate::text::{TextRange, find_word};
 use crate::warnings::{self, Fault, Focus};
 
+/// Which warnings and hints are wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// Those that a keystroke can wait for.
+    Quick,
+    /// Also those of GPU kernels that take a simulation or a lowering.
+    Full,
+}
+
+/// A function that has an error has no warnings.
+fn sound_definition(member: &Member) -> Option<&Definition> {
+    member.unit.definition().filter(|_| !member.unit.diagnostics.iter().any(Diagnostic::is_error))
+}
+
+fn gpu_kernel(member: &Member) -> Option<&Arc<PrimFunc>> {
+    let Definition::Prim(kernel) = sound_definition(member)? else { return None };
+    Some(kernel).filter(|kernel| !launch::launches(kernel).is_empty())
+}
+
 impl Analysis {
-    /// The warnings and hints of one member of a definition. One that has an error has none.
-    pub fn member_warnings<'a>(
-        &self,
-        member: &'a Member,
-        statements: Suite,
-    ) -> impl Iterator<Item = Diagnostic> + use<'a> {
-        let find = || {
-            let function =
-                member.unit.definition().filter(|_| !member.unit.diagnostics.iter().any(Diagnostic::is_error));
-            let faults = function.map_or_else(Vec::new, |function| warnings::of(function, self.dialect));
+    /// The warnings and hints of one member of a definition.
+    pub fn member_warnings(&self, member: &Member, statements: Suite, effort: Effort) -> Vec<Diagnostic> {
+        let quick = member.unit.warnings.get_or_init(|| {
+            let faults = sound_definition(member).map(|function| warnings::of(function, self.dialect));
+            place(member, statements.clone(), faults.unwrap_or_default())
+        });
+        let find_slow = || {
+            let mut faults = gpu_kernel(member).map(warnings::slow_to_find).unwrap_or_default();
+            // The simulation is likely to meet the fault that the static model has shown.
+            faults.retain(|fault| quick.iter().all(|known| !repeats(fault.rule, known.rule)));
             place(member, statements, faults)
         };
-        member.unit.warnings.get_or_init(find).iter().map(|found| found.shifted(member.range.start()))
+        let slow = if effort == Effort::Full { &member.unit.slow_warnings.get_or_init(find_slow)[..] } else { &[] };
+        quick.iter().chain(slow).map(|found| found.shifted(member.range.start())).collect()
+    }
+
+    pub fn has_gpu_kernel(&self) -> bool {
+        self.all_instances().any(|(_, lowered)| lowered.members.iter().any(|member| gpu_kernel(member).is_some()))
     }
 
     /// Works them out one function at a time, for as long as `goes_on` allows.
     pub fn warnings(
         &self,
         within: TextRange,
+        effort: Effort,
         goes_on: &(dyn Fn() -> bool + Sync),
         is_parallel: bool,
     ) -> Vec<Diagnostic> {
@@ -48,7 +77,10 @@ impl Analysis {
             .collect();
         let check = |(member, statements, site): (&Member, Suite, &Site)| {
             goes_on().then(|| {
-                self.member_warnings(member, statements).map(|found| with_instance(found, site)).collect::<Vec<_>>()
+                self.member_warnings(member, statements, effort)
+                    .into_iter()
+                    .map(|found| with_instance(found, site))
+                    .collect::<Vec<_>>()
             })
         };
         // An edit leaves one function to check, which is not worth waking a thread for.
@@ -87,6 +119,11 @@ impl Analysis {
     }
 }
 
+fn repeats(simulated: Rule, known: Rule) -> bool {
+    simulated == known
+        || matches!((simulated, known), (Rule::OutOfBounds, Rule::AxisOutOfDomain) | (Rule::Race, Rule::MissingBarrier))
+}
+
 /// The ranges count from the start of the member.
 fn place(member: &Member, statements: Suite, faults: Vec<Fault>) -> Vec<Diagnostic> {
     let (mut lines, mut mentions) = (Vec::<Placed>::new(), FxHashMap::<&str, usize>::default());
@@ -118,7 +155,10 @@ fn place(member: &Member, statements: Suite, faults: Vec<Fault>) -> Vec<Diagnost
             (Focus::ReturnAnnotation, Some(Header::Def(def))) => source.range(def.returns.as_ref()?.span),
             _ => own,
         };
-        Some(Diagnostic::new(fault.rule, range - member.range.start(), fault.message.clone()))
+        let other =
+            |(origin, note): &(Origin, String)| Some((member.locate(*origin)? - member.range.start(), note.clone()));
+        let related = fault.related.iter().filter_map(other).collect();
+        Some(Diagnostic { related, ..Diagnostic::new(fault.rule, range - member.range.start(), fault.message.clone()) })
     };
     faults.iter().filter_map(locate).collect()
 }

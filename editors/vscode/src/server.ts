@@ -77,9 +77,13 @@ export class Server {
   }
 
   /** The editor's settings, under the keys of the settings file. */
-  private overrides(): Record<string, string | undefined> {
-    const version = vscode.workspace.getConfiguration("tvmscript").get<string>("tvmVersion");
-    return { "tvm-version": version || undefined, interpreter: this.interpreter.path() };
+  private overrides(): Record<string, string | boolean | undefined> {
+    const settings = vscode.workspace.getConfiguration("tvmscript");
+    return {
+      "tvm-version": settings.get<string>("tvmVersion") || undefined,
+      "memory-hints": settings.get<boolean>("memoryHints") || undefined,
+      interpreter: this.interpreter.path(),
+    };
   }
 
   private async start(): Promise<void> {

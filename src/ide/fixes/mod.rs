@@ -10,7 +10,7 @@ mod unused;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::migrate;
 use crate::text::{TextEdit, TextRange, TextSize};
-use crate::workspace::Analysis;
+use crate::workspace::{Analysis, Effort};
 
 pub struct Fix {
     pub title: String,
@@ -30,7 +30,7 @@ impl Fix {
 const MOST_REPAIRED: usize = 8;
 
 pub fn fixes(analysis: &Analysis, range: TextRange) -> Vec<Fix> {
-    let reported = analysis.diagnostics_with(analysis.warnings(range, &|| true, false));
+    let reported = analysis.diagnostics_with(analysis.warnings(range, Effort::Full, &|| true, false));
     let here = || reported.iter().filter(|found| found.range.intersect(range).is_some());
     let mut found = Vec::new();
     for (index, diagnostic) in here().enumerate() {
@@ -77,9 +77,14 @@ fn repairs(analysis: &Analysis, diagnostic: &Diagnostic) -> Vec<Fix> {
         Rule::DataflowEscape => Vec::from_iter(clauses::output(analysis, diagnostic)),
         Rule::ImpureCall => Vec::from_iter(clauses::impurity(analysis, diagnostic)),
         Rule::DtypeMismatch => cast::casts(analysis, diagnostic.range).unwrap_or_default(),
-        Rule::MissingRegion | Rule::AxisKind | Rule::Race | Rule::Uninitialised | Rule::ReturnMismatch => {
-            Vec::from_iter(faults::mend(analysis, diagnostic))
-        }
+        Rule::OutOfBounds
+        | Rule::AxisOutOfDomain
+        | Rule::BankConflict
+        | Rule::MissingRegion
+        | Rule::AxisKind
+        | Rule::Race
+        | Rule::Uninitialised
+        | Rule::ReturnMismatch => Vec::from_iter(faults::mend(analysis, diagnostic)),
         Rule::OutdatedSpelling | Rule::IgnoredSpelling => {
             let edits = migrate::respelling(analysis, diagnostic.range.start());
             Vec::from_iter((!edits.is_empty()).then(|| Fix::new("Use the current spelling".into(), edits)))
@@ -116,7 +121,7 @@ fn resolves(analysis: &Analysis, reported: &[Diagnostic], diagnostic: &Diagnosti
     // An error hides the warnings of its function, so those that appear are not the fix's doing.
     let warnings = |after: &Analysis| match diagnostic.is_error() {
         true => Vec::new(),
-        false => after.warnings(moved(diagnostic.range, edits), &|| true, false),
+        false => after.warnings(moved(diagnostic.range, edits), Effort::Full, &|| true, false),
     };
     edited(analysis, edits).is_some_and(|after| !after.diagnostics_with(warnings(&after)).iter().any(objects))
 }

@@ -1,6 +1,7 @@
 //! A kernel as the machine runs it: names are numbered, sizes are known, vectors are taken apart, and each loop has a
 //! plan.
 
+use crate::kernel::collective::Source;
 use smol_str::SmolStr;
 
 use super::operation::Operation;
@@ -18,7 +19,7 @@ pub type SiteId = usize;
 
 /// The axes along which the threads of a block lie: `threadIdx.x`, `.y` and `.z`.
 pub const THREAD_AXES: [usize; 3] = [7, 6, 5];
-pub const WARP_SIZE: usize = 32;
+pub const WARP_SIZE: usize = crate::kernel::launch::WARP_SIZE as usize;
 /// A pointer is its storage times this, plus an offset in bytes.
 pub const POINTER_SPAN: i64 = 1 << 44;
 
@@ -78,15 +79,6 @@ pub struct Shuffle {
     pub operand: Expr,
     pub width: Expr,
     pub origin: Origin,
-}
-
-/// What the operand of a shuffle says of the lane to read.
-#[derive(Clone, Copy)]
-pub enum Source {
-    Lane,
-    Up,
-    Down,
-    Xor,
 }
 
 /// Updates an element in one thread after another, and gives each its old value.

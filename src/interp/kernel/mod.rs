@@ -12,7 +12,7 @@ use self::code::{Expr, Site, Slot, Stmt};
 pub use self::hashes::{COMMUTATIVE_HASH, ORDERED_HASH};
 use self::machine::Machine;
 use super::array::Array;
-use super::mode::{Engine, Mode};
+use super::mode::{Engine, Mode, Threads};
 use super::{Budget, Fault};
 use crate::ir::tir::{self, Clause, Param, PrimFunc, StmtKind};
 use crate::ir::walk::used_vars;
@@ -94,7 +94,9 @@ impl Program {
     /// Answers the word that the function returns, if it returns one.
     pub fn run(&self, arguments: &[Argument], engine: &Engine) -> Result<Option<u64>, Fault> {
         let run = || {
-            engine.meter.expect(self.least_steps)?;
+            if engine.mode.threads != Threads::FewBlocks {
+                engine.meter.expect(self.least_steps)?;
+            }
             Machine::new(self, engine).run(arrays(arguments))
         };
         run().map_err(|fault| fault.at(self.origin))

@@ -6,7 +6,7 @@ use crate::arith::{self, Solution};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::Stmt;
 use crate::ir::walk::uses_var;
-use crate::ir::{BinOp, Buffer, PrimExpr, Var};
+use crate::ir::{BinOp, Buffer, Origin, PrimExpr, Var};
 use crate::kernel::accesses::{Access, Evidence, same_element};
 use crate::kernel::context::twins;
 use crate::kernel::memory::Memory;
@@ -29,6 +29,8 @@ pub struct Conflict {
 pub struct Iteration {
     pub values: Vec<(Var, i64)>,
     pub is_write: bool,
+    /// Of the access.
+    pub origin: Origin,
 }
 
 /// The conditions under which two accesses both happen, and to one element.
@@ -119,6 +121,7 @@ impl<'a> Meeting<'a> {
             Iteration {
                 values: loops.iter().map(|(var, _)| (var.clone(), own(var))).collect(),
                 is_write: access.is_write,
+                origin: access.origin,
             }
         };
         Conflict {

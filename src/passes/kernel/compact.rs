@@ -10,6 +10,7 @@
 
 mod usage;
 
+use crate::kernel::launch;
 use rustc_hash::FxHashMap;
 
 use super::edit::reshaped;
@@ -40,6 +41,7 @@ pub const PASS: Pass = Pass {
         };
         offer(function, "shrink the buffers to what is used", |kernel| {
             require_no_axes(kernel).is_ok()
+                && !launch::has_tirx(&kernel.function)
                 && has(&kernel.function.body, allocates)
                 && would_change(kernel, |kernel| compacted(kernel, true))
         })
@@ -78,7 +80,7 @@ pub fn alignments(body: &[Stmt]) -> Alignments {
     found
 }
 
-fn compacted(model: &Model, is_strict: bool) -> Rewritten {
+pub fn compacted(model: &Model, is_strict: bool) -> Rewritten {
     let kernel = &*model.function;
     require_no_axes(model)?;
     let aligned = alignments(&kernel.body);
@@ -136,7 +138,7 @@ impl Walker for Shifter {
             (Some(PrimKind::Load(old, _)), Some(PrimKind::Load(buffer, indices)))
                 if let Some(indices) = self.shifted(old, indices) =>
             {
-                Some(PrimExpr::load(buffer, indices))
+                Some(PrimExpr::load(buffer, indices).at(expr.origin()))
             }
             _ => Some(new),
         }

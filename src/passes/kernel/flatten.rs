@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::edit::{reshaped, unfollowed, walked};
 use super::facts::{Facts, Informed};
 use super::lanes::combined;
-use super::{Rewritten, has, has_block, lowering, offer, plain, require_no_matches};
+use super::{Rewritten, except, has, has_block, offer, plain, reduces_across_threads, require_no_matches};
 use crate::arith::{self, Analyzer};
 use crate::ir::tir::{PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker};
@@ -27,7 +27,7 @@ pub const PASS: Pass = Pass {
     namespace: "tirx",
     name: "FlattenBuffer",
     doc: "Gives every buffer one dimension.",
-    transform: |module, call| lowering(module, |module| plain(module, call, flattened)),
+    transform: |module, call| except(module, reduces_across_threads, |module| plain(module, call, flattened)),
     results: Results::Kept,
     offer: |_, function| {
         let is_nested = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { indices, .. } if indices.len() != 1);

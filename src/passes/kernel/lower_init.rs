@@ -6,10 +6,12 @@
 //! B[vi] = B[vi] + A[vi, vk]          B[vi] = B[vi] + A[vi, vk]
 //! ```
 
+use super::Rewritten;
 use super::edit::{guarded, replace_all, suite};
 use super::{has_block, lowering, offer, plain};
 use crate::ir::tir::{AxisKind, Block, Stmt};
 use crate::ir::{BinOp, PrimExpr};
+use crate::kernel::Model;
 use crate::kernel::threads::reduction_across_threads;
 use crate::passes::Pass;
 use crate::validate::gate::Results;
@@ -18,13 +20,7 @@ pub const PASS: Pass = Pass {
     namespace: "s_tir",
     name: "LowerInitBlock",
     doc: "Turns each `T.init` into a condition on the reduction axes.",
-    transform: |module, call| {
-        lowering(module, |module| {
-            plain(module, call, |kernel| {
-                replace_all(&kernel.function.body, |stmt| Ok(lowered(stmt).map(|new| vec![new])))
-            })
-        })
-    },
+    transform: |module, call| lowering(module, |module| plain(module, call, without_inits)),
     results: Results::Kept,
     offer: |_, function| {
         offer(function, "turn T.init into a condition", |kernel| {
@@ -33,6 +29,10 @@ pub const PASS: Pass = Pass {
         })
     },
 };
+
+pub fn without_inits(kernel: &Model) -> Rewritten {
+    replace_all(&kernel.function.body, |stmt| Ok(lowered(stmt).map(|new| vec![new])))
+}
 
 fn lowered(stmt: &Stmt) -> Option<Stmt> {
     let block = stmt.as_block()?;

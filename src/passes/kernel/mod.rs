@@ -10,6 +10,7 @@ mod literals;
 pub mod lower_init;
 pub mod lower_opaque;
 pub mod plan_allocations;
+pub mod real_sizes;
 pub mod remove_no_op;
 pub mod simplify;
 pub mod simplify_one;
@@ -21,7 +22,7 @@ use crate::ir::invocation::Invocation;
 use crate::ir::tir::{Block, Body, PrimFunc, Stmt};
 use crate::ir::walk::Node;
 use crate::ir::{Definition, Module, names};
-use crate::kernel::{Model, implicit, regions, threads};
+use crate::kernel::{Model, implicit, launch, regions, threads};
 use crate::validate::{self, Dissolves, Refusal};
 
 /// A kernel's new body, if it changes.
@@ -47,24 +48,43 @@ fn each_kernel(
     Ok(module.with_functions(module.functions.iter().map(changed).collect::<Result<_, _>>()?))
 }
 
-/// Runs a step of lowering, except on the kernels that reduce across threads. TVM lowers those by a pass that is not
-/// here, and without their `T.init` the threads would race.
+/// Runs a step of the lowering of blocks, on the kernels that it applies to.
 fn lowering(module: &Module, step: impl FnOnce(&Module) -> Result<Module, Refusal>) -> Result<Module, Refusal> {
-    let reduction = |function: &Definition| match function {
-        Definition::Prim(kernel) => threads::reduction_across_threads(&kernel.body).map(|block| block.origin),
-        _ => None,
-    };
-    let others: Vec<Definition> = module.functions.iter().filter(|own| reduction(own).is_none()).cloned().collect();
-    if let Some(origin) = module.functions.iter().find_map(reduction)
+    except(module, |kernel| own_pipeline(kernel).or_else(|| reduces_across_threads(kernel)), step)
+}
+
+/// Leaves alone the kernels that have an exemption. If all have one, it is refused.
+fn except(
+    module: &Module,
+    exemption: impl Fn(&PrimFunc) -> Option<Refusal>,
+    step: impl FnOnce(&Module) -> Result<Module, Refusal>,
+) -> Result<Module, Refusal> {
+    let exemption =
+        |function: &Definition| if let Definition::Prim(kernel) = function { exemption(kernel) } else { None };
+    let others: Vec<Definition> = module.functions.iter().filter(|own| exemption(own).is_none()).cloned().collect();
+    if let Some(refusal) = module.functions.iter().find_map(exemption)
         && !others.iter().any(|function| matches!(function, Definition::Prim(_)))
     {
-        let message = "this block reduces across threads, and lowering that is not implemented";
-        return Err(Refusal::not_applicable(origin, message));
+        return Err(refusal);
     }
     let mut lowered = step(&module.with_functions(others))?.functions.into_iter();
     let next =
-        |function: &Definition| if reduction(function).is_some() { Some(function.clone()) } else { lowered.next() };
+        |function: &Definition| if exemption(function).is_some() { Some(function.clone()) } else { lowered.next() };
     Ok(module.with_functions(module.functions.iter().filter_map(next).collect()))
+}
+
+fn own_pipeline(kernel: &PrimFunc) -> Option<Refusal> {
+    let message = "this kernel is TIRx, which has a pipeline of its own, and this pass is not part of that";
+    launch::has_tirx(kernel).then(|| Refusal::not_applicable(kernel.origin, message))
+}
+
+/// TVM lowers such a block by a pass that is not here, and without its `T.init` the threads would race.
+fn reduces_across_threads(kernel: &PrimFunc) -> Option<Refusal> {
+    let block = threads::reduction_across_threads(&kernel.body)?;
+    Some(Refusal::not_applicable(
+        block.origin,
+        "this block reduces across threads, and lowering that is not implemented",
+    ))
 }
 
 /// The same as [`each_kernel`], for a pass that takes no arguments.

@@ -69,7 +69,7 @@ fn is_global(buffer: &Buffer) -> bool {
     buffer.storage_scope() == Some(StorageScope::Global)
 }
 
-fn planned(model: &Model) -> Rewritten {
+pub fn planned(model: &Model) -> Rewritten {
     let kernel = &*model.function;
     require_no_init(model)?;
     let survey = Survey::of(model);

@@ -10,6 +10,7 @@ use super::edit::{replace_all, substituted};
 use super::{Rewritten, has_block, lowering, offer, plain, require_no_init};
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Stmt};
+use crate::kernel::Model;
 use crate::kernel::memory::Memory;
 use crate::passes::Pass;
 use crate::validate::gate::Results;
@@ -19,14 +20,7 @@ pub const PASS: Pass = Pass {
     namespace: "s_tir",
     name: "ConvertBlocksToOpaque",
     doc: "Replaces the axes of blocks by the values that they are bound to.",
-    transform: |module, call| {
-        lowering(module, |module| {
-            plain(module, call, |kernel| {
-                require_no_init(kernel)
-                    .and_then(|()| replace_all(&kernel.function.body, |stmt| without_axes(kernel.memory(), stmt)))
-            })
-        })
-    },
+    transform: |module, call| lowering(module, |module| plain(module, call, opaque)),
     results: Results::Kept,
     offer: |_, function| {
         offer(function, "replace the axes by their values", |kernel| {
@@ -34,6 +28,11 @@ pub const PASS: Pass = Pass {
         })
     },
 };
+
+pub fn opaque(kernel: &Model) -> Rewritten {
+    require_no_init(kernel)?;
+    replace_all(&kernel.function.body, |stmt| without_axes(kernel.memory(), stmt))
+}
 
 fn without_axes(memory: &Memory, stmt: &Stmt) -> Rewritten {
     let Some(block) = stmt.as_block().filter(|block| !block.axes.is_empty()) else { return Ok(None) };

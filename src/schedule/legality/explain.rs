@@ -38,7 +38,7 @@ fn told(conflict: &Conflict) -> String {
         Some(indices) => format!("`{name}[{}]`", indices.iter().map(print::prim).collect::<Vec<_>>().join(", ")),
         None => format!("an element in the memory of `{name}`"),
     };
-    let [first, second] = conflict.iterations.each_ref().map(|Iteration { values, is_write }| {
+    let [first, second] = conflict.iterations.each_ref().map(|Iteration { values, is_write, .. }| {
         let verb = if *is_write { "written" } else { "read" };
         let values: Vec<String> = values.iter().map(|(var, value)| format!("{} = {value}", var.name)).collect();
         if values.is_empty() { verb.into() } else { format!("{verb} at {}", values.join(", ")) }

@@ -9,6 +9,7 @@ use super::make_concurrent;
 use crate::arith::present_value;
 use crate::ir::gpu::ThreadAxis;
 use crate::ir::tir::LoopKind;
+use crate::kernel::launch::MOST_THREADS;
 use crate::schedule::args::Args;
 use crate::schedule::legality::Obligation::KeepsThreadsInStep;
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
@@ -21,9 +22,6 @@ pub const PRIMITIVE: Primitive = Primitive {
     apply,
     offers,
 };
-
-/// The most threads that one group can have.
-const MOST_THREADS: i64 = 1024;
 
 fn apply(schedule: &mut Schedule, args: &Args) -> Outcome {
     let (path, tag) = (schedule.loop_at(args, "loop")?, args.text("thread_axis")?);

@@ -25,6 +25,7 @@ use crate::ir::invocation::Datum;
 use crate::ir::tir::{Axis, AxisKind, Loop, LoopKind, Stmt};
 use crate::ir::walk::uses_var;
 use crate::kernel::dependence::Concurrency;
+use crate::kernel::launch;
 use crate::validate::Code;
 
 /// The axes that a loop's variable is bound to, each with its block.
@@ -50,6 +51,9 @@ fn set_kind(schedule: &mut Schedule, path: &Path, kind: LoopKind) -> Outcome {
 
 /// Gives a loop a kind that runs its iterations at once.
 fn make_concurrent(schedule: &mut Schedule, path: &Path, kind: LoopKind) -> Outcome {
+    if kind != LoopKind::Vectorized && launch::has_tirx(&path.model.function) {
+        return Err(path.refuse("is in a TIRx kernel, whose threads come from its scope ids alone"));
+    }
     let may_reduce = kind.thread_axis().is_some_and(ThreadAxis::is_thread_idx);
     for (block, axis) in drives(path) {
         if axis.kind != AxisKind::Spatial && !(may_reduce && axis.kind == AxisKind::Reduce) {

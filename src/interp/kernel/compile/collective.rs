@@ -1,14 +1,14 @@
 //! Compiles what threads do together: barriers, shuffles, atomics, and reductions across threads.
 
+use crate::kernel::collective::Collective;
 use std::sync::Arc;
 
 use super::index::Atom;
 use super::intrinsic::not_implemented;
-use super::launch::WARPGROUP_SIZE;
 use super::stmt::{guard, is_first_step};
 use super::{Compiled, Compiler};
 use crate::interp::Fault;
-use crate::interp::kernel::code::{AllReduce, Atomic, Barrier, Expr, Group, Kind, Shuffle, Source, Stmt, WARP_SIZE};
+use crate::interp::kernel::code::{AllReduce, Atomic, Barrier, Expr, Group, Kind, Shuffle, Stmt, WARP_SIZE};
 use crate::interp::kernel::operation::Operation;
 use crate::ir::gpu::StorageScope;
 use crate::ir::substitute::Substitution;
@@ -30,63 +30,39 @@ fn statement(kind: Kind) -> Expr {
     Expr::After(vec![kind.into()], Box::new(Expr::Word(0)))
 }
 
-fn text(arg: &PrimExpr) -> Option<&str> {
-    if let PrimKind::Str(text) = arg.kind()? { Some(text) } else { None }
-}
-
-fn shuffle_source(name: &str) -> Option<Source> {
-    let direction = match name.strip_prefix("cuda.__shfl") {
-        Some(rest) => rest.strip_suffix("_sync")?,
-        None => name.strip_prefix("tvm_warp_shuffle")?,
-    };
-    let sources = [("", Source::Lane), ("_up", Source::Up), ("_down", Source::Down), ("_xor", Source::Xor)];
-    sources.into_iter().find(|(known, _)| *known == direction).map(|(_, source)| source)
-}
-
-fn warp_operator(name: &str) -> Option<BinOp> {
-    let operators = [("cuda.warp_sum", BinOp::Add), ("cuda.warp_max", BinOp::Max), ("cuda.warp_min", BinOp::Min)];
-    operators.into_iter().find(|(known, _)| *known == name).map(|(_, op)| op)
+fn cannot_run(name: &str, args: &[PrimExpr]) -> Fault {
+    match (name, args) {
+        ("call_packed" | "call_cpacked", [callee, ..]) | ("call_extern" | "call_pure_extern", [_, callee, ..])
+            if let Some(callee) = callee.as_str() =>
+        {
+            Fault::unsupported(format!("`T.{name}` of `{callee}`"))
+        }
+        ("tvm_storage_sync", _) => Fault::unsupported("a barrier between blocks"),
+        _ => not_implemented(name),
+    }
 }
 
 impl Compiler<'_> {
     pub(super) fn collective(&mut self, name: &str, args: &[PrimExpr], lane: usize, origin: Origin) -> Compiled<Expr> {
         self.contents().is_ordered = true;
-        match (name, args) {
-            ("cuda.atomic_add" | "atomic_add", [pointer, term]) => self.atomic(name, pointer, &[term], origin),
-            ("call_extern", [_, callee, pointer, term]) if text(callee) == Some("atomicAdd") => {
-                self.atomic(name, pointer, &[term], origin)
-            }
-            ("cuda.atomic_cas", [pointer, expected, new]) => self.atomic(name, pointer, &[expected, new], origin),
-            ("call_packed" | "call_cpacked", [callee, ..]) | ("call_extern" | "call_pure_extern", [_, callee, ..])
-                if let Some(callee) = text(callee) =>
-            {
-                Err(Fault::unsupported(format!("`T.{name}` of `{callee}`")))
-            }
+        match Collective::named(name, args).ok_or_else(|| cannot_run(name, args))? {
+            Collective::Atomic { pointer, operands } => self.atomic(name, pointer, operands, origin),
             _ if self.launch.is_none() => Err(not_implemented(name)),
-            ("tvm_storage_sync", [scope, ..]) => match text(scope).and_then(StorageScope::named) {
-                Some(StorageScope::Shared) => Ok(statement(Kind::Barrier(Barrier::Block))),
-                Some(StorageScope::Warp) => Ok(statement(Kind::Barrier(Barrier::Warp))),
-                _ => Err(Fault::unsupported("a barrier between blocks")),
-            },
-            ("cuda.cta_sync", []) => Ok(statement(Kind::Barrier(Barrier::Block))),
-            ("cuda.warp_sync", []) => Ok(statement(Kind::Barrier(Barrier::Warp))),
-            ("cuda.warpgroup_sync", [id]) => self.named_barrier(id, &WARPGROUP_SIZE.into()),
-            ("ptx.bar.sync", [id, count]) => self.named_barrier(id, count),
-            ("thread_return", []) => self.leave(&PrimExpr::literal(0)).map(statement),
-            ("tvm_warp_activemask" | "cuda.__activemask", []) => Ok(Expr::ActiveMask),
-            ("tvm_thread_allreduce", [_, rest @ ..]) => self.thread_allreduce(rest, origin),
-            (_, [_, value, operand, rest @ ..]) if let Some(source) = shuffle_source(name) => {
-                let width = rest.first().map_or(Ok(Expr::Word(WARP_SIZE as u64)), |width| self.scalar(width))?;
+            Collective::BlockBarrier => Ok(statement(Kind::Barrier(Barrier::Block))),
+            Collective::WarpBarrier => Ok(statement(Kind::Barrier(Barrier::Warp))),
+            Collective::NamedBarrier { id, count } => self.named_barrier(id, &count),
+            Collective::Exit => self.leave(&PrimExpr::literal(0)).map(statement),
+            Collective::ActiveMask => Ok(Expr::ActiveMask),
+            Collective::AllReduce(args) => self.thread_allreduce(args, origin),
+            Collective::Shuffle { source, value, operand, width } => {
+                let width = width.map_or(Ok(Expr::Word(WARP_SIZE as u64)), |width| self.scalar(width))?;
                 let dtype = self.held(value);
                 let value = self.lane(value, lane)?;
                 let operand = self.scalar(operand)?;
                 Ok(Expr::Shuffle(Box::new(Shuffle { value, dtype, source, operand, width, origin })))
             }
-            ("cuda.warp_reduce", [value, op, rest @ ..]) if let Some(op @ ("sum" | "max" | "min")) = text(op) => {
-                self.collective(&format!("cuda.warp_{op}"), &[std::slice::from_ref(value), rest].concat(), lane, origin)
-            }
-            (_, [value, rest @ ..]) if let Some(op) = warp_operator(name) => {
-                let width = rest.first().map_or(Some(WARP_SIZE as i64), PrimExpr::as_int).filter(|width| *width > 0);
+            Collective::WarpReduce { op, value, width } => {
+                let width = width.map_or(Some(WARP_SIZE as i64), PrimExpr::as_int).filter(|width| *width > 0);
                 let group = Group::Consecutive(width.ok_or_else(|| not_implemented(name))? as usize);
                 let combine = |old: &[PrimExpr], new: &[PrimExpr]| vec![PrimExpr::binary(op, &old[0], &new[0])];
                 let mut steps = Vec::new();
@@ -94,7 +70,6 @@ impl Compiler<'_> {
                 let totals = self.all_reduce(group, (&PrimExpr::bool(true), &[]), values, combine, &mut steps)?;
                 Ok(Expr::After(steps, Box::new(self.scalar(&totals.values[0])?)))
             }
-            _ => Err(not_implemented(name)),
         }
     }
 
@@ -102,8 +77,7 @@ impl Compiler<'_> {
         Ok(statement(Kind::Barrier(Barrier::Named { id: self.scalar(id)?, count: self.scalar(count)? })))
     }
 
-    /// An addition if there is one operand, and a compare-and-swap if there are two.
-    fn atomic(&mut self, name: &str, pointer: &PrimExpr, operands: &[&PrimExpr], origin: Origin) -> Compiled<Expr> {
+    fn atomic(&mut self, name: &str, pointer: &PrimExpr, operands: &[PrimExpr], origin: Origin) -> Compiled<Expr> {
         let element = match pointer.kind() {
             Some(PrimKind::Intrinsic(name, args)) if name == "address_of" => args.first().and_then(PrimExpr::kind),
             _ => None,
@@ -122,7 +96,7 @@ impl Compiler<'_> {
         let dtype = access.dtype;
         // The order of the updates may show, so it must not depend on the cores.
         self.contents().has_atomic |= self.views[access.view].storage.is_none_or(|own| self.storages[own].depth == 0);
-        let first = self.typed(operands[0], dtype, 0)?;
+        let first = self.typed(&operands[0], dtype, 0)?;
         let (update, second) = match operands.get(1) {
             None => (Operation::binary(BinOp::Add, dtype, origin), Expr::Word(0)),
             Some(new) => {
@@ -182,7 +156,6 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    /// The arguments after the count: the values, a condition, the elements for the totals, and the threads.
     fn thread_allreduce(&mut self, args: &[PrimExpr], origin: Origin) -> Compiled<Expr> {
         let unsupported = || Fault::unsupported("this `T.tvm_thread_allreduce`");
         let combiner = self.launch.as_ref().and_then(|launch| launch.combiner.clone()).ok_or_else(unsupported)?;

@@ -10,14 +10,6 @@ use crate::ir::{Attr, BinOp, DType, Origin, PrimExpr, PrimKind};
 use crate::ops::intrinsics::{self, Meaning};
 use crate::tensor::Scalar;
 
-pub fn listed(list: &PrimExpr) -> Option<Vec<PrimExpr>> {
-    let Attr::List(items) = list.as_object()? else { return None };
-    items
-        .iter()
-        .map(|item| if let Attr::Prim(item) = item { Some(item.clone()) } else { item.as_int().map(Into::into) })
-        .collect()
-}
-
 /// The vector that holds a lane of several laid end to end, and the lane in it.
 fn lane_among(vectors: &[PrimExpr], mut lane: usize) -> Option<(&PrimExpr, usize)> {
     for vector in vectors {
@@ -65,8 +57,8 @@ impl Compiler<'_> {
                 self.lane(vector, lane)
             }
             ("Shuffle", [vectors, indices]) => {
-                let vectors = listed(vectors).ok_or_else(unsupported)?;
-                let picked = || lane_among(&vectors, listed(indices)?.get(lane)?.as_int()?.try_into().ok()?);
+                let vectors = vectors.as_list().ok_or_else(unsupported)?;
+                let picked = || lane_among(&vectors, indices.as_list()?.get(lane)?.as_int()?.try_into().ok()?);
                 let (vector, lane) = picked().ok_or_else(unsupported)?;
                 self.lane(vector, lane)
             }

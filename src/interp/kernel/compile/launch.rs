@@ -3,27 +3,29 @@
 //! A launch starts at the outermost loop that is bound to threads, or at `T.device_entry()`. Inside it, a bound loop
 //! only gives a name to the position of the thread.
 
+use crate::kernel::ids::{Counted, Ids};
+use crate::kernel::launch::{THREAD_TAGS, starts_launch};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use super::index::{Atom, SlotInfo};
-use super::intrinsic::{listed, not_implemented};
 use super::loops::MOST_ITERATIONS;
 use super::stmt::guard;
 use super::{Compiled, Compiler};
-use crate::interp::kernel::code::{Barrier, Expr, Kind, Stmt, StorageId, ThreadBlock, WARP_SIZE, Watch};
+use crate::interp::kernel::code::{Barrier, Expr, Kind, Slot, Stmt, StorageId, ThreadBlock, Watch};
 use crate::interp::{Fault, Threads};
 use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{self, DEVICE_ENTRY, ScopeKind, StmtKind};
-use crate::ir::{Buffer, DType, Lambda, PrimExpr, PrimKind, Var};
+use crate::ir::tir::{self, StmtKind};
+use crate::ir::{Buffer, DType, Lambda, PrimExpr, Var};
 use crate::kernel::barriers::Barriers;
 use crate::kernel::effects::is_pure;
 
+/// Outermost first.
 const BLOCK_TAGS: [&str; 3] = ["blockIdx.z", "blockIdx.y", "blockIdx.x"];
-const THREAD_TAGS: [&str; 3] = ["threadIdx.x", "threadIdx.y", "threadIdx.z"];
-pub const WARPGROUP_SIZE: i64 = 128;
+
+const FEW_BLOCKS: i64 = 3;
 
 pub struct Launch {
     /// The axes that have a position here, virtual ones included.
@@ -43,43 +45,12 @@ struct Position {
     extent: Atom,
 }
 
-fn is_device_entry(stmt: &tir::Stmt) -> bool {
-    let StmtKind::Scope(scope) = &stmt.kind else { return false };
-    matches!(&scope.kind, ScopeKind::Attr { key, .. } if key == DEVICE_ENTRY)
-}
-
-/// What a call such as `T.warp_id([4])` counts.
-struct Ids {
-    tag: &'static str,
-    /// How many threads or blocks have the same id.
-    unit: i64,
-    /// After how many ids they start again.
-    period: Option<i64>,
-    /// The first varies fastest. They may be left to follow from other calls.
-    extents: Option<Vec<PrimExpr>>,
-}
-
-impl Ids {
-    fn of(call: &PrimExpr) -> Compiled<Ids> {
-        const WARP: i64 = WARP_SIZE as i64;
-        let Some(PrimKind::Intrinsic(name, args)) = call.kind() else { return Err(Fault::unsupported("these ids")) };
-        let (tag, unit, period) = match name.as_str() {
-            "cta_id" => ("blockIdx.x", 1, None),
-            "thread_id" => ("threadIdx.x", 1, None),
-            "warp_id" => ("threadIdx.x", WARP, None),
-            "warpgroup_id" => ("threadIdx.x", WARPGROUP_SIZE, None),
-            "lane_id" => ("threadIdx.x", 1, Some(WARP)),
-            "thread_id_in_wg" => ("threadIdx.x", 1, Some(WARPGROUP_SIZE)),
-            "warp_id_in_wg" => ("threadIdx.x", WARP, Some(WARPGROUP_SIZE / WARP)),
-            _ => return Err(not_implemented(name)),
-        };
-        Ok(Ids { tag, unit, period, extents: args.first().and_then(listed) })
-    }
-
-    /// The least number of threads or blocks that it implies.
-    fn extent(&self) -> PrimExpr {
-        let extents = self.extents.iter().flatten().map(|extent| extent.clone().cast(DType::INT64));
-        extents.fold(PrimExpr::dim(self.unit), |product, extent| product * extent)
+/// A block has one axis here, and so has the grid, whatever the number of ids that share it.
+fn ids_on_axis(call: &PrimExpr) -> Compiled<(Ids, &'static str)> {
+    match Ids::of(call) {
+        Some(ids @ Ids { counted: Counted::Blocks, .. }) => Ok((ids, "blockIdx.x")),
+        Some(ids @ Ids { counted: Counted::Threads { .. }, .. }) => Ok((ids, "threadIdx.x")),
+        _ => Err(Fault::unsupported("a launch of clusters")),
     }
 }
 
@@ -90,8 +61,8 @@ fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(Sm
     }
     match &stmt.kind {
         StmtKind::Ids { call, .. } => {
-            let ids = Ids::of(call).map_err(|fault| fault.at(stmt.origin))?;
-            extents.push((ids.tag.into(), bound.apply(&ids.extent())));
+            let (ids, tag) = ids_on_axis(call).map_err(|fault| fault.at(stmt.origin))?;
+            extents.push((tag.into(), bound.apply(&ids.count())));
         }
         StmtKind::Bind { var, value } if is_pure(value) => {
             let value = bound.apply(value);
@@ -104,8 +75,8 @@ fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(Sm
 
 impl Compiler<'_> {
     pub(super) fn starts_launch(&self, stmt: &tir::Stmt) -> bool {
-        let is_simulated = self.mode.threads == Threads::Simulated;
-        self.launch.is_none() && is_simulated && (stmt.bound_axis().is_some() || is_device_entry(stmt))
+        let is_simulated = self.mode.threads != Threads::AsLoops;
+        self.launch.is_none() && is_simulated && starts_launch(stmt)
     }
 
     pub(super) fn threads_per_block(&self) -> u64 {
@@ -138,7 +109,7 @@ impl Compiler<'_> {
             is_in_thread: false,
             threads: extents[BLOCK_TAGS.len()..].iter().map(constant).fold(1, u64::saturating_mul),
         });
-        out.extend(self.blocks(root, &BLOCK_TAGS, &extents)?);
+        self.blocks(root, &BLOCK_TAGS, &extents, out)?;
         self.launch = None;
         self.contents().is_ordered = true;
         Ok(())
@@ -155,19 +126,43 @@ impl Compiler<'_> {
     }
 
     /// The loops over these axes of the grid. The extents of the threads follow theirs.
-    fn blocks(&mut self, root: &tir::Stmt, tags: &[&str], extents: &[Atom]) -> Compiled<Vec<Stmt>> {
-        let [tag, inner_tags @ ..] = tags else { return self.threads(root, extents) };
+    fn blocks(&mut self, root: &tir::Stmt, tags: &[&str], extents: &[Atom], out: &mut Vec<Stmt>) -> Compiled<()> {
+        let [tag, inner_tags @ ..] = tags else { return self.threads(root, extents).map(|code| out.extend(code)) };
         let first_touch = self.touches.len();
-        let unplanned = self.counted(extents[0], |compiler, counter, _| {
-            compiler.add_position(tag, Atom::Slot(counter), extents[0]);
-            compiler.blocks(root, inner_tags, &extents[1..])
+        let count = self.blocks_to_run(extents[0], out)?;
+        let unplanned = self.counted(count, |compiler, counter, _| {
+            let mut body = Vec::new();
+            let at = compiler.block_position(counter, [count, extents[0]], &mut body)?;
+            compiler.add_position(tag, at, extents[0]);
+            compiler.blocks(root, inner_tags, &extents[1..], &mut body)?;
+            Ok(body)
         })?;
         let mut code = self.planned(unplanned);
         if !code.plan.is_independent && extents[0] != Atom::Word(1) {
             let storages = self.written(&self.touches[first_touch..], self.depth() + 1);
             code.watch = Some(Watch { name: (*tag).into(), first: 0, storages });
         }
-        Ok(vec![Kind::Loop(Box::new(code)).into()])
+        out.push(Kind::Loop(Box::new(code)).into());
+        Ok(())
+    }
+
+    fn blocks_to_run(&mut self, extent: Atom, out: &mut Vec<Stmt>) -> Compiled<Atom> {
+        if self.mode.threads != Threads::FewBlocks {
+            return Ok(extent);
+        }
+        let extent = self.named(extent, DType::INT64);
+        let count = self.scalar(&extent.min(FEW_BLOCKS))?;
+        Ok(self.keep(count, out))
+    }
+
+    /// Where only some blocks run, the last of them is the last of the grid.
+    fn block_position(&mut self, counter: Slot, [count, extent]: [Atom; 2], out: &mut Vec<Stmt>) -> Compiled<Atom> {
+        if count == extent {
+            return Ok(Atom::Slot(counter));
+        }
+        let [counter, extent] = [Atom::Slot(counter), extent].map(|atom| self.named(atom, DType::INT64));
+        let at = self.scalar(&PrimExpr::select(counter.clone().less(FEW_BLOCKS - 1), counter, extent - 1))?;
+        Ok(self.keep(at, out))
     }
 
     fn threads(&mut self, root: &tir::Stmt, extents: &[Atom]) -> Compiled<Vec<Stmt>> {
@@ -299,22 +294,15 @@ impl Compiler<'_> {
         rest: &[tir::Stmt],
         out: &mut Vec<Stmt>,
     ) -> Compiled<()> {
-        let ids = Ids::of(call)?;
+        let (ids, tag) = ids_on_axis(call)?;
         let missing = || Fault::unsupported("code that asks for its thread's position outside `T.device_entry()`");
-        let (at, _) = self.position(ids.tag).ok_or_else(missing)?;
-        let mut id = self.named(at, DType::INT64).floor_div(ids.unit);
-        if let Some(period) = ids.period {
-            id = id.floor_mod(period);
-        }
-        let named = self.naming(ids.tag != "blockIdx.x", |compiler, shown| {
+        let (at, _) = self.position(tag).ok_or_else(missing)?;
+        let values = ids.values(self.named(at, DType::INT64), vars.len());
+        let named = self.naming(ids.counted != Counted::Blocks, |compiler, shown| {
             let mut body = Vec::new();
-            for (position, var) in vars.iter().enumerate() {
-                let extent = ids.extents.as_ref().and_then(|all| all.get(position));
-                let extent = extent.filter(|_| position + 1 < vars.len()).map(|own| own.clone().cast(DType::INT64));
-                let own = extent.as_ref().map_or_else(|| id.clone(), |extent| id.clone().floor_mod(extent));
-                compiler.assign(var, &own, &mut body)?;
+            for (var, value) in vars.iter().zip(&values) {
+                compiler.assign(var, value, &mut body)?;
                 shown.push((var.clone(), compiler.value_of(var)));
-                id = id.clone().floor_div(extent.unwrap_or(PrimExpr::dim(1)));
             }
             compiler.body(rest, &mut body)?;
             Ok(body)

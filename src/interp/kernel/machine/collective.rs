@@ -1,11 +1,12 @@
 //! What threads compute together: shuffles, atomics and reductions.
 
+use crate::kernel::collective::Source;
 use std::rc::Rc;
 
 use super::log::Intent;
 use super::{Machine, Ran};
 use crate::interp::FaultKind;
-use crate::interp::kernel::code::{AllReduce, Atomic, Group, Shuffle, Source, THREAD_AXES, WARP_SIZE};
+use crate::interp::kernel::code::{AllReduce, Atomic, Group, Shuffle, THREAD_AXES, WARP_SIZE};
 use crate::interp::lanes::{Grid, Lanes, Table};
 use crate::ir::{DType, Origin};
 

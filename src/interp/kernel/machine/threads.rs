@@ -158,9 +158,8 @@ impl<'a> Machine<'a> {
         let Some(missing) = (0..arrives.len()).find(|thread| !is_accounted_for[*thread] && !has_left[*thread]) else {
             return Ok(());
         };
-        let first = arrives.iter().position(|arrives| *arrives).unwrap_or(0);
-        let message = format!("thread {first} waits at a barrier that thread {missing} does not reach");
-        Err(Fault::from(FaultKind::DivergentBarrier(message)).beside(self.narrowed_at))
+        let waiting = arrives.iter().position(|arrives| *arrives).unwrap_or(0);
+        Err(Fault::from(FaultKind::DivergentBarrier { waiting, missing }).beside(self.narrowed_at))
     }
 
     /// Notes the lanes that leave the kernel.

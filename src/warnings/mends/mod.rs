@@ -1,12 +1,17 @@
 //! The function without one of its faults, where it is clear what was meant.
 
+mod barrier;
+mod padding;
+
 use super::Fault;
 use crate::diagnostic::Rule;
+use crate::ir::gpu::StorageScope;
 use crate::ir::relax::Function;
-use crate::ir::tir::{AxisKind, Block, Clause, Loop, LoopKind, Region, Stmt, StmtKind};
+use crate::ir::tir::{AxisKind, Block, Branch, Clause, Loop, LoopKind, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, used_vars};
-use crate::ir::{BinOp, Definition, PrimExpr};
-use crate::kernel::regions;
+use crate::ir::{BinOp, Buffer, Definition, Origin, PrimExpr};
+use crate::kernel::{effects, regions};
+use crate::print;
 
 /// The title of the mend, and its result.
 pub fn mended(function: &Definition, fault: &Fault) -> Option<(String, Definition)> {
@@ -18,6 +23,8 @@ pub fn mended(function: &Definition, fault: &Fault) -> Option<(String, Definitio
             let graph = Function { annotated_ret: Some(ret.clone()), ret, ..Function::clone(graph) };
             Some(("Annotate the type of the result".into(), Definition::Relax(graph.into())))
         }
+        Definition::Prim(kernel) if fault.rule == Rule::BankConflict => padding::padded(kernel, fault),
+        Definition::Prim(kernel) if let Some(mended) = barrier::with_barrier(kernel, fault) => Some(mended),
         Definition::Prim(_) => {
             let mut mender = Mender { fault, titles: Vec::new() };
             let mended = function.rewritten(&mut mender);
@@ -41,12 +48,35 @@ impl Mender<'_> {
                 let serial = Loop { kind: LoopKind::Serial, ..Loop::clone(inner) };
                 return Some((format!("Make the loop `{}` serial", inner.var.name), serial.at(stmt.origin)));
             }
+            (Rule::OutOfBounds, StmtKind::Store { buffer, .. }) if stmt.origin.shares_line(self.fault.origin) => {
+                return self.guarded(stmt, buffer);
+            }
+            (Rule::AxisOutOfDomain, StmtKind::Block(block)) => self.with_predicate(block)?,
             (Rule::MissingRegion, StmtKind::Block(block)) => self.regions(block)?,
             (Rule::AxisKind, StmtKind::Block(block)) => self.axis_kind(block)?,
             (Rule::Uninitialised, StmtKind::Block(block)) => self.start_at_zero(block)?,
             _ => return None,
         };
         Some((title, block.at(stmt.origin)))
+    }
+
+    /// A thread past the end has nothing to store in global memory. In other memory it may owe the rest a value.
+    fn guarded(&self, store: &Stmt, buffer: &Buffer) -> Option<(String, Stmt)> {
+        let condition = self.fault.guard.clone().filter(|_| buffer.storage_scope() == Some(StorageScope::Global))?;
+        let title = format!("Guard it with `if {}`", print::prim(&condition));
+        let branch = Branch { condition, then: vec![store.clone()], otherwise: None };
+        Some((title, Stmt::new(StmtKind::If(Box::new(branch)), Origin::none()))).filter(|_| !effects::has_effect(store))
+    }
+
+    fn with_predicate(&self, block: &Block) -> Option<(String, Block)> {
+        let guard =
+            self.fault.guard.clone().filter(|_| block.axes.iter().any(|axis| axis.origin == self.fault.origin))?;
+        let title = format!("Guard the block with `T.where({})`", print::prim(&guard));
+        let predicate = match &block.predicate {
+            Some(old) => Clause { value: old.value.clone().and(guard), origin: old.origin },
+            None => Clause::unwritten(guard),
+        };
+        Some((title, Block { predicate: Some(predicate), ..block.clone() }))
     }
 
     fn regions(&self, block: &Block) -> Option<(String, Block)> {

@@ -1,0 +1,186 @@
+//! What hover and inlay hints say of a kernel's use of memory, as TVM would lay its buffers out.
+
+use std::sync::Arc;
+
+use super::summary;
+use crate::ir::gpu::StorageScope;
+use crate::ir::tir::{PrimFunc, Stmt};
+use crate::ir::{Buffer, Origin, PrimExpr, Var};
+use crate::kernel::accesses::Access;
+use crate::kernel::context::Frame;
+use crate::kernel::launch::{self, BLOCK_TAGS, Extents, THREAD_TAGS};
+use crate::kernel::memory::{Storage, allocated_bytes, element_bits};
+use crate::kernel::warp::{self, ASSUMED_SIZE, Request, SECTOR};
+use crate::kernel::{Model, locality};
+use crate::text::counted;
+use crate::{passes, print};
+
+/// A longer list is cut.
+const MOST_LINES: usize = 8;
+
+pub struct Compiled(Model);
+
+/// One load or store, with what is known of it.
+pub struct AccessFacts {
+    pub origin: Origin,
+    /// `read of A`
+    pub subject: String,
+    pub facts: Vec<String>,
+    pub is_per_warp: bool,
+    pub assumes_sizes: bool,
+    /// How many loops are around it.
+    depth: usize,
+    /// The variable of the loop that its stride is in.
+    along: Option<Var>,
+}
+
+impl AccessFacts {
+    fn line(&self) -> String {
+        format!("# {}: {}", self.subject, self.facts.join(", "))
+    }
+}
+
+/// The lines for some accesses, and the sentences that say what they count.
+pub fn described<'a>(accesses: impl IntoIterator<Item = &'a AccessFacts>) -> (Vec<String>, String) {
+    let accesses: Vec<&AccessFacts> = accesses.into_iter().collect();
+    let mut lines = Vec::from_iter(accesses.iter().map(|access| access.line()).collect::<indexmap::IndexSet<String>>());
+    if lines.len() > MOST_LINES {
+        let rest = lines.split_off(MOST_LINES);
+        lines.push(format!("# and {} more", rest.len()));
+    }
+    let mut note = String::new();
+    if accesses.iter().any(|access| access.is_per_warp) {
+        note += " Figures for a warp are those of the first that makes the access, in the first iteration.";
+    }
+    if accesses.iter().any(|access| access.assumes_sizes) {
+        note += &format!(" They take each symbolic size as {ASSUMED_SIZE}.");
+    }
+    (lines, note)
+}
+
+impl Compiled {
+    pub fn of(kernel: &Arc<PrimFunc>) -> Option<Compiled> {
+        passes::with_real_sizes(kernel).map(Compiled)
+    }
+
+    /// Those of which something is known, in the order in which they run.
+    pub fn accesses(&self) -> Vec<AccessFacts> {
+        let requests = warp::requests(&self.0);
+        let request = |access: &Access| {
+            let found = requests.binary_search_by_key(&access.position, |(own, _)| own.position);
+            found.ok().map(|index| &requests[index].1)
+        };
+        self.0.accesses().all().iter().filter_map(|access| self.access(access, request(access))).collect()
+    }
+
+    fn access(&self, access: &Access, request: Option<&Request>) -> Option<AccessFacts> {
+        let buffer = access.buffer.as_ref().filter(|buffer| !buffer.is_scalar)?;
+        // Registers have no distance between them.
+        let stride = locality::stride(&self.0, access).filter(|_| buffer.storage_scope() != Some(StorageScope::Local));
+        let mut facts = Vec::new();
+        if let Some(stride) = &stride {
+            facts.push(format!("stride {} in {}", print::prim(&stride.elements), stride.along.name));
+        }
+        if let Some(request) = request {
+            facts.extend(across_warp(buffer, request));
+        }
+        let verb = if access.is_write { "write to" } else { "read of" };
+        let described = AccessFacts {
+            origin: access.origin,
+            subject: format!("{verb} {}", buffer.name),
+            facts,
+            is_per_warp: request.is_some(),
+            assumes_sizes: request.is_some_and(|request| request.assumes_sizes),
+            depth: access.context.frames(0).iter().filter(|frame| matches!(frame, Frame::Loop(..))).count(),
+            along: stride.map(|stride| stride.along),
+        };
+        Some(described).filter(|described| !described.facts.is_empty())
+    }
+
+    /// The accesses under the most loops, where the time is likely to go.
+    pub fn innermost(&self) -> Vec<AccessFacts> {
+        let mut accesses = self.accesses();
+        let deepest = accesses.iter().map(|access| access.depth).max();
+        accesses.retain(|access| Some(access.depth) == deepest);
+        accesses
+    }
+
+    /// The accesses whose innermost loop this is.
+    pub fn along(&self, var: &Var) -> Vec<AccessFacts> {
+        let mut accesses = self.accesses();
+        accesses.retain(|access| access.along.as_ref() == Some(var));
+        accesses
+    }
+
+    pub fn working_set(&self, var: &Var) -> Option<String> {
+        let mut found = None;
+        let mut is_its_loop = |stmt: &Stmt| {
+            found = Some(stmt.clone()).filter(|stmt| stmt.as_loop().is_some_and(|inner| inner.var == *var));
+            found.is_some()
+        };
+        self.0.function.body.iter().any(|stmt| stmt.any(&mut is_its_loop));
+        let set = locality::working_set(&self.0, &found?)?;
+        let relation = if set.is_upper_bound { "<=" } else { "=" };
+        Some(format!("working_set_bytes {relation} {}", summary::count(&set.bytes)))
+    }
+
+    /// An allocated buffer as it is compiled.
+    pub fn real(&self, declared: &Buffer) -> Option<&Buffer> {
+        let mut buffers = self.0.accesses().all().iter().filter_map(|access| self.allocation(access));
+        buffers.find(|own| own.origin == declared.origin && own.name == declared.name)
+    }
+
+    fn allocation<'a>(&self, access: &'a Access) -> Option<&'a Buffer> {
+        let Storage::Buffer(buffer) = &access.storage else { return None };
+        Some(buffer).filter(|_| !self.0.memory().outlives_kernel(&access.storage))
+    }
+
+    /// For each launch, its first statement and lines such as `threads = (32, 8)`.
+    pub fn launches(&self) -> Vec<(Origin, Vec<String>)> {
+        let describe = |launch: &Stmt| {
+            let extents = Extents::of(launch);
+            let mut lines = Vec::new();
+            for (name, tags) in [("blocks", BLOCK_TAGS), ("threads", THREAD_TAGS)] {
+                lines.extend(grid(&extents, tags).map(|grid| format!("{name} = {grid}")));
+            }
+            for (name, scope) in [("shared_bytes", StorageScope::Shared), ("local_bytes", StorageScope::Local)] {
+                lines.extend(self.bytes_in(launch, scope).map(|bytes| format!("{name} = {bytes}")));
+            }
+            (launch.origin, lines)
+        };
+        launch::launches(&self.0.function).into_iter().map(describe).collect()
+    }
+
+    /// Of the arrays that a launch uses, before any take turns in one piece of memory. Nothing if there are none.
+    fn bytes_in(&self, launch: &Stmt, scope: StorageScope) -> Option<i64> {
+        let used = self.0.accesses().under(launch).iter().filter_map(|access| self.allocation(access));
+        let buffers: indexmap::IndexSet<&Buffer> =
+            used.filter(|own| own.storage_scope() == Some(scope) && !own.is_scalar).collect();
+        let total = buffers.into_iter().try_fold(0i64, |total, buffer| total.checked_add(allocated_bytes(buffer)?));
+        total.filter(|total| *total > 0)
+    }
+}
+
+fn across_warp(buffer: &Buffer, request: &Request) -> Vec<String> {
+    let mut facts = Vec::new();
+    let bits = element_bits(buffer);
+    if let Some(bytes) = request.stride().filter(|bytes| (bytes * 8) % bits == 0) {
+        facts.push(format!("stride {} across a warp", bytes * 8 / bits));
+    }
+    facts.push(match (request.scope, request.conflict_ways()) {
+        (StorageScope::Shared, 1) => "no bank conflict".into(),
+        (StorageScope::Shared, ways) => format!("{ways}-way bank conflict"),
+        _ => {
+            format!("{} of {SECTOR} bytes per warp", counted(request.sectors() as usize, "transaction", "transactions"))
+        }
+    });
+    facts
+}
+
+/// `(32, 8)`, or nothing if no axis is in sight.
+fn grid(extents: &Extents, tags: [&str; 3]) -> Option<String> {
+    let used = tags.iter().rposition(|tag| extents.first(tag).is_some())? + 1;
+    let extent = |tag: &&str| extents.first(tag).map_or(PrimExpr::literal(1), |extent| extent.value.clone());
+    let spelt: Vec<String> = tags[..used].iter().map(|tag| print::prim(&extent(tag))).collect();
+    Some(if used == 1 { spelt.concat() } else { format!("({})", spelt.join(", ")) })
+}
