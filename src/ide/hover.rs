@@ -147,9 +147,8 @@ fn storage(buffer: &Buffer, compiled: Option<&Compiled>, ty: String) -> (String,
         let note = format!("{bytes} bytes{owner}, once TVM has fitted it to what is used.");
         return (format!("{ty}\ncompiled_shape = [{}]", shape.join(", ")), note);
     }
-    // What a block declares says little of such memory.
-    if !owner.is_empty() && buffer.data.is_none() && compiled.is_none() {
-        return (ty, String::new());
+    if buffer.scope != "global" && buffer.data.is_none() && !buffer.is_scalar {
+        return (ty, "TVM fits it to what is used, and that size is not known here.".into());
     }
     match cost::size_in_bytes([buffer]) {
         Some(size) if size.0.iter().all(|term| term.factors.is_empty()) => {

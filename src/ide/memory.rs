@@ -74,7 +74,8 @@ impl Compiled {
     }
 
     fn access(&self, access: &Access, request: Option<&Request>) -> Option<AccessFacts> {
-        let buffer = access.buffer.as_ref().filter(|buffer| !buffer.is_scalar)?;
+        let buffer =
+            access.buffer.as_ref().filter(|buffer| !buffer.is_scalar && passes::has_real_rows(&self.0, access))?;
         // Registers have no distance between them.
         let stride = locality::stride(&self.0, access).filter(|_| buffer.storage_scope() != Some(StorageScope::Local));
         let mut facts = Vec::new();
@@ -127,7 +128,9 @@ impl Compiled {
     /// An allocated buffer as it is compiled.
     pub fn real(&self, declared: &Buffer) -> Option<&Buffer> {
         let mut buffers = self.0.accesses().all().iter().filter_map(|access| self.allocation(access));
-        buffers.find(|own| own.origin == declared.origin && own.name == declared.name)
+        buffers
+            .find(|own| own.origin == declared.origin && own.name == declared.name)
+            .filter(|own| passes::has_real_size(&self.0, own))
     }
 
     fn allocation<'a>(&self, access: &'a Access) -> Option<&'a Buffer> {
@@ -156,6 +159,9 @@ impl Compiled {
         let used = self.0.accesses().under(launch).iter().filter_map(|access| self.allocation(access));
         let buffers: indexmap::IndexSet<&Buffer> =
             used.filter(|own| own.storage_scope() == Some(scope) && !own.is_scalar).collect();
+        if !buffers.iter().all(|buffer| passes::has_real_size(&self.0, buffer)) {
+            return None;
+        }
         let total = buffers.into_iter().try_fold(0i64, |total, buffer| total.checked_add(allocated_bytes(buffer)?));
         total.filter(|total| *total > 0)
     }

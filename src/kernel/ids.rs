@@ -7,8 +7,6 @@
 //! lane = T.lane_id([32])             lane: T.let = thread % 32
 //! ```
 
-use std::sync::Arc;
-
 use super::context::is_small;
 use super::effects::is_pure;
 use super::launch::{BLOCK_TAGS, THREAD_TAGS, WARP_SIZE, WARPGROUP_SIZE, is_device_entry};
@@ -19,7 +17,7 @@ use crate::ir::{DType, Origin, PrimExpr, PrimKind, Var};
 
 /// What a call of this family counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Counted {
+enum Counted {
     Blocks,
     Clusters,
     BlocksOfCluster,
@@ -31,9 +29,14 @@ pub enum Counted {
 }
 
 const THREADS: Counted = Counted::Threads { unit: 1, period: None };
+const WARPS: Counted = Counted::Threads { unit: WARP_SIZE, period: None };
+const WARPGROUPS: Counted = Counted::Threads { unit: WARPGROUP_SIZE, period: None };
+const LANES: Counted = Counted::Threads { unit: 1, period: Some(WARP_SIZE) };
+const THREADS_OF_GROUP: Counted = Counted::Threads { unit: 1, period: Some(WARPGROUP_SIZE) };
+const WARPS_OF_GROUP: Counted = Counted::Threads { unit: WARP_SIZE, period: Some(WARPGROUP_SIZE / WARP_SIZE) };
 
 pub struct Ids {
-    pub counted: Counted,
+    counted: Counted,
     /// The first varies fastest. They may be left to follow from other calls.
     pub extents: Option<Vec<PrimExpr>>,
 }
@@ -41,49 +44,31 @@ pub struct Ids {
 impl Ids {
     pub fn of(call: &PrimExpr) -> Option<Ids> {
         let PrimKind::Intrinsic(name, args) = call.kind()? else { return None };
-        let threads = |unit, period| Counted::Threads { unit, period };
         let counted = match name.as_str() {
             "cta_id" => Counted::Blocks,
             "cluster_id" => Counted::Clusters,
             "cta_id_in_cluster" => Counted::BlocksOfCluster,
             "thread_id" => THREADS,
-            "warp_id" => threads(WARP_SIZE, None),
-            "warpgroup_id" => threads(WARPGROUP_SIZE, None),
-            "lane_id" => threads(1, Some(WARP_SIZE)),
-            "thread_id_in_wg" => threads(1, Some(WARPGROUP_SIZE)),
-            "warp_id_in_wg" => threads(WARP_SIZE, Some(WARPGROUP_SIZE / WARP_SIZE)),
+            "warp_id" => WARPS,
+            "warpgroup_id" => WARPGROUPS,
+            "lane_id" => LANES,
+            "thread_id_in_wg" => THREADS_OF_GROUP,
+            "warp_id_in_wg" => WARPS_OF_GROUP,
             _ => return None,
         };
         Some(Ids { counted, extents: args.first().and_then(PrimExpr::as_list) })
     }
 
-    /// The least number of threads or blocks that it implies.
-    pub fn count(&self) -> PrimExpr {
-        let unit = if let Counted::Threads { unit, .. } = self.counted { unit } else { 1 };
-        let extents = self.extents.iter().flatten().map(|extent| extent.clone().cast(DType::INT64));
-        extents.fold(PrimExpr::dim(unit), |product, extent| product * extent)
-    }
-
-    /// The value of each of `count` ids, for the thread or block of this number.
-    pub fn values(&self, number: PrimExpr, count: usize) -> Vec<PrimExpr> {
-        let mut rest = match self.counted {
-            Counted::Threads { unit, period: Some(period) } => number.floor_div(unit).floor_mod(period),
-            Counted::Threads { unit, period: None } => number.floor_div(unit),
-            _ => number,
-        };
-        let mut values = Vec::new();
-        for extent in self.extents.iter().flatten().take(count.saturating_sub(1)) {
-            let extent = extent.clone().cast(rest.dtype());
-            values.push(rest.clone().floor_mod(&extent));
-            rest = rest.floor_div(extent);
-        }
-        values.push(rest);
-        values
+    /// The id of a thread, if this counts groups of threads.
+    fn of_thread(&self, thread: PrimExpr) -> Option<PrimExpr> {
+        let Counted::Threads { unit, period } = self.counted else { return None };
+        let group = thread.floor_div(unit);
+        Some(period.map_or(group.clone(), |period| group.floor_mod(period)))
     }
 }
 
-/// The same kernel with its ids as thread loops. Those whose ranges are not stated stay as they are.
-pub fn as_loops(function: &Arc<PrimFunc>) -> Arc<PrimFunc> {
+/// The same kernel with its ids as thread loops, if it has any. Those whose ranges do not follow stay as they are.
+pub fn as_loops(function: &PrimFunc) -> Option<PrimFunc> {
     struct Entries;
     impl Walker for Entries {
         fn prim(&mut self, _: &PrimExpr) -> Option<PrimExpr> {
@@ -100,10 +85,7 @@ pub fn as_loops(function: &Arc<PrimFunc>) -> Arc<PrimFunc> {
             }
         }
     }
-    if function.schedulable {
-        return function.clone();
-    }
-    PrimFunc::walk(function, &mut Entries).map_or_else(|| function.clone(), Arc::new)
+    function.walk(&mut Entries)
 }
 
 /// One `x, y = T.cta_id([...])`.
@@ -197,8 +179,7 @@ impl Grid {
             (Counted::BlocksOfCluster, false) => by_cluster(PrimExpr::floor_mod),
             (Counted::Clusters, false) => by_cluster(PrimExpr::floor_div),
             (THREADS, _) if count == self.threads.len() => positions(&self.threads),
-            (THREADS, _) => return None,
-            (Counted::Threads { .. }, _) => ids.values(self.thread_number()?, count),
+            (Counted::Threads { .. }, _) => vec![ids.of_thread(self.thread_number()?)?],
         };
         Some(values).filter(|values| values.len() == count)
     }
@@ -209,15 +190,21 @@ impl Grid {
     }
 }
 
-/// One loop over all the threads of a block, where only warps or warpgroups are counted.
+/// One loop over all the threads of a block, where only groups of them are counted. A group may be a partial one.
 fn numbered_threads(declarations: &[Declaration]) -> Option<Vec<ThreadLoop>> {
-    let counts_whole_block = |own: &&Declaration| {
-        matches!(own.ids.counted, Counted::Threads { period: None, .. }) && own.ids.extents.is_some()
+    let stated = |counted: Counted| {
+        let mut alike = declarations.iter().filter(|own| own.ids.counted == counted);
+        alike.find_map(|own| Some((own.ids.extents.as_ref()?.first()?.clone().cast(DType::INT32), own.origin)))
     };
-    let groups = declarations.iter().find(counts_whole_block)?;
-    let var = Var::generated("thread", DType::INT32);
-    let extent = groups.ids.count().cast(DType::INT32);
-    Some(vec![ThreadLoop { var, tag: THREAD_TAGS[0], extent, origin: groups.origin }])
+    let lanes = stated(LANES).map_or(WARP_SIZE.into(), |(lanes, _)| lanes);
+    let of_warps = |(warps, origin): (PrimExpr, Origin)| (warps * &lanes, origin);
+    let group = stated(THREADS_OF_GROUP).or_else(|| stated(WARPS_OF_GROUP).map(of_warps));
+    let of_groups = |(groups, origin): (PrimExpr, Origin)| {
+        (groups * group.clone().map_or(WARPGROUP_SIZE.into(), |(threads, _)| threads), origin)
+    };
+    let whole_block = stated(WARPS).map(of_warps).or_else(|| stated(WARPGROUPS).map(of_groups));
+    let (extent, origin) = whole_block.or(group).or_else(|| stated(LANES))?;
+    Some(vec![ThreadLoop { var: Var::generated("thread", DType::INT32), tag: THREAD_TAGS[0], extent, origin }])
 }
 
 /// Replaces the ids by their values.

@@ -324,7 +324,7 @@ pub fn allocated_bytes(buffer: &Buffer) -> Option<i64> {
     Some((bits.checked_add(7)? / 8).max(0))
 }
 
-fn has_layout(buffer: &Buffer) -> bool {
+pub fn has_layout(buffer: &Buffer) -> bool {
     buffer.extras.iter().any(|(keyword, value)| keyword == "layout" && !matches!(value, Attr::None))
 }
 

@@ -62,6 +62,11 @@ impl Model {
         Model { function: function.into(), memory: OnceLock::new(), accesses: OnceLock::new() }
     }
 
+    /// For questions about threads: the kernel's [scope ids](ids) are loops in it.
+    pub fn with_thread_loops(function: &Arc<PrimFunc>) -> Model {
+        Model::new(ids::as_loops(function).map_or_else(|| function.clone(), Arc::new))
+    }
+
     pub fn memory(&self) -> &Memory {
         self.memory.get_or_init(|| Memory::of(&self.function))
     }

@@ -3,7 +3,7 @@
 use super::Fault;
 use crate::diagnostic::Rule;
 use crate::ir::gpu::ThreadAxis;
-use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
+use crate::ir::tir::{PrimFunc, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Attr, Origin};
 use crate::kernel::Model;
 use crate::kernel::accesses::{Access, Evidence, is_among};
@@ -71,6 +71,12 @@ fn outside_threads(model: &Model, launches: &[&Stmt]) -> Option<Fault> {
     }
     let mut may_start_threads = |stmt: &Stmt| match &stmt.kind {
         StmtKind::Opaque { .. } => true,
+        StmtKind::Scope(scope)
+            if let ScopeKind::Attr { key, .. } = &scope.kind
+                && (key == "device_scope" || key == "target") =>
+        {
+            true
+        }
         _ => launch::is_unfollowed_launch(stmt),
     };
     if function.body.iter().any(|stmt| stmt.any(&mut may_start_threads)) {

@@ -28,7 +28,7 @@ use crate::diagnostic::Rule;
 use crate::dialect::Dialect;
 use crate::ir::tir::PrimFunc;
 use crate::ir::{Definition, Origin, PrimExpr, Var};
-use crate::kernel::{Model, ids};
+use crate::kernel::Model;
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -89,7 +89,7 @@ pub fn of(function: &Definition, dialect: Dialect) -> Vec<Fault> {
     let mut found = Vec::new();
     match function {
         Definition::Prim(kernel) => {
-            let model = Model::new(ids::as_loops(kernel));
+            let model = Model::with_thread_loops(kernel);
             found = walk::check(&model);
             found.extend(launch::check(&model));
             found.extend(barriers::check(&model));
@@ -111,7 +111,7 @@ pub fn slow_to_find(kernel: &Arc<PrimFunc>) -> Vec<Fault> {
     let mut found = simulation::check(kernel);
     if let Some(compiled) = crate::passes::with_real_sizes(kernel) {
         found.extend(shared_memory::check(&compiled));
-        found.extend(traffic::check(&compiled));
+        found.extend(traffic::check(kernel, &compiled));
     }
     found
 }

@@ -1,13 +1,17 @@
 //! Launches that need more shared memory than a block can have.
 
+use crate::ir::walk::any_prim;
+use crate::kernel::collective::Collective;
+use crate::kernel::effects::{self, Effect};
+use crate::passes::has_real_size;
 use indexmap::IndexMap;
 
 use super::Fault;
 use crate::diagnostic::Rule;
 use crate::ir::gpu::StorageScope;
-use crate::ir::tir::Stmt;
+use crate::ir::tir::{Stmt, StmtKind};
 use crate::ir::{Attr, Buffer, PrimExpr};
-use crate::kernel::memory::{Storage, allocated_bytes};
+use crate::kernel::memory::{Storage, allocated_bytes, has_layout};
 use crate::kernel::{Model, launch};
 
 const KIB: i64 = 1024;
@@ -29,8 +33,12 @@ pub fn check(model: &Model) -> Vec<Fault> {
     let target = launch::target(&model.function);
     let stated = target.and_then(|target| target.get("max_shared_memory_per_block")).and_then(Attr::as_int);
     let is_cuda = target.and_then(|target| target.get("kind")).and_then(Attr::as_str).is_none_or(|kind| kind == "cuda");
-    let most_static = if is_cuda { MOST_STATIC } else { stated.unwrap_or(MOST_IN_ALL).max(MOST_STATIC) };
     let most_in_all = stated.unwrap_or(0).max(MOST_IN_ALL);
+    let most_static = match is_cuda {
+        true if may_be_for_one_architecture(model) => most_in_all,
+        true => MOST_STATIC,
+        false => stated.unwrap_or(MOST_IN_ALL).max(MOST_STATIC),
+    };
     let of_launch = |launch: &Stmt| {
         let lives = lives(model, launch);
         let fixed: Vec<&Life> = lives.iter().filter(|life| !life.buffer.scope.ends_with(".dyn")).collect();
@@ -38,6 +46,23 @@ pub fn check(model: &Model) -> Vec<Fault> {
             .or_else(|| over_limit(&Vec::from_iter(&lives), "shared", most_in_all))
     };
     launch::launches(&model.function).into_iter().filter_map(of_launch).collect()
+}
+
+/// Targets such as `sm_90a` lift the limit on static memory. Layouts and special instructions point to one.
+fn may_be_for_one_architecture(model: &Model) -> bool {
+    let function = &*model.function;
+    if let Some(arch) = launch::target(function).and_then(|target| target.get("arch")).and_then(Attr::as_str) {
+        return arch.ends_with(['a', 'f']);
+    }
+    let is_special = |call: &PrimExpr| {
+        matches!(effects::of(call), Effect::Unseen | Effect::Unknown) && Collective::of(call).is_none()
+    };
+    let mut is_unfollowed = |stmt: &Stmt| match &stmt.kind {
+        StmtKind::Alloc { buffer, .. } => has_layout(buffer),
+        kind => matches!(kind, StmtKind::Opaque { .. }),
+    };
+    launch::has_tirx(function)
+        && (any_prim(&function.body, is_special) || function.body.iter().any(|stmt| stmt.any(&mut is_unfollowed)))
 }
 
 fn lives<'a>(model: &'a Model, launch: &Stmt) -> Vec<Life<'a>> {
@@ -50,7 +75,7 @@ fn lives<'a>(model: &'a Model, launch: &Stmt) -> Vec<Life<'a>> {
         {
             continue;
         }
-        let Some(bytes) = allocated_bytes(buffer) else { continue };
+        let Some(bytes) = allocated_bytes(buffer).filter(|_| has_real_size(model, buffer)) else { continue };
         let position = access.position;
         lives.entry(buffer).or_insert(Life { buffer, bytes, first: position, last: position }).last = position;
     }

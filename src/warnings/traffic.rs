@@ -1,5 +1,9 @@
 //! Accesses that take a warp more turns than they need to.
 
+use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
+use crate::ir::{Buffer, equal};
+use crate::passes::has_real_rows;
+use crate::print;
 use rustc_hash::FxHashSet;
 
 use super::Fault;
@@ -9,24 +13,37 @@ use crate::kernel::Model;
 use crate::kernel::accesses::Access;
 use crate::kernel::warp::{self, Request, SECTOR};
 
-/// The kernel's buffers have their real sizes.
-pub fn check(model: &Model) -> Vec<Fault> {
-    let mut found: Vec<Fault> =
-        warp::requests(model).iter().filter_map(|(access, request)| hint(access, request)).collect();
+/// `model` is the kernel with its buffers at their real sizes.
+pub fn check(kernel: &PrimFunc, model: &Model) -> Vec<Fault> {
+    let hint = |(access, request): &(&Access, Request)| match request.scope {
+        StorageScope::Shared => bank_conflict(kernel, access, request).filter(|_| has_real_rows(model, access)),
+        _ => uncoalesced(access, request),
+    };
+    let mut found: Vec<Fault> = warp::requests(model).iter().filter_map(hint).collect();
     // A macro puts one line in several places.
     let mut seen = FxHashSet::default();
     found.retain(|fault| seen.insert((fault.origin.line, fault.origin.range)));
     found
 }
 
-fn hint(access: &Access, request: &Request) -> Option<Fault> {
-    let name = access.name();
-    if request.scope == StorageScope::Shared {
-        let ways = Some(request.conflict_ways()).filter(|ways| *ways > 1)?;
-        let message =
-            format!("{ways} threads of a warp want different words of `{name}` from one bank, and take turns");
-        return Some(Fault::new(Rule::BankConflict, access.origin, message));
+fn bank_conflict(kernel: &PrimFunc, access: &Access, request: &Request) -> Option<Fault> {
+    let buffer = access.buffer.as_ref()?;
+    let ways = Some(request.conflict_ways()).filter(|ways| *ways > 1)?;
+    let mut message =
+        format!("{ways} threads of a warp want different words of `{}` from one bank, and take turns", buffer.name);
+    let is_wider = |declared: &Buffer| {
+        declared.origin == buffer.origin
+            && !equal::same(&declared.dims().last().cloned(), &buffer.dims().last().cloned())
+    };
+    let mut pads_in_vain = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Alloc { buffer, .. } if is_wider(buffer));
+    if let Some(row) = buffer.dims().last().filter(|_| kernel.body.iter().any(|stmt| stmt.any(&mut pads_in_vain))) {
+        message += &format!("; TVM shrinks its rows to the {} elements that are used", print::prim(row));
     }
+    Some(Fault::new(Rule::BankConflict, access.origin, message))
+}
+
+fn uncoalesced(access: &Access, request: &Request) -> Option<Fault> {
+    let name = access.name();
     let sectors = request.sectors();
     let least = request.least_sectors();
     // A start in the middle of a sector costs one more.

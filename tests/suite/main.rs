@@ -13,6 +13,7 @@ mod faults;
 mod fixes;
 mod forms;
 mod gate;
+mod gpu;
 mod grammar;
 #[cfg(unix)]
 mod hostile;

@@ -6,6 +6,7 @@ mod hashes;
 mod machine;
 mod operation;
 
+use crate::kernel::ids;
 use std::rc::Rc;
 
 use self::code::{Expr, Site, Slot, Stmt};
@@ -88,7 +89,7 @@ struct Counts {
 impl Program {
     /// Fails if the arguments do not fit the parameters.
     pub fn compile(function: &PrimFunc, module: &Module, signature: &[Given], mode: Mode) -> Result<Program, Fault> {
-        compile::program(function, module, signature, mode)
+        compile::program(ids::as_loops(function).as_ref().unwrap_or(function), module, signature, mode)
     }
 
     /// Answers the word that the function returns, if it returns one.

@@ -16,8 +16,8 @@ use crate::interp::{self, Budget, Draw, FaultKind, Mode, Threads, Values};
 use crate::ir::tir::{Param, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::any_prim;
 use crate::ir::{Definition, Module, Origin, PrimExpr};
+use crate::kernel::Model;
 use crate::kernel::launch::{self, Extents, WARP_SIZE};
-use crate::kernel::{Model, ids};
 use crate::tensor::{Scalar, Tensor, element_count};
 
 /// Of one kernel. Any later one is not simulated.
@@ -37,7 +37,7 @@ enum Signs {
 }
 
 pub fn check(kernel: &Arc<PrimFunc>) -> Vec<Fault> {
-    let model = Model::new(ids::as_loops(kernel));
+    let model = Model::with_thread_loops(kernel);
     let launches = launch::launches(&model.function).into_iter().filter(|launch| is_written_by_hand(launch));
     launches.take(MOST_LAUNCHES).filter_map(|launch| first_fault(&model, launch)).collect()
 }

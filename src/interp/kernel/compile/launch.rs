@@ -1,9 +1,8 @@
 //! Compiles the launch of a GPU kernel: a loop over its blocks, in each of which all threads run the whole body.
 //!
-//! A launch starts at the outermost loop that is bound to threads, or at `T.device_entry()`. Inside it, a bound loop
-//! only gives a name to the position of the thread.
+//! A launch starts at the outermost loop that is bound to threads, or at `T.device_entry()`, whose ids have become
+//! such loops. Inside it, a bound loop only gives a name to the position of the thread.
 
-use crate::kernel::ids::{Counted, Ids};
 use crate::kernel::launch::{THREAD_TAGS, starts_launch};
 use std::sync::Arc;
 
@@ -45,32 +44,18 @@ struct Position {
     extent: Atom,
 }
 
-/// A block has one axis here, and so has the grid, whatever the number of ids that share it.
-fn ids_on_axis(call: &PrimExpr) -> Compiled<(Ids, &'static str)> {
-    match Ids::of(call) {
-        Some(ids @ Ids { counted: Counted::Blocks, .. }) => Ok((ids, "blockIdx.x")),
-        Some(ids @ Ids { counted: Counted::Threads { .. }, .. }) => Ok((ids, "threadIdx.x")),
-        _ => Err(Fault::unsupported("a launch of clusters")),
-    }
-}
-
 /// Every extent that a statement or one inside it gives to an axis, in terms of what is known outside it.
-fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(SmolStr, PrimExpr)>) -> Compiled<()> {
+fn add_extents(stmt: &tir::Stmt, bound: &mut Substitution, extents: &mut Vec<(SmolStr, PrimExpr)>) {
     if let Some((tag, extent)) = stmt.bound_axis() {
         extents.push((tag.clone(), bound.apply(extent).cast(DType::INT64)));
     }
-    match &stmt.kind {
-        StmtKind::Ids { call, .. } => {
-            let (ids, tag) = ids_on_axis(call).map_err(|fault| fault.at(stmt.origin))?;
-            extents.push((tag.into(), bound.apply(&ids.count())));
-        }
-        StmtKind::Bind { var, value } if is_pure(value) => {
-            let value = bound.apply(value);
-            bound.set(var, value);
-        }
-        _ => {}
+    if let StmtKind::Bind { var, value } = &stmt.kind
+        && is_pure(value)
+    {
+        let value = bound.apply(value);
+        bound.set(var, value);
     }
-    stmt.children().try_for_each(|child| add_extents(child, bound, extents))
+    stmt.children().for_each(|child| add_extents(child, bound, extents));
 }
 
 impl Compiler<'_> {
@@ -94,7 +79,7 @@ impl Compiler<'_> {
 
     pub(super) fn launch(&mut self, root: &tir::Stmt, out: &mut Vec<Stmt>) -> Compiled<()> {
         let mut written = Vec::new();
-        add_extents(root, &mut Substitution::default(), &mut written)?;
+        add_extents(root, &mut Substitution::default(), &mut written);
         let mut extent_of = |tag: &str| {
             let extents = written.iter().filter(|(own, _)| own == tag).map(|(_, extent)| extent.clone());
             let largest = self.scalar(&extents.reduce(PrimExpr::max).unwrap_or(PrimExpr::dim(1)).max(0))?;
@@ -283,31 +268,6 @@ impl Compiler<'_> {
             launch.threads = outer_threads;
         }
         out.push(Kind::Loop(Box::new(self.in_lock_step(unplanned))).into());
-        Ok(())
-    }
-
-    /// `x, y = T.thread_id([...])` and the like, with the rest of their body.
-    pub(super) fn ids(
-        &mut self,
-        vars: &[Var],
-        call: &PrimExpr,
-        rest: &[tir::Stmt],
-        out: &mut Vec<Stmt>,
-    ) -> Compiled<()> {
-        let (ids, tag) = ids_on_axis(call)?;
-        let missing = || Fault::unsupported("code that asks for its thread's position outside `T.device_entry()`");
-        let (at, _) = self.position(tag).ok_or_else(missing)?;
-        let values = ids.values(self.named(at, DType::INT64), vars.len());
-        let named = self.naming(ids.counted != Counted::Blocks, |compiler, shown| {
-            let mut body = Vec::new();
-            for (var, value) in vars.iter().zip(&values) {
-                compiler.assign(var, value, &mut body)?;
-                shown.push((var.clone(), compiler.value_of(var)));
-            }
-            compiler.body(rest, &mut body)?;
-            Ok(body)
-        })?;
-        out.push(named);
         Ok(())
     }
 }

@@ -44,24 +44,17 @@ impl Compiler<'_> {
     }
 
     pub(super) fn body(&mut self, body: &[tir::Stmt], out: &mut Vec<Stmt>) -> Compiled<()> {
-        for (position, stmt) in body.iter().enumerate() {
+        for stmt in body {
             let start = out.len();
             let outer_views = std::mem::take(&mut self.implicit_views);
             self.insert_barrier(stmt, out);
-            let compiled = match &stmt.kind {
-                StmtKind::Ids { vars, call } => self.ids(vars, call, &body[position + 1..], out),
-                _ => self.stmt(stmt, out),
-            };
-            compiled.map_err(|fault| fault.at(stmt.origin))?;
+            self.stmt(stmt, out).map_err(|fault| fault.at(stmt.origin))?;
             for (buffer, declaration) in std::mem::replace(&mut self.implicit_views, outer_views).into_iter().rev() {
                 self.buffers.remove(&buffer);
                 out.insert(start, declaration);
             }
             for unplaced in out[start..].iter_mut().filter(|own| !own.origin.is_written()) {
                 unplaced.origin = stmt.origin;
-            }
-            if matches!(stmt.kind, StmtKind::Ids { .. }) {
-                break;
             }
         }
         Ok(())
@@ -100,7 +93,9 @@ impl Compiler<'_> {
                 Kind::Jump(Jump::Break)
             }
             StmtKind::Continue => Kind::Jump(Jump::Continue),
-            StmtKind::Ids { .. } => return Err(Fault::unsupported("code that asks for its thread's position here")),
+            StmtKind::Ids { .. } => {
+                return Err(Fault::unsupported("a scope id whose range does not follow from its `T.device_entry()`"));
+            }
             StmtKind::Opaque { code, .. } => return Err(Fault::unsupported(format!("`{}`", code.text))),
         };
         out.push(kind.into());
