@@ -108,6 +108,16 @@ pub struct Dialect {
     pub verifies: bool,
     /// The functions of a module need `s_tir=True` too, and bit operations print as operators.
     pub strict: bool,
+    pub tables: Tables,
+}
+
+/// Whether the tables of `T.cuda` and `T.ptx` describe a file's TVM. They change from one release to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tables {
+    Certain,
+    /// Nothing gives the version, and the spellings are current.
+    Presumed,
+    Absent,
 }
 
 impl Default for Dialect {
@@ -127,6 +137,7 @@ impl Dialect {
             ty: since(26),
             verifies: since(16),
             strict: since(27),
+            tables: if version.minor == 27 { Tables::Certain } else { Tables::Absent },
         }
     }
 
@@ -196,6 +207,7 @@ impl Dialect {
             ty,
             verifies: tirx || sblock,
             strict: flagged && ty,
+            tables: if flagged && ty { Tables::Presumed } else { Tables::Absent },
         }
     }
 

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value as Json, json};
+use smol_str::SmolStr;
 
 use crate::ir::relax::Constant;
 use crate::ir::{Class, DType};
@@ -11,6 +12,8 @@ use crate::tensor::element_count;
 pub const KEY: &str = "ir.GenericConst";
 /// Up to TVM 0.26.
 pub const OLDER_KEY: &str = "relax.expr.Constant";
+
+pub const STRINGS_KEY: &str = "ir.StringImm";
 
 const TENSOR_MAGIC: u64 = 0xDD5E_40F0_96B4_A13F;
 
@@ -42,6 +45,36 @@ pub fn read(text: &str) -> Option<Vec<(String, Option<Vec<Constant>>)>> {
         node(list)?["data"].as_array()?.iter().map(entry).collect::<Option<_>>()
     };
     Some(lists.into_iter().map(|(key, list)| (key.into(), constants(list))).collect())
+}
+
+/// The strings of a table from 0.27 on, if it has any.
+pub fn read_strings(text: &str) -> Option<Vec<String>> {
+    // Most tables are large, and have none.
+    memchr::memmem::find(text.as_bytes(), STRINGS_KEY.as_bytes())?;
+    let json: Json = serde_json::from_str(text).ok()?;
+    let data = |index: &Json| json["nodes"].get(position(index)?).map(|node| &node["data"]);
+    let entries = data(&json["root_index"])?.as_array()?.as_chunks().0;
+    let [_, list] = entries.iter().find(|[key, _]| data(key).is_some_and(|key| key == STRINGS_KEY))?;
+    let string = |entry: &Json| Some(data(&data(entry)?["value"])?.as_str()?.to_string());
+    data(list)?.as_array()?.iter().map(string).collect()
+}
+
+/// A Python string for `tvm.ir.load_json` that holds nothing but these strings.
+pub fn strings_literal(strings: &[SmolStr]) -> String {
+    let node = |kind: &str, data: Json| json!({"type": kind, "data": data});
+    let mut nodes = vec![json!({"type": "None"}), node("ir.StringType", json!({"span": 0}))];
+    let mut entries = Vec::new();
+    for text in strings {
+        nodes.push(node("ffi.String", text.as_str().into()));
+        entries.push(nodes.len());
+        nodes.push(node(STRINGS_KEY, json!({"span": 0, "ty": 1, "value": nodes.len() - 1})));
+    }
+    let key = nodes.len();
+    nodes.push(node("ffi.String", STRINGS_KEY.into()));
+    nodes.push(node("ffi.Array", entries.into()));
+    nodes.push(node("ffi.Map", json!([key, key + 1])));
+    let table = json!({"root_index": key + 2, "nodes": nodes, "metadata": {"tvm_version": "0.27.0"}});
+    format!("\"\"\"{}\"\"\"", table.to_string().replace('\\', "\\\\"))
 }
 
 /// The older layout writes some indices as strings.

@@ -323,6 +323,11 @@ impl Lowerer<'_> {
             matches!(value, Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::Unknown(Why::Host))
         };
         match (&left.value, &right.value) {
+            (one @ Value::Attr(_), other) | (one, other @ Value::Attr(_))
+                if let Some(spec) = super::tir::layout_operator(op, one, other) =>
+            {
+                Ok(spec)
+            }
             (Value::Relax(_), _) | (_, Value::Relax(_)) => self.relax_binary(op, left, right, at),
             (Value::Str(_) | Value::Tuple(_) | Value::List(_) | Value::Ref(_) | Value::None, _)
             | (_, Value::Str(_) | Value::Tuple(_) | Value::List(_) | Value::Ref(_) | Value::None) => {
@@ -330,6 +335,10 @@ impl Lowerer<'_> {
             }
             (Value::Prim(_) | Value::Region(..) | Value::Buffer(_), _)
             | (_, Value::Prim(_) | Value::Region(..) | Value::Buffer(_)) => self.scalar_binary(op, left, right, at),
+            // A mutable scalar that a helper has made.
+            (Value::Meta(scalar), _) | (_, Value::Meta(scalar)) if matches!(**scalar, Value::Prim(_)) => {
+                self.scalar_binary(op, left, right, at)
+            }
             (Value::Unknown(_), _) | (_, Value::Unknown(_))
                 if self.mode != Mode::Host && is_number(&left.value) && is_number(&right.value) =>
             {
@@ -540,6 +549,8 @@ impl Lowerer<'_> {
                 self.portable(value, &Args { call: at, callee: base.at, list: SmallVec::new() })
             }
             Value::Prim(_) => Err(self.not_a_buffer(base)),
+            Value::Member(_, name) if name == "ptx" => self.ptx_by_text(index),
+            Value::Member(_, name) if name == "S" || name == "R" => super::tir::layout_spec(name, &index.value),
             Value::Object(object) => {
                 let args = Args { call: at, callee: base.at, list: [index.clone()].into_iter().collect() };
                 self.ask(Some(*object), "__getitem__", &args).unwrap_or(Err(Why::Host))

@@ -4,6 +4,7 @@ use super::args::{Arg, Args};
 use super::lowerer::Lowerer;
 use super::namespace::Namespace;
 use super::python::as_float;
+use super::tir;
 use super::value::{Eval, Value};
 use crate::ir::{BinOp, Class, DType, Naming, PrimExpr, Type, Var, Why};
 
@@ -56,6 +57,9 @@ fn tirx_name(path: &str) -> Option<&str> {
 impl Lowerer<'_> {
     /// A call to something imported that is not followed.
     pub fn path_call(&mut self, path: &str, args: &Args) -> Eval<Value> {
+        if let Some(class) = tirx_name(path).filter(|name| tir::STATEMENT_NODES.contains(name) && self.is_lowering()) {
+            return tir::statement_node(class, args);
+        }
         if let Some(name) = tirx_name(path) {
             if let ("const" | "Var", Some(dtype @ Arg { value: Value::Str(_), .. })) = (name, args.positional().get(1))
             {
@@ -77,12 +81,32 @@ impl Lowerer<'_> {
             (Some(("tvm.runtime", "convert")), [only]) if matches!(only.value, Value::Int(_) | Value::Prim(_)) => {
                 Ok(only.value.clone())
             }
+            (Some(("tvm.ir" | "tvm.ir.type", "PrimType")), [dtype]) if args.keywords().is_empty() => {
+                let dtype = self.maybe(true, |lowerer| lowerer.dtype(dtype))?;
+                if dtype == DType::HANDLE { Err(Why::Unmodelled) } else { Ok(Value::Type(Type::Prim(dtype))) }
+            }
+            (Some(("tvm.ir" | "tvm.ir.type", "PointerType")), _) => self.pointer_type(args),
+            (Some(("tvm.tirx.layout.Axis", "get")), [name]) => {
+                name.value.as_str().and_then(|name| tir::axis_value(&name)).ok_or(Why::Host)
+            }
+            (Some(("tvm_ffi", "get_global_func")), [name])
+                if name.value.as_str().is_some_and(|name| name == tir::PTX_TYPE_NUMBER.name) =>
+            {
+                Ok(Value::Builtin(&tir::PTX_TYPE_NUMBER))
+            }
             (Some(("tvm.testing", "parameter")), _) => parameter(args),
             (Some(("pytest", "param")), values) if args.keyword("marks").is_none() => {
                 Ok(Value::Fixture(Value::tuple(values.iter().map(|arg| arg.value.clone())).into()))
             }
             _ => self.relax_library_call(path, args),
         }
+    }
+
+    fn pointer_type(&mut self, args: &Args) -> Eval<Value> {
+        let ([element], [scope]) = self.bind_args(args, ["element_type"], ["storage_scope"])?;
+        let scope = scope.map(|scope| self.string(scope)).transpose()?.filter(|scope| !scope.is_empty());
+        let Value::Type(Type::Prim(dtype)) = element.value else { return Err(Why::Host) };
+        Ok(Value::Type(Type::Pointer((dtype, scope.unwrap_or("global".into())).into())))
     }
 
     /// A function of `tvm.tirx` that builds an expression.
@@ -108,6 +132,9 @@ impl Lowerer<'_> {
             }
             "Var" | "var" | "SizeVar" | "size_var" => {
                 let ([name], [dtype, ty]) = self.bind_args(args, ["name"], ["dtype", "ty"])?;
+                if let Some(Value::Type(pointer @ Type::Pointer(_))) = dtype.or(ty).map(|ty| &ty.value) {
+                    return Ok(Value::of_var(&Var::new(self.string(name)?, pointer.clone(), Naming::Generated)));
+                }
                 let dtype = dtype.or(ty).map_or(Ok(DType::INT32), |dtype| self.dtype(dtype))?;
                 let ty = Some(Type::Prim(dtype)).filter(|_| dtype != DType::HANDLE).ok_or(Why::Unmodelled)?;
                 // On the right of an assignment in a definition, it declares a variable as `T.int32()` does.
@@ -159,6 +186,10 @@ impl Lowerer<'_> {
     pub fn tvm_method(&mut self, receiver: &Value, name: &str, args: &Args) -> Eval<Value> {
         match (receiver, name, &args.list[..]) {
             (Value::Buffer(buffer), ..) => self.buffer_method(buffer, name, args),
+            (Value::Attr(_), ..) if let Some(layout) = tir::as_layout(receiver) => {
+                tir::layout_method(&layout, name, args).ok_or(Why::Unmodelled)
+            }
+            (Value::Builtin(_), "from_iters", _) => tir::layout_from_iters(args).ok_or(Why::Unmodelled),
             (Value::Definition(made), ..) => self.definition_method(made, name, args),
             (Value::Prim(value), "astype", [dtype]) => Ok(Value::Prim(value.clone().cast(self.dtype(dtype)?))),
             (Value::Bound(_), "get", [key, default @ ..]) => {

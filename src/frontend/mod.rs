@@ -41,5 +41,6 @@ pub use python::{
     Excerpt, File, Import, ObjectId, Origin as FileOrigin, RUN_AS_SCRIPT, Resolver, Time, absolute_module, bound_names,
     import_path, is_followed, names_bound_by_line,
 };
+pub use tir::{backend_members, group_member, has_table};
 pub use unit::{Item, Unit, declared_type, lower, member_name};
 pub use value::Value;

@@ -143,6 +143,10 @@ pub fn resolve_path(path: &str) -> (Value, Evidence) {
         "ir_module" => return (Value::Builtin(&IR_BUILTINS[0]), Evidence::empty()),
         // TVM prints this import from 0.25 on.
         _ if path == "tvm.tirx.layout.Axis" => return (Value::Path(path.into()), Evidence::FLAG),
+        _ if path == "tvm.tirx.script.builder.ir" => return (Value::Namespace(Namespace::TIR), Evidence::TIRX),
+        _ if let Some(found) = path.strip_prefix("tvm.tirx.layout.").and_then(tir::layout_member) => {
+            return (found, Evidence::empty());
+        }
         _ => {
             let constant = match path.rsplit_once('.') {
                 Some(("typing", "TYPE_CHECKING")) => Some(Value::Bool(false)),
@@ -183,6 +187,11 @@ impl Lowerer<'_> {
                     format!("`math` has no member `{}`{}", name.text(), self.suggest(name.text(), math_members()));
                 Err(self.report(Rule::UnknownMember, name, message))
             }
+            Value::Prim(value)
+                if base.is_ir() && value.dtype() != DType::HANDLE && tir::BUFFER_METHODS.contains(&name.text()) =>
+            {
+                Err(self.expected("a buffer", base, name.token(name.span.first.saturating_sub(2))))
+            }
             Value::Buffer(_) | Value::Prim(_) if base.is_ir() => {
                 self.forbid_near_miss(name, tir::ATTRIBUTES)?;
                 self.get_attribute(base, name.text(), name)
@@ -192,6 +201,9 @@ impl Lowerer<'_> {
             {
                 self.forbid_near_miss(name, members)?;
                 self.get_attribute(base, name.text(), name)
+            }
+            Value::Member(Namespace::TIR, owner) if tir::has_table(owner) => {
+                Ok(Value::Member(Namespace::TIR, self.backend_member(owner, name.text(), name)?))
             }
             _ => self.get_attribute(base, name.text(), name),
         }
@@ -241,6 +253,8 @@ impl Lowerer<'_> {
                 Ok(found)
             }
             Value::Attr(_) | Value::Bound(_) if let Some(found) = self.target_member(base, name) => Ok(found),
+            Value::Attr(_) if tir::as_layout(base).is_some() => method(),
+            Value::Builtin(class) if class.name == "TileLayout" => method(),
             Value::Definition(_) => method(),
             Value::Object(object) => Ok(self.test.as_mut().ok_or(Why::Host)?.attribute(*object, name)),
             Value::Handle(_) => Ok(Value::Method(name.into())),

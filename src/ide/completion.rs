@@ -2,8 +2,8 @@
 
 use super::cursor::{Call, Cursor};
 use super::signature::Signature;
-use crate::dialect::Dialect;
-use crate::frontend::{Env, Mode, Namespace, Value};
+use crate::dialect::{Dialect, Tables};
+use crate::frontend::{Env, Mode, Namespace, Value, backend_members, group_member};
 use crate::print;
 use crate::text::{TextEdit, TextRange, TextSize};
 use crate::workspace::Analysis;
@@ -117,6 +117,13 @@ fn in_line(analysis: &Analysis, offset: TextSize) -> Option<Completions> {
         "def" | "class" | "for" | "as" => return None,
         "." => match cursor.path(cursor.token.checked_sub(2)?)?.0 {
             Value::Namespace(namespace) => members(namespace, analysis.dialect),
+            Value::Member(_, owner) if analysis.dialect.tables != Tables::Absent => {
+                let item = |word: String| Item {
+                    doc: super::backends::doc(&group_member(&owner, &word).unwrap_or_default()),
+                    ..Item::new(word, Kind::Function)
+                };
+                backend_members(&owner).into_iter().map(item).collect()
+            }
             Value::Module => {
                 let functions =
                     analysis.definitions[cursor.site].members.iter().filter_map(|member| member.unit.definition());

@@ -4,7 +4,7 @@ use smol_str::SmolStr;
 
 use super::mentions::{before, is_string, line_at};
 use crate::frontend::trace::Watch;
-use crate::frontend::{Env, Mode, Value};
+use crate::frontend::{Env, Mode, Value, group_member, has_table};
 use crate::ir::relax::Expr;
 use crate::syntax::Source;
 use crate::syntax::ast::{Span, TokenId};
@@ -100,6 +100,9 @@ impl<'a> Cursor<'a> {
         let root = self.lookup(names.next()?)?;
         let value = names.try_fold(root, |owner, name| match owner {
             Value::Namespace(namespace) => namespace.member(name),
+            Value::Member(namespace, group) if has_table(&group) => {
+                Some(Value::Member(namespace, group_member(&group, name)?))
+            }
             Value::Module => {
                 let ty = self.analysis.definitions[self.site].member_named(name)?.unit.ty.clone();
                 Some(Value::Relax(Expr::global(name.into(), ty)))

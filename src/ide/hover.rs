@@ -91,6 +91,7 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         Value::Prim(value) if value.dtype().is_unknown() => (unexplained(), unknown(Why::Host)),
         Value::Prim(value) => (named(value.dtype().to_string()), String::new()),
         Value::Op(op) => (Signature::of_op(&text, op, dialect).label(), op.doc.into()),
+        Value::Member(_, name) => super::backends::hover(&text, name, dialect)?,
         constant
             if let Some(shown) = constant.literal().filter(|shown| {
                 is_name && text.starts_with(|first: char| !first.is_ascii_digit()) && *shown != text

@@ -2,6 +2,7 @@
 
 pub mod actions;
 pub mod assertions;
+mod backends;
 pub mod calls;
 pub mod completion;
 mod cursor;

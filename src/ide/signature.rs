@@ -3,7 +3,7 @@
 use super::cursor::{Call, Cursor};
 use crate::dialect::Dialect;
 use crate::frontend::trace::builtin_parameters;
-use crate::frontend::{Context, Namespace, Value};
+use crate::frontend::{Context, Namespace, Value, has_table};
 use crate::ir::relax::Expr;
 use crate::ir::{Definition, Type};
 use crate::ops::{self, Op, ParamKind};
@@ -58,6 +58,9 @@ impl Signature {
                     Parameter { keyword: None, label: name.unwrap_or_default() + &print::ty(ty, dialect) }
                 };
                 ty.params.as_ref()?.iter().enumerate().map(parameter).collect()
+            }
+            Value::Member(Namespace::TIR, name) if has_table(name) => {
+                return super::backends::signature(call.callee, name, dialect);
             }
             Value::Member(Namespace::TIR, name) => {
                 let names = ["x", "y"].into_iter().take(ops::intrinsics::lookup(name)?.meaning.arity()?);

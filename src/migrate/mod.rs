@@ -108,5 +108,6 @@ pub fn respelling(analysis: &Analysis, offset: TextSize) -> Vec<TextEdit> {
 
 /// Whether the text is written for a release before the latest.
 pub fn is_outdated(analysis: &Analysis) -> bool {
-    !analysis.definitions.is_empty() && Dialect { strict: true, ..analysis.dialect } != Dialect::default()
+    let current = Dialect::default();
+    !analysis.definitions.is_empty() && Dialect { strict: true, tables: current.tables, ..analysis.dialect } != current
 }

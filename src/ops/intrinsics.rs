@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Attr, Class, DType, PrimExpr, PrimKind};
+use super::ptx;
+use crate::ir::{Attr, Class, DType, PrimExpr, PrimKind, Type};
 use crate::syntax::ast::BinaryOp;
 
 pub struct Intrinsic {
@@ -189,17 +190,6 @@ pub const ALL: &[Intrinsic] = &[
     effect("tvm_warp_shuffle_down", Yields::Second),
     effect("tvm_warp_shuffle_up", Yields::Second),
     effect("tvm_warp_shuffle_xor", Yields::Second),
-    effect("cuda.__shfl_sync", Yields::Second),
-    effect("cuda.__shfl_down_sync", Yields::Second),
-    effect("cuda.__shfl_up_sync", Yields::Second),
-    effect("cuda.__shfl_xor_sync", Yields::Second),
-    effect("cuda.__activemask", Yields::Fixed(DType::new(Class::UInt, 32))),
-    effect("cuda.atomic_add", Yields::Second),
-    effect("cuda.atomic_cas", Yields::Second),
-    effect("cuda.warp_max", Yields::First),
-    effect("cuda.warp_min", Yields::First),
-    effect("cuda.warp_reduce", Yields::First),
-    effect("cuda.warp_sum", Yields::First),
     effect("masked_load", Yields::Named),
     effect("tvm_struct_get", Yields::NamedLast),
     effect("tvm_warp_activemask", Yields::Fixed(DType::new(Class::UInt, 32))),
@@ -217,8 +207,10 @@ pub const BIT_OPERATORS: [(BinaryOp, &str); 5] = [
 ];
 
 pub fn lookup(name: &str) -> Option<&'static Intrinsic> {
-    static BY_NAME: LazyLock<FxHashMap<&str, &Intrinsic>> =
-        LazyLock::new(|| ALL.iter().map(|known| (known.name, known)).collect());
+    static BY_NAME: LazyLock<FxHashMap<&str, &Intrinsic>> = LazyLock::new(|| {
+        let cuda = super::cuda::MEMBERS.iter().map(|member| &member.intrinsic);
+        ALL.iter().chain(cuda).map(|known| (known.name, known)).collect()
+    });
     BY_NAME.get(name).copied()
 }
 
@@ -226,7 +218,7 @@ pub fn lookup(name: &str) -> Option<&'static Intrinsic> {
 pub fn meaning(name: &str) -> Meaning {
     match name {
         "Select" | "if_then_else" | "Ramp" | "Broadcast" | "Shuffle" | "Let" | "elem_offset" => Meaning::Pure,
-        crate::ir::PYTHON_CALL => Meaning::Pure,
+        crate::ir::PYTHON_CALL | ptx::ADDRESS | ptx::PREDICATE | ptx::SINK => Meaning::Pure,
         _ => lookup(name).map_or(Meaning::Effect, |known| known.meaning),
     }
 }
@@ -247,10 +239,18 @@ impl Intrinsic {
             (Yields::Named, _) => named_dtype(args.first()),
             (Yields::NamedLast, _) => named_dtype(args.last()),
             (Yields::Truth, _) => DType::BOOL.with_lanes(first.lanes),
+            // The address of a tensor map is a number.
+            (_, [PrimExpr::Var(map)]) if self.name == "address_of" && is_tensor_map(&map.ty) => {
+                DType::new(Class::UInt, 64)
+            }
             (Yields::Fixed(dtype), _) => dtype,
         };
         PrimExpr::intrinsic(self.name, args, dtype)
     }
+}
+
+fn is_tensor_map(ty: &Type) -> bool {
+    matches!(ty, Type::Pointer(pointer) if pointer.1 == crate::ir::tir::TENSOR_MAP)
 }
 
 /// The dtype that an argument spells, as a string or a pointer type.

@@ -7,6 +7,7 @@ use super::{Doc, Form, Printer, Row, render};
 use crate::ir::tir::{Param, PrimFunc, TENSOR_MAP};
 use crate::ir::walk::{used_vars, uses_var};
 use crate::ir::{Attr, Attrs, Buffer, DType, Naming, Origin, PrimExpr, PrimKind, Type, Var, equal};
+use crate::ops::tile_layout::{MEMORY, TileLayout};
 
 fn sizes(buffer: &Buffer) -> impl Iterator<Item = &PrimExpr> {
     buffer.dims().iter().chain(&buffer.strides).chain(&buffer.elem_offset)
@@ -265,12 +266,37 @@ impl Printer<'_> {
     pub(super) fn view(&mut self, buffer: &Buffer, rows: &mut Vec<Row>) -> Row {
         let has_sugar = self.style.sugar && !self.style.faithful && self.style.dialect.flagged;
         match buffer.data.as_ref().and_then(PrimExpr::kind) {
+            Some(PrimKind::Data(parent)) if has_sugar && let Some(args) = self.local_arguments(buffer, parent) => {
+                let method = Doc::new(Form::Attribute("local".into()), [self.buffer(parent)]);
+                method.call(args).assigned(self.buffer(buffer), Doc::ABSENT).row(buffer.origin)
+            }
             Some(PrimKind::Data(parent)) if has_sugar && let Some(args) = self.view_arguments(buffer, parent) => {
                 let method = Doc::new(Form::Attribute("view".into()), [self.buffer(parent)]);
                 method.call(args).assigned(self.buffer(buffer), Doc::ABSENT).row(buffer.origin)
             }
+            _ if let Some(data) = buffer.data.as_ref().filter(|_| self.is_scalar(buffer)) => {
+                let offset = buffer.elem_offset.as_ref().map_or(Doc::int(0), |offset| self.prim(offset));
+                let args = [
+                    self.ty(&Type::Prim(buffer.dtype)),
+                    self.prim(data).named("data"),
+                    offset.named("elem_offset"),
+                    Doc::string(if buffer.scope == "?" { "global" } else { &buffer.scope }).named("scope"),
+                ];
+                self.t("decl_scalar").call(args).assigned(self.buffer(buffer), Doc::ABSENT).row(buffer.origin)
+            }
             _ => self.declare(buffer, "decl_buffer", rows, |_| {}),
         }
+    }
+
+    /// What `parent.local` takes to give this buffer, if it can.
+    fn local_arguments(&mut self, buffer: &Buffer, parent: &Buffer) -> Option<Vec<Doc>> {
+        let held = TileLayout::of(parent).filter(TileLayout::has_threads)?.span(MEMORY);
+        let size = buffer.dims().iter().fold(PrimExpr::literal(1), |size, dim| size * dim);
+        let is_same_memory = buffer.dtype == parent.dtype && equal::same(&buffer.elem_offset, &parent.elem_offset);
+        if !is_same_memory || extra(buffer, "layout").is_some() || !equal::same(&size, &held) {
+            return None;
+        }
+        Some(if buffer.dims().len() == 1 { Vec::new() } else { self.prims(buffer.dims()) })
     }
 
     /// What `parent.view` takes to give this buffer, if it can.

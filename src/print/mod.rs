@@ -1,5 +1,6 @@
 //! IR to text, by way of a tree of Python forms that the edit engine can compare and merge.
 
+mod backend;
 mod buffer;
 mod constant;
 mod doc;
@@ -10,6 +11,7 @@ mod relax;
 pub mod relay;
 mod render;
 mod scope;
+mod tile_layout;
 mod tir;
 mod types;
 mod underline;
@@ -74,6 +76,8 @@ pub struct Printer<'a> {
     lets: Vec<Row>,
     /// The sizes that are declared above the module.
     type_vars: Vec<SmolStr>,
+    /// The strings that are printed as entries of `metadata`.
+    tabled_strings: Vec<SmolStr>,
     relax: relax::State,
     /// The sizes of the current kernel's signature that are `TypeVar`s.
     generic: Vec<Var>,
@@ -100,6 +104,7 @@ impl<'a> Printer<'a> {
             prelude: Vec::new(),
             lets: Vec::new(),
             type_vars: Vec::new(),
+            tabled_strings: Vec::new(),
             relax: relax::State::default(),
             generic: Vec::new(),
             generic_offsets: Vec::new(),

@@ -73,6 +73,13 @@ impl Printer<'_> {
                 header += &format!("# from tvm.script import {namespace} as {alias}\n");
             }
         }
+        if body.contains(" @ Axis.") {
+            header += "# from tvm.tirx.layout import Axis\n";
+        }
+        if !self.tabled_strings.is_empty() {
+            header +=
+                &format!("metadata = tvm.ir.load_json({})\n", crate::table::strings_literal(&self.tabled_strings));
+        }
         header.push('\n');
         header + &self.type_vars.iter().map(|name| format!("{name} = TypeVar(\"{name}\")\n")).collect::<String>()
     }

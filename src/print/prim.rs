@@ -6,6 +6,7 @@ use super::{Doc, Form, Printer};
 use crate::ir::PYTHON_CALL;
 use crate::ir::{Attr, Attrs, BinOp, Buffer, Class, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
 use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
+use crate::ops::tile_layout::{LAYOUT, TileLayout};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
 
 /// The intrinsics that take the dtype of their result as a keyword, which TVM does not print.
@@ -142,10 +143,29 @@ impl Printer<'_> {
                 self.t("Cast").call([self.marked(&node.dtype, self.data_dtype(node.dtype)), self.prim(inner)])
             }
             PrimKind::Load(buffer, indices) => self.element(buffer, indices, false),
+            // An instruction that has been carried along unread has no dtype.
+            PrimKind::Intrinsic(name, args)
+                if node.dtype == DType::VOID
+                    && let Some(doc) = name.strip_prefix("ptx.").and_then(|path| self.ptx(path, args)) =>
+            {
+                doc
+            }
+            PrimKind::Intrinsic(name, args)
+                if self.style.faithful
+                    && let Some(doc) = self.short_reduction(name, args) =>
+            {
+                doc
+            }
             PrimKind::Intrinsic(name, args) => self.intrinsic(name, args),
             PrimKind::Object(object) if object.0.is_empty() => self.attr(&object.1),
             PrimKind::Object(object) => self.attr(&object.1).named(&object.0),
             PrimKind::Call(name, args) => self.global(name).call(self.prims(args)),
+            // TVM moves a string of several lines to its table.
+            PrimKind::Str(text) if text.contains('\n') && !self.style.faithful && self.style.dialect.strict => {
+                self.tabled_strings.push(text.clone());
+                let index = Doc::int(self.tabled_strings.len() as i64 - 1);
+                Doc::atom("metadata").index([Doc::string(crate::table::STRINGS_KEY)]).index([index])
+            }
             PrimKind::Str(text) => Doc::string(text),
             PrimKind::Data(buffer) => Doc::new(Form::Attribute("data".into()), [self.whole_buffer(buffer)]),
             PrimKind::Host(text, ..) => Doc::atom(text.clone()),
@@ -167,6 +187,9 @@ impl Printer<'_> {
             let is_dtype =
                 |arg: &PrimExpr| matches!(arg.kind(), Some(PrimKind::Object(keyword)) if keyword.0 == "dtype");
             docs = docs.into_iter().zip(args).filter(|(_, arg)| !is_dtype(arg)).map(|(doc, _)| doc).collect();
+        }
+        if self.style.faithful {
+            super::backend::name_keywords(name, args, &mut docs);
         }
         // On Python's own integers the operator would be Python's.
         let has_operator = self.style.dialect.strict
@@ -195,6 +218,7 @@ impl Printer<'_> {
             ("Let", [body, binding @ ..]) => self
                 .t(name)
                 .call([body.clone(), Doc::new(Form::Dict, [Doc::new(Form::Entry, binding.to_vec())]).named("where")]),
+            _ if let Some(path) = name.strip_prefix("ptx.") => self.marked(name, self.ptx_callee(path)).call(docs),
             _ => self.marked(name, self.t(name)).call(docs),
         }
     }
@@ -254,8 +278,10 @@ impl Printer<'_> {
             Attr::Prim(value) => self.prim(value),
             Attr::List(items) => Doc::new(Form::List, items.iter().map(|item| self.attr(item))),
             Attr::Map(entries) => self.attrs(entries),
+            Attr::Call(..) if let Some(layout) = TileLayout::from_attr(attr, LAYOUT) => self.tile_layout(&layout),
             Attr::Call(name, args) => self.t(name).call(args.iter().map(|arg| self.attr(arg)).collect::<Vec<_>>()),
             Attr::Buffer(buffer) => self.whole_buffer(buffer),
+            Attr::Region(region) if self.style.faithful => self.sliced_region(region),
             Attr::Region(region) => self.region(region),
             Attr::Type(ty) => Doc::new(Form::Attribute("ty".into()), [self.new_variable(ty)]),
             Attr::Lambda(lambda) => self.function_attr(lambda),

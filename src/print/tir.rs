@@ -5,7 +5,7 @@ use crate::ir::tir::{
     Axis, AxisKind, Block, Branch, Clause, Loop, LoopKind, PERSISTENT, Param, PrimFunc, Range, Region, Stmt, StmtKind,
 };
 use crate::ir::walk::{any_prim, used_vars, uses_var};
-use crate::ir::{Attr, Attrs, Naming, Origin, PrimKind, Type, Var, equal};
+use crate::ir::{Attr, Attrs, DType, Naming, Origin, PrimExpr, PrimKind, Type, Var, equal};
 
 impl Printer<'_> {
     pub(super) fn prim_func(&mut self, function: &PrimFunc) -> Vec<Row> {
@@ -107,7 +107,7 @@ impl Printer<'_> {
         let shown: Vec<&Stmt> = stmts.iter().filter(is_shown).collect();
         if shown.is_empty() && !self.style.faithful {
             let zero = if let [only] = stmts
-                && let StmtKind::Eval(zero) = &only.kind
+                && let StmtKind::Eval(zero @ PrimExpr::Int(_, DType::INT32)) = &only.kind
             {
                 self.prim(zero)
             } else {
@@ -368,6 +368,17 @@ impl Printer<'_> {
         };
         let doc = name.index(region.ranges.iter().map(range).collect::<Vec<_>>());
         self.marked(region, doc)
+    }
+
+    /// A region as an argument, where it needs a slice so as not to be read as an element.
+    pub(super) fn sliced_region(&mut self, region: &Region) -> Doc {
+        let mut doc = self.region(region);
+        if let (Some(last), Some(index)) = (region.ranges.last(), doc.parts.last_mut())
+            && region.ranges.iter().all(|range| range.extent.is_one())
+        {
+            *index = Doc::new(Form::Slice, self.bounds(last)).with([Doc::ABSENT]);
+        }
+        doc
     }
 
     /// Its first value, and one past its last.

@@ -21,6 +21,15 @@ fn kernels() {
 }
 
 #[test]
+fn members_of_backends() {
+    let text = "@T.prim_func\ndef f(A: T.Buffer((1,), 'uint32')):\n    T.ptx.popc.b32(A[0], T.cuda.warp_max(A[0]))\n";
+    let plain = |cursor| at(text, cursor).unwrap().plain();
+    assert_eq!(plain("popc"), "T.ptx.popc\n\nThe number of set bits.");
+    assert_eq!(plain("b32"), "T.ptx.popc.b32(d, a, pred=None)\n\nThe number of set bits. Its `type` is `b32`.");
+    assert!(plain("warp_max").starts_with("T.cuda.warp_max(value, width=32)\n\nThe largest value"));
+}
+
+#[test]
 fn graphs() {
     let text = example("graph.py");
     let code = |cursor| at(&text, cursor).unwrap().code;

@@ -55,6 +55,20 @@ fn members_are_those_of_the_dialect() {
 }
 
 #[test]
+fn backends_offer_what_may_come_next() {
+    let after = |path: &str| labels(&kernel("tirx", &format!("{path}.$")));
+    assert!(after("T.cuda").contains(&"cta_sync".into()) && after("T.ptx").contains(&"and_".into()));
+    assert_eq!(after("T.cuda.wgmma"), ["encode_matrix_descriptor", "noop_barrier"]);
+    assert_eq!(after("T.ptx.shfl_sync.b32"), ["bfly", "down", "idx", "up"]);
+    assert!(after("T.ptx.ld").contains(&"shared__cta".into()) && after("T.tile.warpgroup").contains(&"copy".into()));
+    assert!(labels(&kernel("tir", "T.cuda.$")).is_empty());
+
+    let (text, offset) = marked(&kernel("tirx", "T.ptx.ld.v2.f32(A[0], $"));
+    let (signature, active) = signature_help(&analyse(&text), offset).unwrap();
+    assert_eq!((signature.label().as_str(), active), ("T.ptx.ld.v2.f32(d0, d1, addr, pred=None)", Some(1)));
+}
+
+#[test]
 fn names_are_those_in_scope_the_nearest_first() {
     assert_eq!(labels(&kernel("tirx", "A[$")), ["i", "A"]);
     assert_eq!(labels(&kernel("tirx", "$\n")), ["i", "A", "sblock"]);

@@ -62,6 +62,14 @@ fn functions(file: &File) -> Vec<(SmolStr, Placed<'_>)> {
     found
 }
 
+/// The `@T.jit` functions at the top of a file, which make a definition whenever they are specialized.
+fn templates(file: &File) -> impl Iterator<Item = SmolStr> {
+    let is_jit = |line: Placed| line.stmt.is_decorator() && line.source().words().any(|word| word == "jit");
+    let mut top = file.tree.top();
+    let groups = std::iter::from_fn(move || (!top.is_empty()).then(|| top.next_decorated()));
+    groups.filter(move |group| group.clone().any(is_jit)).filter_map(|group| member_name(&group))
+}
+
 /// The factories of a file, and its functions that call them.
 fn own_factories(file: &File) -> Arc<[SmolStr]> {
     let find = || {
@@ -70,7 +78,7 @@ fn own_factories(file: &File) -> Arc<[SmolStr]> {
         }
         let mut functions = functions(file);
         functions.retain(|(name, _)| !name.starts_with("test") && !name.starts_with("__"));
-        let mut factories = Factories::default();
+        let mut factories = Factories { names: templates(file).collect(), imports_definitions: false };
         for _ in 0..=WRAPPERS {
             let is_factory = |code: Placed| code.stmt.holds.contains(Holds::SCRIPT) || factories.are_mentioned_in(code);
             let found: Vec<_> = functions.extract_if(.., |(_, code)| is_factory(*code)).collect();

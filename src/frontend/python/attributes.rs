@@ -6,6 +6,7 @@ use super::{Object, ObjectId, UNKNOWN};
 use crate::frontend::args::Place;
 use crate::frontend::closure::Closure;
 use crate::frontend::lowerer::Lowerer;
+use crate::frontend::tir::META_CLASS;
 use crate::frontend::value::{Builtin, Eval, Value};
 use crate::ir::Why;
 
@@ -203,6 +204,12 @@ impl Lowerer<'_> {
                 } else if matches!(self.plain(&found), Value::Unknown(_)) {
                     // It may be a property with a setter.
                     self.escape_all(&[base.clone(), value]);
+                } else if let Value::Meta(scalar) = &value
+                    && matches!(**scalar, Value::Prim(_))
+                    && self.class_attribute(&class, META_CLASS, None).is_some()
+                {
+                    // Such a class holds a mutable scalar as its element.
+                    self.rebind(*id, name, (**scalar).clone());
                 } else {
                     self.rebind(*id, name, value);
                 }

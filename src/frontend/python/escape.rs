@@ -7,12 +7,12 @@
 use rustc_hash::FxHashSet;
 
 use super::names::ANY_NAME;
-use super::{Binding, Object, ObjectId, UNKNOWN, bound_names, names_bound_by_line};
+use super::{Binding, Object, ObjectId, Origin, UNKNOWN, bound_names, names_bound_by_line};
 use crate::frontend::closure::Callable;
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::Value;
-use crate::syntax::ast::{Expr, ExprKind, Header, StatementKind};
-use crate::syntax::{Holds, Placed, Suite};
+use crate::syntax::ast::{Expr, ExprKind, Header, StatementKind, TokenId};
+use crate::syntax::{Holds, Placed, Source, Suite, is_keyword};
 use crate::text::is_word;
 
 const MUTATING_METHODS: [&str; 13] = [
@@ -70,7 +70,9 @@ impl Lowerer<'_> {
                 closure.seen.iter().for_each(|(_, seen, _)| self.reach(seen, visited));
                 if let (Callable::Helper, Some(scope)) = (closure.kind, closure.scope) {
                     let changed = self.escape_effects_of(closure.placed(), scope, visited);
-                    if !visited.is_lenient {
+                    // An installed library registers its functions as it is imported. That changes none of its tables.
+                    let is_registered = self.python.loading > 0 && closure.file.origin == Origin::Installed;
+                    if !visited.is_lenient && !is_registered {
                         self.escape_uses(closure.placed(), scope, visited);
                     }
                     if changed {
@@ -262,10 +264,12 @@ impl Lowerer<'_> {
         for line in &lines {
             // On one line with a name that is changed, an object may become that name's, or be it.
             let source = line.source();
-            let names: Vec<&str> = source.names(source.span()).map(|(_, name)| name).collect();
-            if names.iter().any(|name| changed.contains(name) || self.changes_its_arguments(scope, name)) {
-                for name in names {
+            let mut holders = source.names(source.span()).filter(|(token, _)| !starts_index(&source, *token));
+            if holders.any(|(_, name)| changed.contains(name) || self.changes_its_arguments(scope, name)) {
+                for (token, name) in source.names(source.span()) {
+                    let is_looked_up = !changed.contains(name) && source.words().nth(token as usize + 1) == Some("[");
                     match self.python.heap.find_binding(scope, name) {
+                        Some((_, binding)) if is_looked_up && self.has_constant_items(&binding.value) => {}
                         Some((_, binding)) if self.holds_mutable(&binding.value) => self.reach(&binding.value, visited),
                         _ => {}
                     }
@@ -284,6 +288,12 @@ impl Lowerer<'_> {
         function.kind == Callable::Helper && words(function.placed()).any(|parameter| changed.contains(parameter))
     }
 
+    /// Whether it is a list or dict from which nothing can be taken that could change.
+    fn has_constant_items(&mut self, value: &Value) -> bool {
+        let Some(object @ (Object::List(_) | Object::Dict(_))) = self.object(value) else { return false };
+        !object.parts().iter().any(|part| self.holds_mutable(part))
+    }
+
     fn holds_mutable(&mut self, value: &Value) -> bool {
         match value {
             Value::Tuple(items) => items.iter().any(|item| self.holds_mutable(item)),
@@ -300,10 +310,20 @@ impl Lowerer<'_> {
         }
         let holder = self.outer_holder(scope, name, is_global);
         let old = self.python.heap.get(holder, name);
+        // A global that has been set to `T` or the like is an import that was put off until its first use.
+        if matches!(old, Some(Value::Namespace(_))) {
+            return;
+        }
         let binding = Binding { value: UNKNOWN, cause: self.python.cause.clone(), is_volatile: true, is_rebound: true };
         self.python.heap.set_binding(holder, name, Some(binding));
         old.iter().for_each(|old| self.escape(old));
     }
+}
+
+/// Whether a token comes first in the index of a subscript, as `key` in `table[key]`, where it only picks an item.
+fn starts_index(source: &Source, token: TokenId) -> bool {
+    let Some(base) = token.checked_sub(2).map(|base| source.token(base)) else { return false };
+    source.token(token - 1) == "[" && base.ends_with(is_word) && !is_keyword(base)
 }
 
 /// The words in the header of a function or of a lambda. Its parameters are among them.

@@ -10,7 +10,7 @@ use crate::diagnostic::Rule;
 use crate::frontend::args::{Arg, Place};
 use crate::frontend::lowerer::{Lowerer, Mode};
 use crate::frontend::value::{Eval, Value};
-use crate::ir::Why;
+use crate::ir::{PrimKind, Why};
 use crate::syntax::ast::{Expr, Header, WithItem};
 use crate::syntax::{Placed, Suite};
 
@@ -164,8 +164,12 @@ impl Lowerer<'_> {
             |lowerer| {
                 let flow = lowerer.run_block(head);
                 let is_unsure = |handler: &Placed| handler.source().words().any(|word| PARTLY_MODELLED.contains(&word));
-                lowerer.python.gaps +=
-                    usize::from(lowerer.python.interrupt.is_none() && handlers.iter().any(is_unsure));
+                // Only a buffer gives an element, and it raises nothing.
+                let gives_element = head.body().count() == 1
+                    && matches!(&flow, Flow::Return(Value::Prim(value)) if matches!(value.kind(), Some(PrimKind::Load(..))));
+                if lowerer.python.interrupt.is_none() && !gives_element && handlers.iter().any(is_unsure) {
+                    lowerer.python.gaps += 1;
+                }
                 flow
             },
             |lowerer, flow, exception| match (exception, otherwise) {
@@ -261,6 +265,14 @@ impl Lowerer<'_> {
                     return flow;
                 }
                 let manager = self.eval_live(&source, &item.context).value;
+                if let Value::Frame(frame) = &manager
+                    && self.can_branch(frame)
+                {
+                    let mut flow = Flow::Next;
+                    self.branch_frame(frame, at, |lowerer| flow = lowerer.run_with(head, inner));
+                    // A generator would have to leave the branch open.
+                    return if matches!(flow, Flow::Yield(_)) { self.abandon_at(Why::Unmodelled, head) } else { flow };
+                }
                 let entered = self.enter_context(&manager, at).into();
                 item.target
                     .iter()

@@ -10,6 +10,7 @@ use super::{ANY_NAME, Frame, ObjectId, Read, UNKNOWN, math_members};
 use crate::frontend::args::Place;
 use crate::frontend::lowerer::{Lowerer, Mode};
 use crate::frontend::namespace::resolve_path;
+use crate::frontend::tir::{LAYOUT_MODULE, layout_names};
 use crate::frontend::value::{Eval, Value};
 use crate::ir::Why;
 use crate::syntax::ast;
@@ -31,7 +32,7 @@ const NOT_FOLLOWED: &str = "__future__ abc argparse ast asyncio builtins collect
     torchvision tqdm transformers triton tvm tvm_ffi typing_extensions";
 
 /// The parts of TVM that are libraries of kernels, written in Python.
-const TVM_LIBRARIES: [&str; 9] = [
+const TVM_LIBRARIES: [&str; 10] = [
     "tvm.backend",
     "tvm.relax.backend.gpu_generic",
     "tvm.relax.backend_tir",
@@ -40,6 +41,7 @@ const TVM_LIBRARIES: [&str; 9] = [
     "tvm.s_tir.tensor_intrin",
     "tvm.tir.tensor_intrin",
     "tvm.tirx.lang",
+    LAYOUT_MODULE,
     "tvm.tirx.operator.intrinsics",
 ];
 
@@ -127,7 +129,8 @@ pub fn is_followed(path: &str) -> bool {
     let is_within =
         |package: &str| path.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     if is_within("tvm") {
-        TVM_LIBRARIES.into_iter().any(is_within)
+        let in_layouts = path.strip_prefix(LAYOUT_MODULE).and_then(|rest| rest.split('.').nth(1));
+        TVM_LIBRARIES.into_iter().any(is_within) && !layout_names().any(|name| Some(name) == in_layouts)
     } else {
         !path.starts_with('.') && !NOT_FOLLOWED.split(' ').any(is_within)
     }
@@ -295,6 +298,12 @@ impl Lowerer<'_> {
         self.resolved(Value::Import(import.into()))
     }
 
+    /// What `from module import name` gives.
+    pub fn import_from(&mut self, module: &str, name: &str) -> Value {
+        let import = Import { importer: self.python.file.clone(), module: module.into(), name: Some(name.into()) };
+        self.resolved(Value::Import(import.into()))
+    }
+
     /// Runs a module, unless that has been done. It does not depend on the code that imports it.
     fn load(&mut self, file: &Arc<File>) -> Option<Module> {
         if let Some(module) = self.python.heap.module(&file.path) {
@@ -307,6 +316,11 @@ impl Lowerer<'_> {
         let globals = self.python.heap.begin_module(file);
         self.apart(file, |lowerer| {
             lowerer.in_frame(Frame::new(globals, Arc::default()), |lowerer| lowerer.run_tolerantly(file.tree.top()));
+            if file.path.ends_with("tvm/tirx/layout.py") {
+                for name in layout_names() {
+                    lowerer.rebind(globals, name, resolve_path(&format!("{LAYOUT_MODULE}.{name}")).0);
+                }
+            }
             lowerer.settle(globals, file.tree.top());
         });
         Some(self.python.heap.finish_module(file, globals))

@@ -411,7 +411,8 @@ impl Lowerer<'_> {
 
 /// Whether no other value stands for the same object. A function of TVM's may have several names.
 fn is_unique(value: &Value) -> bool {
-    matches!(value, Value::None | Value::Bool(_) | Value::Ref(_) | Value::ErrorClass(_))
+    crate::frontend::tir::as_axis(value).is_some()
+        || matches!(value, Value::None | Value::Bool(_) | Value::Ref(_) | Value::ErrorClass(_))
         || matches!(value, Value::Builtin(builtin) if builtin.is_python)
 }
 

@@ -32,7 +32,11 @@ fn decode(text: &str) -> Option<Value> {
             Value::Relax(Expr::Const(Arc::new(Constant { reference, ..constant })))
         };
         let list = constants.map(|constants| Value::List(constants.into_iter().enumerate().map(value).collect()));
-        (Value::Str(key.as_str().into()), list.unwrap_or(Value::Unknown(crate::ir::Why::Unmodelled)))
+        let strings = || {
+            let strings = crate::table::read_strings(text).filter(|_| key == crate::table::STRINGS_KEY)?;
+            Some(Value::List(strings.into_iter().map(|text| Value::Str(text.into())).collect()))
+        };
+        (Value::Str(key.as_str().into()), list.or_else(strings).unwrap_or(Value::Unknown(crate::ir::Why::Unmodelled)))
     };
     Some(Value::Dict(crate::table::read(text)?.into_iter().map(list).collect()))
 }

@@ -1,9 +1,11 @@
 //! Assignments in a kernel: stores, bindings and mutable scalars.
 
+use smol_str::{SmolStr, format_smolstr};
+
 use super::expr::is_certain;
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::dialect::Evidence;
-use crate::frontend::args::{Arg, Args, Place, given};
+use crate::frontend::args::{Arg, Args, Keyword, Place, given};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::scope::Entry;
 use crate::frontend::value::{Builtin, Eval, Value};
@@ -22,6 +24,7 @@ pub const BUILTINS: &[Builtin] = &[
     Builtin::new("local_scalar", |lowerer, args| lowerer.scalar_call(args, "local")),
     Builtin::new("shared_scalar", |lowerer, args| lowerer.scalar_call(args, "shared")),
     Builtin::new("alloc_scalar", |lowerer, args| lowerer.scalar_call(args, "global")),
+    Builtin::new("decl_scalar", decl_scalar),
 ];
 
 fn bind(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
@@ -36,6 +39,32 @@ fn bind(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
     Ok(Value::of_var(&var))
 }
 
+fn decl_scalar(lowerer: &mut Lowerer, args: &Args) -> Eval<Value> {
+    let ([dtype, data, scope], [offset, bytes]) =
+        lowerer.bind_args(args, ["dtype", "data", "scope"], ["elem_offset", "byte_offset"])?;
+    let mut list = smallvec::smallvec![Arg::new(Value::Int(1), args.call)];
+    let named = [("dtype", dtype), ("data", data), ("scope", scope)].into_iter();
+    for (keyword, arg) in
+        named.chain(offset.map(|arg| ("elem_offset", arg))).chain(bytes.map(|arg| ("byte_offset", arg)))
+    {
+        list.push(Arg { keyword: Some(Keyword::Computed(SmolStr::from(keyword).into())), ..arg.clone() });
+    }
+    let (view, _) = lowerer.declare_buffer(&Args { list, ..*args }, "global")?;
+    let buffer = Buffer::from(BufferData { is_scalar: true, ..(*view).clone() });
+    lowerer.add_stmt(StmtKind::Decl(buffer.clone()), args.call);
+    Ok(Value::Meta(Value::Prim(PrimExpr::load(&buffer, [PrimExpr::literal(0)])).into()))
+}
+
+/// The buffer of one element that a value is, or is read from.
+fn one_element(value: &Value) -> Option<Buffer> {
+    let buffer = match value {
+        Value::Buffer(buffer) => buffer,
+        Value::Prim(value) if let Some(PrimKind::Load(buffer, _)) = value.kind() => buffer,
+        _ => return None,
+    };
+    matches!(buffer.dims(), [size] if size.is_one()).then(|| buffer.clone())
+}
+
 impl Lowerer<'_> {
     pub(super) fn assign<'s>(&mut self, target: &'s Expr, value: Arg<'s>, statement: Place<'s>) -> Eval<()> {
         let source = statement.source;
@@ -47,7 +76,13 @@ impl Lowerer<'_> {
                     _ => Err(self.not_a_buffer(&base)),
                 }
             }
-            ExprKind::Attribute(_) => Err(Why::Unmodelled),
+            // A mutable scalar that an object holds.
+            ExprKind::Attribute(_) => {
+                let field = self.eval(source, target).value;
+                let buffer = one_element(&field).ok_or(field.unknown().unwrap_or(Why::Unmodelled))?;
+                let value = self.scalar(&value)?;
+                self.store_at(&buffer, [PrimExpr::literal(0)].into(), value, statement)
+            }
             _ => {
                 let value = if let Value::Meta(inner) = &value.value
                     && let Some(items) = inner.as_items()
@@ -73,16 +108,12 @@ impl Lowerer<'_> {
 
     /// The one-element buffer that assigning to this name stores into.
     fn mutable_scalar(&self, name: Place) -> Option<Buffer> {
-        let buffer = match &self.scopes.local(name.text()).filter(|_| self.cx.dialect.flagged)?.value {
-            Value::Buffer(buffer) => buffer,
-            Value::Prim(value) if let Some(PrimKind::Load(buffer, _)) = value.kind() => buffer,
-            _ => return None,
-        };
-        matches!(buffer.dims(), [size] if size.is_one()).then(|| buffer.clone())
+        one_element(&self.scopes.local(name.text()).filter(|_| self.cx.dialect.flagged)?.value)
     }
 
     /// Carries out `name = value`. Returns what the name now stands for, if that changes.
     fn name_value(&mut self, name: Place, value: &Arg, statement: Place) -> Eval<Option<Value>> {
+        self.name_buffers(name.text(), &value.value);
         match &value.value {
             Value::Meta(inner) => Ok(Some((**inner).clone())),
             Value::Frame(frame) => self.open_scope(frame, statement).map(Some),
@@ -101,8 +132,34 @@ impl Lowerer<'_> {
                     false => self.let_binding(name, scalar.ty(), scalar, statement),
                 }))
             }
+            Value::Tuple(items) | Value::List(items) if self.cx.dialect.flagged => {
+                self.copy_items(name.text(), items, statement)?;
+                Ok(Some(value.value.clone()))
+            }
             other => Ok(Some(other.clone())),
         }
+    }
+
+    /// TVM assigns each item of a sequence to a scalar of its own, although the name still stands for the sequence.
+    fn copy_items(&mut self, name: &str, items: &[Value], statement: Place) -> Eval<()> {
+        for (index, item) in items.iter().enumerate() {
+            let name = format_smolstr!("{name}_{index}");
+            match item {
+                Value::Tuple(inner) | Value::List(inner) => self.copy_items(&name, inner, statement)?,
+                Value::Prim(PrimExpr::Var(var)) if self.declared.contains(var) => {}
+                Value::Prim(value) if value.dtype().is_unknown() || value.dtype() == DType::HANDLE => {}
+                Value::Prim(_) | Value::Int(_) | Value::Float(_) | Value::Bool(_) => {
+                    let value = self.scalar(&Arg::new(item.clone(), statement))?;
+                    let plain = BufferData::new(name, Some([PrimExpr::literal(1)].into()), value.dtype().settled());
+                    let origin = self.origin(statement);
+                    let buffer = Buffer::from(BufferData { is_scalar: true, scope: "local".into(), origin, ..plain });
+                    self.add_stmt(StmtKind::Alloc { buffer: buffer.clone(), annotations: Attrs::default() }, statement);
+                    self.store_at(&buffer, [PrimExpr::literal(0)].into(), value, statement)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// A variable is immutable, and a new one may only shadow it in an inner scope.
@@ -175,7 +232,7 @@ impl Lowerer<'_> {
         Value::of_var(&var)
     }
 
-    fn allocate_plain(&mut self, plain: BufferData, scope: &str, at: Place) -> Buffer {
+    pub(super) fn allocate_plain(&mut self, plain: BufferData, scope: &str, at: Place) -> Buffer {
         let buffer =
             Buffer::from(BufferData { naming: self.naming(), scope: scope.into(), origin: self.origin(at), ..plain });
         self.add_stmt(StmtKind::Alloc { buffer: buffer.clone(), annotations: Attrs::default() }, at);

@@ -125,14 +125,14 @@ fn mismatch(buffer: &Buffer, source: &Region) -> Option<(Rule, String)> {
 }
 
 impl Lowerer<'_> {
-    fn allocate(&mut self, args: &Args, scope: &str) -> Eval<Value> {
+    pub(super) fn allocate(&mut self, args: &Args, scope: &str) -> Eval<Value> {
         let (buffer, annotations) = self.declare_buffer(args, scope)?;
         self.add_stmt(StmtKind::Alloc { buffer: buffer.clone(), annotations }, args.call);
         Ok(Value::Buffer(buffer))
     }
 
     /// Reads the arguments that every buffer constructor takes. Also returns the allocation's annotations.
-    fn declare_buffer(&mut self, args: &Args, scope: &str) -> Eval<(Buffer, Attrs)> {
+    pub(super) fn declare_buffer(&mut self, args: &Args, scope: &str) -> Eval<(Buffer, Attrs)> {
         let (name, naming) = self.next_target("buffer");
         let optional = [
             "dtype",
@@ -163,6 +163,13 @@ impl Lowerer<'_> {
         }
         let read = shape.value.unknown().map_or_else(|| self.buffer_sizes(shape, None), Err);
         buffer.shape = self.or_text(read, "shape", shape, &mut buffer)?;
+        // The first dimension gives its dtype to the offset.
+        if let Some(first) = buffer.dims().first().filter(|first| first.dtype().is_float() && given(offset).is_none())
+            && self.is_recent()
+        {
+            let message = format!("a dimension must be an integer, but this is {}", first.dtype());
+            return Err(self.report(Rule::DtypeMismatch, shape.spread()[0].at, message));
+        }
         let index_dtype = buffer.dims().first().map_or(DType::INT64, |first| first.dtype().settled());
         if let Some(scope) = given(own_scope) {
             let read = self.string(scope).map(|scope| if scope.is_empty() { "global".into() } else { scope });
@@ -203,7 +210,9 @@ impl Lowerer<'_> {
         buffer_type.into_iter().chain(separators).for_each(|removed| self.removed_keyword(removed));
         let carried = optional[8..].iter().zip(extras).filter(|(keyword, _)| **keyword != "byte_offset");
         for (keyword, extra) in carried.filter_map(|(keyword, extra)| Some((keyword, extra?))) {
-            buffer.extras.push(((*keyword).into(), self.attr(extra)));
+            if *keyword != "layout" || !self.is_default_layout(extra, buffer.dims()) {
+                buffer.extras.push(((*keyword).into(), self.attr(extra)));
+            }
         }
         let annotations = given(annotations).map(|annotations| self.attrs(annotations)).transpose()?;
         Ok((buffer.into(), annotations.unwrap_or_default()))

@@ -66,7 +66,10 @@ pub const BUILTINS: &[Builtin] = &[
     }),
     Builtin::new("ceildiv", |lowerer, args| {
         let ([left, right], _) = lowerer.bind_args(args, ["lhs", "rhs"], ["span"])?;
-        let value = lowerer.scalar(left)?.ceil_div(lowerer.scalar(right)?);
+        let left = lowerer.scalar(left)?;
+        let right = lowerer.scalar(right)?;
+        // TVM leaves even a constant divisor and the 1 as two terms.
+        let value = (left + &right - 1).floor_div(right);
         Ok(lowerer.built(value, args.call))
     }),
     Builtin::new("IntImm", literal),

@@ -99,6 +99,7 @@ impl Lowerer<'_> {
         {
             body = vec![Block { body, ..*root }.at(Origin::none())];
         }
+        let body = self.with_final_names(body);
         let (params, attrs) = (std::mem::take(&mut self.tir.params), std::mem::take(&mut self.tir.attrs));
         let function = PrimFunc { name, params, attrs, body, decorator: decorator_origin, ..function };
         self.verify(&function, placed);

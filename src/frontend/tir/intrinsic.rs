@@ -5,11 +5,13 @@ use smol_str::{SmolStr, format_smolstr};
 use super::expr::is_certain;
 use super::members::OPEN_GROUPS;
 use crate::diagnostic::Rule;
+use crate::dialect::Tables;
 use crate::frontend::args::{Arg, Args, Place};
 use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
 use crate::ir::tir::Region;
 use crate::ir::{Attr, BinOp, DType, PrimExpr, PrimKind, Type, Why, equal};
+use crate::ops::{cuda, tile};
 use crate::ops::intrinsics::{self, Intrinsic, Meaning, Yields};
 
 pub const BUILTINS: &[Builtin] = &[
@@ -55,7 +57,7 @@ fn is_infinite(value: PrimExpr) -> PrimExpr {
     PrimExpr::binary(BinOp::Eq, intrinsics::abs(value.clone()), infinity).and(!is_nan(value))
 }
 
-fn text(text: &str) -> PrimExpr {
+pub(super) fn text(text: &str) -> PrimExpr {
     PrimExpr::new(PrimKind::Str(text.into()), DType::HANDLE)
 }
 
@@ -79,7 +81,7 @@ pub fn group_member(group: &str, name: &str) -> Option<SmolStr> {
 
 /// Whether its operators are tile primitives, which work on whole regions.
 fn is_tile_group(group: &str) -> bool {
-    matches!(group, "tile" | "cluster" | "cta" | "warp" | "wg")
+    tile::GROUPS.contains(&group)
 }
 
 impl Lowerer<'_> {
@@ -127,6 +129,17 @@ impl Lowerer<'_> {
 
     pub fn intrinsic_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
         let name = name.strip_prefix("tvm_").filter(|rest| rest.starts_with("call_")).unwrap_or(name);
+        if self.cx.dialect.tables != Tables::Absent {
+            if let Some(member) = cuda::lookup(name) {
+                return self.cuda_call(member, args);
+            }
+            if let Some(primitive) = tile::lookup(name) {
+                return self.tile_call(name, primitive, args);
+            }
+            if name.starts_with("ptx.") {
+                return self.ptx_call(name, args);
+            }
+        }
         let ordered = super::backend::in_order(name, args);
         let args = ordered.as_ref().unwrap_or(args);
         let Some(known) = intrinsics::lookup(name) else { return self.foreign_call(name, args) };
@@ -161,7 +174,7 @@ impl Lowerer<'_> {
             Value::Buffer(buffer) if name == "address_of" && buffer.shape.is_some() => {
                 Ok(PrimExpr::load(buffer, vec![0.into(); buffer.dims().len()]))
             }
-            Value::Str(element) if (name, index) == ("tvm_access_ptr", 0) => {
+            Value::Str(element) if matches!((name, index), ("tvm_access_ptr", 0) | ("ptr_byte_offset", 2)) => {
                 DType::parse(element).map(type_annotation).ok_or(Why::Unmodelled)
             }
             Value::Str(element) if (name, index) == ("tvm_stack_make_array", 4) => {
@@ -245,7 +258,7 @@ impl Lowerer<'_> {
     }
 
     /// A call whose meaning is not known. It keeps its operands, so that what it touches is.
-    fn foreign_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
+    pub(super) fn foreign_call(&mut self, name: &str, args: &Args) -> Eval<Value> {
         // The other members are statements, scopes and classes, which may do more than give a value.
         let is_expression =
             ["tvm_", "call_", "mma_", "simdgroup_", "cooperative_"].iter().any(|prefix| name.starts_with(prefix));

@@ -2,17 +2,15 @@
 
 /// Members whose calls are carried along by name.
 pub const OTHERS: &str = "\
-    BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Call CallEffectKind CommReducer ComposeLayout DtypeConstructor \
-    Else ExecScope If Iter IterVar LShift Layout LetAnnotation LetStmt LocalVectorAnnotation ProducerLoad R \
-    RShift Reduce S SMEMPool ScopeIdDef SizeVar StringImm TMEMPool Then TileLayout Tuple While add_to_parent \
-    alloc_cast_frag alloc_tcgen05_ldst_frag allocate allocate_const arg block_name_suffix_context builder \
-    call_ffi_kernel call_kernel cluster constexpr cooperative_tensor_load cooperative_tensor_multiply_accumulate \
-    cooperative_tensor_store create_barriers cta cuda decl_scalar func_name func_ret inline \
-    macro make_filled_simdgroup_matrix meta_class metal mma_fill mma_store nki nvshmem parser prefetch \
-    preflattened_buffer print_buffer ptx ptx_legacy realize register_script_namespace ret s_tir scalar_wrapper \
-    scope_id simdgroup_load simdgroup_multiply_accumulate simdgroup_store store tensormap_encode_tiled thread tile \
-    tmem tvm_call_cpacked tvm_call_cpacked_lowered tvm_call_packed tvm_call_packed_lowered tvm_check_return warp \
-    warpgroup webgpu wg wg_reg_tile";
+    BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Call CallEffectKind CommReducer DtypeConstructor ExecScope IterVar \
+    LShift Layout LetAnnotation LetStmt LocalVectorAnnotation ProducerLoad R RShift Reduce S ScopeIdDef SizeVar \
+    StringImm Tuple While allocate allocate_const arg block_name_suffix_context builder call_ffi_kernel call_kernel \
+    cluster constexpr cooperative_tensor_load cooperative_tensor_multiply_accumulate cooperative_tensor_store \
+    create_barriers cta cuda func_name func_ret inline macro make_filled_simdgroup_matrix metal mma_fill mma_store \
+    nki nvshmem parser prefetch preflattened_buffer print_buffer ptx ptx_legacy realize register_script_namespace \
+    ret s_tir scalar_wrapper scope_id simdgroup_load simdgroup_multiply_accumulate simdgroup_store store \
+    tensormap_encode_tiled thread tile tmem tvm_call_cpacked tvm_call_cpacked_lowered tvm_call_packed \
+    tvm_call_packed_lowered tvm_check_return warp warpgroup webgpu wg";
 
 /// Members that hold operators of their own. Backends add to them, so any name under them is taken to exist.
 pub const OPEN_GROUPS: [&str; 14] = [
@@ -39,6 +37,9 @@ pub const ATTRIBUTES: &str = "\
     get_flattened_buffer handle id_ indices is_ is_scalar lanes layout local name name_hint offset_factor offset_of op \
     permute predicate ptr_to rearrange region same_as scope script shape show source span storage stride strides sub \
     tile true_value ty ty_args type_annotation value var vectors view vload vstore with_allocated_addr with_dtype";
+
+/// The methods that a buffer has and a scalar does not.
+pub const BUFFER_METHODS: [&str; 6] = ["access_ptr", "local", "ptr_to", "view", "vload", "vstore"];
 
 /// The members of the groups that backends no longer add to.
 pub const SETTLED_GROUPS: [(&str, &str); 2] = [

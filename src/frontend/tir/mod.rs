@@ -5,27 +5,42 @@ mod assign;
 mod backend;
 mod block;
 mod buffer;
+mod builder;
 mod constructors;
+mod cuda;
 mod expr;
 mod function;
 mod intrinsic;
+mod layout;
 mod loops;
 mod members;
+mod naming;
+mod ptx;
 mod scope;
 mod stmt;
+mod tables;
 mod target;
+mod tile;
 mod view;
 
+pub use builder::{STATEMENT_NODES, statement_node};
+pub use cuda::PTX_TYPE_NUMBER;
 pub use intrinsic::group_member;
-pub use members::{ATTRIBUTES, DTYPES, OTHERS, SETTLED_GROUPS};
+pub use layout::{
+    LAYOUT_MODULE, as_axis, as_layout, axis_value, layout_from_iters, layout_member, layout_method, layout_names,
+    layout_operator, layout_spec,
+};
+pub use members::{ATTRIBUTES, BUFFER_METHODS, DTYPES, OTHERS, SETTLED_GROUPS};
+pub use naming::META_CLASS;
 use smol_str::SmolStr;
+pub use tables::{backend_members, has_table};
 pub use view::buffer_attribute;
 
 use super::args::Place;
 use super::lowerer::Lowerer;
 use super::value::Builtin;
 use crate::diagnostic::Rule;
-use crate::ir::tir::{Block, Body, Clause, Param, Range, ScopeKind, Stmt, StmtKind};
+use crate::ir::tir::{Block, Body, Branch, Clause, Param, Range, ScopeKind, Stmt, StmtKind};
 use crate::ir::{Attrs, Origin, PrimExpr, Var, Why};
 
 pub const BUILTINS: &[&[Builtin]] = &[
@@ -36,12 +51,16 @@ pub const BUILTINS: &[&[Builtin]] = &[
     stmt::BUILTINS,
     target::BUILTINS,
     buffer::BUILTINS,
+    builder::BUILTINS,
     constructors::BUILTINS,
     constructors::OPERATORS,
     function::BUILTINS,
+    layout::BUILTINS,
     loops::BUILTINS,
+    naming::BUILTINS,
     scope::BUILTINS,
     scope::IDS,
+    view::BUILTINS,
     super::lambda::BUILTINS,
 ];
 
@@ -55,6 +74,9 @@ pub enum Frame {
     Init,
     /// Outermost first.
     Scopes(Vec<ScopeKind>),
+    If(PrimExpr),
+    Then,
+    Else,
     Dataflow,
 }
 
@@ -70,6 +92,8 @@ enum OpenKind {
     Plain,
     /// A scope that was opened by a call, and ends with the body around it.
     Scope(ScopeKind, Origin),
+    /// A `with T.If(...)`, whose arms are filled in as they end.
+    If(Box<Branch>),
     /// Under a header that cannot be read, and so may be anything.
     Unknown,
 }
@@ -88,12 +112,18 @@ pub struct State {
     /// The decorator of a function that may not hold blocks.
     unflagged: Option<Origin>,
     is_private: bool,
+    helper_buffers: naming::HelperBuffers,
     /// Some of the function may be missing from the IR, or be there although Python leaves it out.
     is_uncertain: bool,
 }
 
 impl Lowerer<'_> {
     fn add_stmt(&mut self, kind: StmtKind, at: Place) {
+        if let StmtKind::Alloc { buffer, .. } | StmtKind::Decl(buffer) = &kind
+            && self.in_python()
+        {
+            self.tir.helper_buffers.insert(buffer.clone(), None);
+        }
         let origin = self.origin(at);
         self.add(Stmt::new(kind, origin));
     }

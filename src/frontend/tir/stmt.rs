@@ -223,7 +223,8 @@ impl Lowerer<'_> {
                 Frame::Block(name) => self.block(name, line, fill),
                 Frame::Init => self.init(line, context.at, fill),
                 Frame::Scopes(scopes) => self.scopes(scopes, line, item.target.as_ref(), fill),
-                Frame::Loops { .. } | Frame::Dataflow => self.unknown_header(line),
+                arm if self.can_branch(arm) => self.branch_frame(arm, line.head(), fill),
+                _ => self.unknown_header(line),
             },
             _ => self.unknown_header(line),
         }
