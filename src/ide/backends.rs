@@ -21,7 +21,9 @@ pub fn signature(callee: &str, name: &str, dialect: Dialect) -> Option<Signature
     }
     let parameters = match name.strip_prefix("ptx.") {
         Some(path) => instruction_parameters(path)?,
-        None if let Some(primitive) = tile::lookup(name) => primitive.parameters().iter().map(member_parameter).collect(),
+        None if let Some(primitive) = tile::lookup(name) => {
+            primitive.parameters().iter().map(member_parameter).collect()
+        }
         None => cuda::lookup(name)?.parameters().iter().map(member_parameter).collect(),
     };
     Some(Signature { callee: callee.into(), parameters, doc: doc(name) })

@@ -103,7 +103,8 @@ pub fn name_keywords(callee: &str, args: &[PrimExpr], docs: &mut [Doc]) {
     let is_named = |arg: &PrimExpr| matches!(arg.kind(), Some(PrimKind::Object(object)) if !object.0.is_empty());
     let by_position = args.iter().take_while(|arg| !is_named(arg)).count();
     let mut keywords = Vec::new();
-    if let Some(parameters) = cuda::lookup(callee).map(cuda::Member::parameters).filter(|all| all.len() == by_position) {
+    if let Some(parameters) = cuda::lookup(callee).map(cuda::Member::parameters).filter(|all| all.len() == by_position)
+    {
         let keyword_only = parameters.iter().filter(|parameter| parameter.kind == ParameterKind::KeywordOnly);
         keywords.extend(keyword_only.map(|parameter| parameter.name));
     } else if callee.ends_with(".gemm_async") && by_position == 6 {

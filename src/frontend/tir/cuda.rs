@@ -5,8 +5,8 @@ use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
 use crate::ir::{Class, DType, PrimExpr, Why};
 use crate::ops::cuda::Member;
-use crate::ops::parameters::Parameter;
 use crate::ops::intrinsics::{self, named_dtype};
+use crate::ops::parameters::Parameter;
 
 /// Clears the bit of a shared address that tells the two blocks of a pair apart.
 const LEADER_MASK: i64 = 0xFEFF_FFFF;

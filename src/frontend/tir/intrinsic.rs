@@ -11,8 +11,8 @@ use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Builtin, Eval, Value};
 use crate::ir::tir::Region;
 use crate::ir::{Attr, BinOp, DType, PrimExpr, PrimKind, Type, Why, equal};
-use crate::ops::{cuda, tile};
 use crate::ops::intrinsics::{self, Intrinsic, Meaning, Yields};
+use crate::ops::{cuda, tile};
 
 pub const BUILTINS: &[Builtin] = &[
     Builtin::new("Shuffle", |lowerer, args| {

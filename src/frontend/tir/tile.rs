@@ -44,7 +44,10 @@ impl Lowerer<'_> {
                 return Err(self.expected("a buffer or a region such as `A[i, 0:8]`", &arg.value, arg.at));
             }
             operands.push(match parameter.name {
-                "axes" => self.list_operand("", &Arg::new(Value::tuple(arg.spread().into_iter().map(|axis| axis.value)), arg.at))?,
+                "axes" => self.list_operand(
+                    "",
+                    &Arg::new(Value::tuple(arg.spread().into_iter().map(|axis| axis.value)), arg.at),
+                )?,
                 _ => self.tile_operand(arg)?,
             });
         }
@@ -68,7 +71,8 @@ impl Lowerer<'_> {
         }
         let is_setting = |arg: &&Arg| parameters.iter().all(|parameter| arg.keyword() != Some(parameter.name));
         let mut settings: Vec<&Arg> = args.keywords().iter().filter(is_setting).collect();
-        settings.sort_by_key(|arg| (arg.keyword() != Some("workspace"), arg.keyword() != Some("dispatch"), arg.keyword()));
+        settings
+            .sort_by_key(|arg| (arg.keyword() != Some("workspace"), arg.keyword() != Some("dispatch"), arg.keyword()));
         settings.retain(|arg| !matches!((arg.keyword(), &arg.value), (Some("workspace" | "dispatch"), Value::None)));
         for setting in settings {
             operands.push(PrimExpr::object(setting.keyword().unwrap_or(""), self.attr(setting)));

@@ -158,7 +158,9 @@ impl Instruction {
     /// The slots that have a choice of modifiers, with those that they hold.
     pub fn chosen(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let slots = self.form.slots.iter().zip(&self.modifiers);
-        slots.filter(|(slot, held)| slot.choices.iter().any(|other| ![EMPTY, **held].contains(other)) && **held != EMPTY).map(|(slot, held)| (slot.name, *held))
+        slots
+            .filter(|(slot, held)| slot.choices.iter().any(|other| ![EMPTY, **held].contains(other)) && **held != EMPTY)
+            .map(|(slot, held)| (slot.name, *held))
     }
 
     /// Its name in the IR.
