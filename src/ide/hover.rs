@@ -77,7 +77,8 @@ fn of_value(analysis: &Analysis, offset: TextSize) -> Option<Hover> {
         Value::MatchCast(cast) => typed(&cast.1, dialect, named, false),
         Value::Buffer(buffer) => {
             let compiled = kernel.filter(|_| !summary::has_error(&member)).and_then(Compiled::of);
-            let (code, note) = storage(buffer, compiled.as_ref(), named(print::buffer_type(buffer)));
+            let is_fitted = kernel.is_some_and(|kernel| kernel.schedulable);
+            let (code, note) = storage(buffer, compiled.as_ref(), is_fitted, named(print::buffer_type(buffer)));
             let mut accesses = compiled.map_or_else(Vec::new, |compiled| compiled.accesses());
             accesses
                 .retain(|access| member.locate(access.origin).is_some_and(|own| own.start() == probed.range.start()));
@@ -131,8 +132,8 @@ fn with_working_set((code, note): (String, String), compiled: &Compiled, var: &V
     with_accesses(described, &compiled.along(var))
 }
 
-/// The type spells any scope but the global one.
-fn storage(buffer: &Buffer, compiled: Option<&Compiled>, ty: String) -> (String, String) {
+/// The type spells any scope but the global one. `is_fitted` says whether TVM shrinks the kernel's buffers.
+fn storage(buffer: &Buffer, compiled: Option<&Compiled>, is_fitted: bool, ty: String) -> (String, String) {
     let owner = match buffer.storage_scope() {
         Some(StorageScope::Shared) => " for each block",
         Some(StorageScope::Local) if buffer.scope == "local" => " for each thread",
@@ -148,7 +149,7 @@ fn storage(buffer: &Buffer, compiled: Option<&Compiled>, ty: String) -> (String,
         let note = format!("{bytes} bytes{owner}, once TVM has fitted it to what is used.");
         return (format!("{ty}\ncompiled_shape = [{}]", shape.join(", ")), note);
     }
-    if buffer.scope != "global" && buffer.data.is_none() && !buffer.is_scalar {
+    if is_fitted && buffer.scope != "global" && buffer.data.is_none() && !buffer.is_scalar {
         return (ty, "TVM fits it to what is used, and that size is not known here.".into());
     }
     match cost::size_in_bytes([buffer]) {

@@ -96,7 +96,7 @@ struct Declaration {
 }
 
 /// Those that are sure to be built, with their extents in terms of what is known outside.
-fn add_declarations(body: &[Stmt], bound: &mut Substitution, found: &mut Vec<Declaration>) {
+fn add_declarations<'a>(body: impl Iterator<Item = &'a Stmt>, bound: &mut Substitution, found: &mut Vec<Declaration>) {
     for stmt in body {
         match &stmt.kind {
             StmtKind::Ids { vars, call } if let Some(ids) = Ids::of(&bound.apply(call)) => {
@@ -108,8 +108,10 @@ fn add_declarations(body: &[Stmt], bound: &mut Substitution, found: &mut Vec<Dec
                     bound.set(var, value);
                 }
             }
-            StmtKind::Scope(scope) => add_declarations(&scope.body, bound, found),
-            _ => {}
+            // Python may leave such a branch out.
+            StmtKind::If(branch) if branch.condition.has_unknown_part() => {}
+            StmtKind::Opaque { .. } => {}
+            _ => add_declarations(stmt.children(), bound, found),
         }
     }
 }
@@ -234,7 +236,7 @@ impl Walker for Grid {
 
 fn launched(body: &[Stmt]) -> Body {
     let mut declarations = Vec::new();
-    add_declarations(body, &mut Substitution::default(), &mut declarations);
+    add_declarations(body.iter(), &mut Substitution::default(), &mut declarations);
     let mut grid = Grid::of(&declarations);
     let body = grid.body(body).unwrap_or_default();
     grid.into_loops().rfold(body, |body, ThreadLoop { var, tag, extent, origin }| {

@@ -97,6 +97,9 @@ pub fn working_set(model: &Model, stmt: &Stmt) -> Option<WorkingSet> {
         }
         parts.entry(&access.storage).or_default().push(part(access, buffer, outside, &analyzer));
     }
+    if parts.is_empty() {
+        return None;
+    }
 
     let mut boxes: Vec<Buffer> = Vec::new();
     let mut is_upper_bound = false;

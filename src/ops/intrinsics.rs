@@ -249,6 +249,11 @@ impl Intrinsic {
     }
 }
 
+/// What `T.tvm_storage_sync` takes after its scope from TVM 0.25 on, if nothing is given.
+pub fn storage_sync_defaults() -> [PrimExpr; 2] {
+    [PrimExpr::bool(false), (-1).into()]
+}
+
 fn is_tensor_map(ty: &Type) -> bool {
     matches!(ty, Type::Pointer(pointer) if pointer.1 == crate::ir::tir::TENSOR_MAP)
 }

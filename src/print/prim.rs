@@ -4,7 +4,9 @@ use smol_str::SmolStr;
 
 use super::{Doc, Form, Printer};
 use crate::ir::PYTHON_CALL;
-use crate::ir::{Attr, Attrs, BinOp, Buffer, Class, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var};
+use crate::ir::{
+    Attr, Attrs, BinOp, Buffer, Class, DType, Lambda, Opaque, Origin, PrimExpr, PrimKind, Type, Var, equal,
+};
 use crate::ops::intrinsics::{self, BIT_OPERATORS, Yields};
 use crate::ops::tile_layout::{LAYOUT, TileLayout};
 use crate::syntax::ast::{BinaryOp, UnaryOp};
@@ -190,6 +192,11 @@ impl Printer<'_> {
         }
         if self.style.faithful {
             super::backend::name_keywords(name, args, &mut docs);
+            if let ("tvm_storage_sync", [_, rest @ ..]) = (name.as_str(), args)
+                && equal::same(&rest.to_vec(), &intrinsics::storage_sync_defaults().to_vec())
+            {
+                docs.truncate(1);
+            }
         }
         // On Python's own integers the operator would be Python's.
         let has_operator = self.style.dialect.strict

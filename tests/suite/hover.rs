@@ -13,8 +13,10 @@ fn at(text: &str, cursor: &str) -> Option<Hover> {
 fn kernels() {
     let text = example("matmul.py");
     let plain = |cursor| at(&text, cursor).unwrap().plain();
-    assert_eq!(plain("B[vk"), "B: T.Buffer((64, 32), \"float32\")\n\n8192 bytes.");
-    assert_eq!(plain("j, k in"), "j: int32\n0 <= j < 32\n\nThe variable of a serial loop.");
+    assert_eq!(plain("B[vk"), "B: T.Buffer((64, 32), \"float32\")\n# read of B: stride 32 in k\n\n8192 bytes.");
+    // A row of A and of C, and the whole of B.
+    let loop_over_j = "j: int32\n0 <= j < 32\nworking_set_bytes = 8576\n\nThe variable of a serial loop.";
+    assert!(plain("j, k in").starts_with(loop_over_j));
     assert_eq!(plain("vk = "), "vk: int32\n0 <= vk < 64\nvk = k\n\nA block axis of kind reduce.");
     assert_eq!(plain("M, 32, 64"), "M = 100\n\nA Python constant.");
     assert!(at(&text, "dot product").is_none());
@@ -68,7 +70,7 @@ fn the_cost_of_a_kernel() {
     assert!(code.starts_with("def matmul(\n    A: T.Buffer((100, 64), \"float32\"),\n"), "{code}");
     // 204800 steps of two operations, three loads and a store, and 3200 initial stores.
     let totals = "flops = 409600\nbytes_loaded = 2457600\nbytes_stored = 832000\nparameter_bytes = 46592";
-    assert!(code.ends_with(totals), "{code}");
+    assert!(code.contains(totals), "{code}");
     let cases = [
         ("for i in range(n):\n  A[i] = T.exp(A[i]) + 1.0", "= 2 * n", "= 4 * n", "= 4 * n"),
         ("for i in range(8):\n  if B[i] > 0:\n    A[i] = A[i] * 2.0", "<= 8", "<= 64", "<= 32"),
@@ -112,10 +114,10 @@ fn the_regions_of_a_block() {
 
 #[test]
 fn symbolic_sizes_scopes_and_extents() {
-    let text = "@T.prim_func(s_tir=True)\ndef f(n: T.int32):\n    S = T.alloc_buffer((n, 2), 'float16', scope='shared')\n    for i in range(2, 8):\n        S[i, 0] = S[i, 1]\n";
+    let text = "from tvm.script import tirx as T\n@T.prim_func\ndef f(n: T.int32):\n    T.device_entry()\n    S = T.alloc_buffer((n, 2), 'float16', scope='shared')\n    for i in range(2, 8):\n        S[i, 0] = S[i, 1]\n";
     let code = at(text, "S[i, 0").unwrap().code;
-    assert!(code.contains("scope=\"shared\"") && code.ends_with("\nbytes = 4 * n"), "{code}");
-    assert_eq!(at(text, "i in").unwrap().code, "i: int32\n2 <= i < 8\nextent = 6");
+    assert!(code.contains("scope=\"shared\"") && code.contains("\nbytes = 4 * n"), "{code}");
+    assert!(at(text, "i in").unwrap().code.starts_with("i: int32\n2 <= i < 8\nextent = 6\n"));
 }
 
 #[test]

@@ -188,7 +188,7 @@ impl Lowerer<'_> {
         match (name, operands.len(), known.meaning.arity()) {
             (_, count, Some(arity)) if count < arity => return Err(self.missing(args, ["x", "y"][count])),
             (_, count, Some(arity)) if count > arity + 1 => return Err(self.too_many(args, &args.list[arity], arity)),
-            ("tvm_storage_sync", 1, _) if self.is_recent() => operands.extend([PrimExpr::bool(false), (-1).into()]),
+            ("tvm_storage_sync", 1, _) if self.is_recent() => operands.extend(intrinsics::storage_sync_defaults()),
             ("dp4a", count @ (2 | 3), _) if typed.is_none() => {
                 operands.extend((count == 2).then(|| 0.into()));
                 operands.insert(0, text("int32"));

@@ -26,7 +26,7 @@ pub fn mend(analysis: &Analysis, diagnostic: &Diagnostic) -> Option<Fix> {
         let Definition::Prim(kernel) = function else { return None };
         warnings::slow_to_find(kernel).into_iter().find(is_reported)
     })?;
-    let (title, mended) = warnings::mended(function, &fault)?;
+    let (title, mended) = warnings::mended(function, &fault, analysis.dialect)?;
     let module = lowered.module();
     let functions = module.functions.iter().map(|own| if own.is(function) { &mended } else { own }).cloned().collect();
     Some(Fix::new(

@@ -3,21 +3,26 @@
 use std::sync::Arc;
 
 use crate::diagnostic::Rule;
+use crate::dialect::Dialect;
 use crate::ir::tir::{Body, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, each};
-use crate::ir::{Definition, Origin, PrimExpr};
+use crate::ir::{Definition, Origin, PrimExpr, PrimKind};
 use crate::kernel::collective::{Pipeline, block_barrier};
 use crate::kernel::launch;
+use crate::ops::intrinsics::storage_sync_defaults;
 use crate::warnings::{Fault, simulation};
 
 /// Tries one before the later access and before each statement around it, outermost first, since those run less often.
-pub fn with_barrier(kernel: &Arc<PrimFunc>, fault: &Fault) -> Option<(String, Definition)> {
+pub fn with_barrier(kernel: &Arc<PrimFunc>, fault: &Fault, dialect: Dialect) -> Option<(String, Definition)> {
     let is_same =
         |other: &Fault| other.rule == Rule::Race && other.origin == fault.origin && other.related == fault.related;
     if fault.rule != Rule::Race || !simulation::check(kernel).iter().any(is_same) {
         return None;
     }
-    let barrier = block_barrier(if launch::has_tirx(kernel) { Pipeline::Tirx } else { Pipeline::Default });
+    let barrier = match launch::has_tirx(kernel) {
+        true => block_barrier(Pipeline::Tirx),
+        false => with_defaults(block_barrier(Pipeline::Default), dialect),
+    };
     let path = launch::launches(kernel).into_iter().find_map(|launch| path_to(launch, fault.origin))?;
     let is_mended = |new: &Arc<PrimFunc>| {
         !simulation::check(new).iter().any(|left| is_same(left) || left.rule == Rule::DivergentBarrier)
@@ -27,6 +32,16 @@ pub fn with_barrier(kernel: &Arc<PrimFunc>, fault: &Fault) -> Option<(String, De
     let first = path.iter().rposition(|stmt| launch::starts_launch(stmt))? + 1;
     let mended = path[first..].iter().map(|before| candidate(before)).find(is_mended)?;
     Some(("Insert a barrier between the two accesses".into(), Definition::Prim(mended)))
+}
+
+/// A call to `T.tvm_storage_sync` as it is read back.
+fn with_defaults(barrier: PrimExpr, dialect: Dialect) -> PrimExpr {
+    match barrier.kind() {
+        Some(PrimKind::Intrinsic(name, scope)) if dialect.flagged => {
+            PrimExpr::intrinsic(name, [&scope[..], &storage_sync_defaults()].concat(), barrier.dtype())
+        }
+        _ => barrier,
+    }
 }
 
 /// The statements from this one down to that on a line.

@@ -5,6 +5,7 @@ mod padding;
 
 use super::Fault;
 use crate::diagnostic::Rule;
+use crate::dialect::Dialect;
 use crate::ir::gpu::StorageScope;
 use crate::ir::relax::Function;
 use crate::ir::tir::{AxisKind, Block, Branch, Clause, Loop, LoopKind, Region, Stmt, StmtKind};
@@ -14,7 +15,7 @@ use crate::kernel::{effects, regions};
 use crate::print;
 
 /// The title of the mend, and its result.
-pub fn mended(function: &Definition, fault: &Fault) -> Option<(String, Definition)> {
+pub fn mended(function: &Definition, fault: &Fault, dialect: Dialect) -> Option<(String, Definition)> {
     match function {
         Definition::Relax(graph) if fault.rule == Rule::ReturnMismatch && graph.origin == fault.origin => {
             let (ret, known) = (graph.body.result.value.ty(), graph.params.iter().map(|param| param.ty.clone()));
@@ -24,7 +25,7 @@ pub fn mended(function: &Definition, fault: &Fault) -> Option<(String, Definitio
             Some(("Annotate the type of the result".into(), Definition::Relax(graph.into())))
         }
         Definition::Prim(kernel) if fault.rule == Rule::BankConflict => padding::padded(kernel, fault),
-        Definition::Prim(kernel) if let Some(mended) = barrier::with_barrier(kernel, fault) => Some(mended),
+        Definition::Prim(kernel) if let Some(mended) = barrier::with_barrier(kernel, fault, dialect) => Some(mended),
         Definition::Prim(_) => {
             let mut mender = Mender { fault, titles: Vec::new() };
             let mended = function.rewritten(&mut mender);

@@ -97,7 +97,12 @@ fn inlay_hints_show_them_if_asked_for() {
         client.open(&kernel(&format!("{TIRX}\nS[t] = X[t, b]")));
         let params = json!({"textDocument": {"uri": URI}, "range": range([0, 0], [8, 0])});
         let hints = client.request("textDocument/inlayHint", params);
-        hints.as_array().unwrap().iter().map(|hint| hint["label"].as_str().unwrap().to_string()).collect::<Vec<_>>()
+        hints["result"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|hint| hint["label"].as_str().unwrap().to_string())
+            .collect::<Vec<_>>()
     };
     assert!(labels(json!({})).is_empty());
     let access = "read of X: stride 64 across a warp, 32 transactions of 32 bytes per warp; \

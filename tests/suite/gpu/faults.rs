@@ -199,7 +199,7 @@ for t in T.thread_binding(64, thread="threadIdx_x"):  # misspelt-string
 #[test]
 fn the_server_reports_a_simulated_fault_after_the_others() {
     let mut client = Client::start(json!({}));
-    client.open(&kernel(&format!("{TIRX}\nS[t] = X[b, t]\nY[b, t] = S[63 - t]")));
+    client.open(&kernel(&format!("{TIRX}\nS[t] = X[b, t]\nY[b, t] = S[63 - t] * K[t]")));
     assert_eq!(client.pushed(), [] as [serde_json::Value; 0]);
     assert_eq!(client.pushed()[0]["code"], "race");
     client.change([8, 0], [8, 0], "    T.cuda.cta_sync()\n");

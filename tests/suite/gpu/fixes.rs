@@ -71,9 +71,9 @@ fn pads_rows_as_each_pipeline_needs() {
     let title = "Pad the rows of `S` by 1";
     let head = "T.device_entry()\nb = T.cta_id([1])\nt = T.thread_id([32])\nS = T.alloc_shared((32, 32), \"float32\")";
     check(&format!("{head}\n{}", transpose.replace("BARRIER", "T.cuda.cta_sync()")), title, "(32, 32)", "(32, 33)");
-    let head = "t = T.launch_thread(\"threadIdx.x\", 32)\nS = T.alloc_buffer((32, 32), \"float32\", scope=\"shared\")";
-    let annotated = "scope=\"shared\", annotations={\"buffer_dim_align\": [[-1, 0, 32, 1]]})";
-    check(&format!("{head}\n{}", transpose.replace("BARRIER\n", "")), title, "scope=\"shared\")", annotated);
+    let head = "t = T.launch_thread(\"threadIdx.x\", 32)\nS = T.alloc_shared((32, 32), \"float32\")";
+    let annotated = "32), \"float32\", annotations={\"buffer_dim_align\": [[-1, 0, 32, 1]]})";
+    check(&format!("{head}\n{}", transpose.replace("BARRIER\n", "")), title, "32), \"float32\")", annotated);
 }
 
 #[test]

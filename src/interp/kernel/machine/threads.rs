@@ -155,10 +155,15 @@ impl<'a> Machine<'a> {
     /// Fails unless each thread is accounted for. A barrier does not wait for one that has returned.
     fn require_all(&self, arrives: &[bool], is_accounted_for: &[bool]) -> Ran {
         let has_left = self.per_thread(&self.finished);
-        let Some(missing) = (0..arrives.len()).find(|thread| !is_accounted_for[*thread] && !has_left[*thread]) else {
-            return Ok(());
+        let mut absent = (0..arrives.len()).filter(|thread| !is_accounted_for[*thread] && !has_left[*thread]);
+        let Some(first) = absent.clone().next() else { return Ok(()) };
+        // Two threads of one warp are the stronger witness, since a GPU counts whole warps at a barrier.
+        let with_neighbour = |missing: usize| {
+            let mut warp = (missing - missing % WARP_SIZE..arrives.len()).take(WARP_SIZE);
+            warp.find(|thread| arrives[*thread]).map(|waiting| (waiting, missing))
         };
-        let waiting = arrives.iter().position(|arrives| *arrives).unwrap_or(0);
+        let first_waiting = arrives.iter().position(|arrives| *arrives).unwrap_or(0);
+        let (waiting, missing) = absent.find_map(with_neighbour).unwrap_or((first_waiting, first));
         Err(Fault::from(FaultKind::DivergentBarrier { waiting, missing }).beside(self.narrowed_at))
     }
 
