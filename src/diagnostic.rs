@@ -238,6 +238,12 @@ rules! {
      then fails on a scope or a tag, and ignores a key.\n\n\
      S = T.sblock_alloc_buffer((32,), scope=\"sharde\")"
 
+    TileOperands "tile-operands" Warning
+    "TVM's CUDA backend has no lowering for a tile primitive with these operands. Those of an elementwise primitive or \
+     a reduction must all be local or all be shared. A copy and a reduction keep the dtype, and elementwise operands \
+     must broadcast to one shape.\n\n\
+     R = T.alloc_local((4,), \"float16\")\nTx.copy(R, X[tx, 0:4])  # X is float32"
+
     Uncoalesced "uncoalesced-access" Hint
     "The threads of a warp touch at least twice as many sectors of global memory as their bytes would fill. Let \
      `threadIdx.x` run along the last dimension, or stage the data through shared memory.\n\n\

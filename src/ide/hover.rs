@@ -142,11 +142,15 @@ fn storage(buffer: &Buffer, compiled: Option<&Compiled>, is_fitted: bool, ty: St
     if let Some(real) = compiled.and_then(|compiled| compiled.real(buffer))
         && let Some(bytes) = allocated_bytes(real)
     {
+        let is_copied = compiled.is_some_and(|compiled| compiled.is_per_virtual_thread(real));
+        let owner = if is_copied { " for each virtual thread" } else { owner };
+        let is_partial = compiled.is_some_and(|compiled| compiled.is_partial) && !owner.is_empty();
+        let proviso = if is_partial { " TVM may add copies of it, or buffers of its own." } else { "" };
         if allocated_bytes(buffer) == Some(bytes) {
-            return (ty, format!("{bytes} bytes{owner}."));
+            return (ty, format!("{bytes} bytes{owner}.{proviso}"));
         }
         let shape: Vec<String> = real.dims().iter().map(print::prim).collect();
-        let note = format!("{bytes} bytes{owner}, once TVM has fitted it to what is used.");
+        let note = format!("{bytes} bytes{owner}, once TVM has fitted it to what is used.{proviso}");
         return (format!("{ty}\ncompiled_shape = [{}]", shape.join(", ")), note);
     }
     if is_fitted && buffer.scope != "global" && buffer.data.is_none() && !buffer.is_scalar {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
+
 use super::summary;
-use crate::ir::gpu::StorageScope;
+use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{PrimFunc, Stmt};
 use crate::ir::{Buffer, Origin, PrimExpr, Var};
 use crate::kernel::accesses::Access;
@@ -18,7 +20,11 @@ use crate::{passes, print};
 /// A longer list is cut.
 const MOST_LINES: usize = 8;
 
-pub struct Compiled(Model);
+pub struct Compiled {
+    model: Model,
+    /// TVM will add buffers, or further copies of these.
+    pub is_partial: bool,
+}
 
 /// One load or store, with what is known of it.
 pub struct AccessFacts {
@@ -43,7 +49,7 @@ impl AccessFacts {
 /// The lines for some accesses, and the sentences that say what they count.
 pub fn described<'a>(accesses: impl IntoIterator<Item = &'a AccessFacts>) -> (Vec<String>, String) {
     let accesses: Vec<&AccessFacts> = accesses.into_iter().collect();
-    let mut lines = Vec::from_iter(accesses.iter().map(|access| access.line()).collect::<indexmap::IndexSet<String>>());
+    let mut lines = Vec::from_iter(accesses.iter().map(|access| access.line()).collect::<IndexSet<String>>());
     if lines.len() > MOST_LINES {
         let rest = lines.split_off(MOST_LINES);
         lines.push(format!("# and {} more", rest.len()));
@@ -60,24 +66,25 @@ pub fn described<'a>(accesses: impl IntoIterator<Item = &'a AccessFacts>) -> (Ve
 
 impl Compiled {
     pub fn of(kernel: &Arc<PrimFunc>) -> Option<Compiled> {
-        passes::with_real_sizes(kernel).map(Compiled)
+        Some(Compiled { model: passes::with_real_sizes(kernel)?, is_partial: passes::gets_more_buffers(kernel) })
     }
 
     /// Those of which something is known, in the order in which they run.
     pub fn accesses(&self) -> Vec<AccessFacts> {
-        let requests = warp::requests(&self.0);
+        let requests = warp::requests(&self.model);
         let request = |access: &Access| {
             let found = requests.binary_search_by_key(&access.position, |(own, _)| own.position);
             found.ok().map(|index| &requests[index].1)
         };
-        self.0.accesses().all().iter().filter_map(|access| self.access(access, request(access))).collect()
+        self.model.accesses().all().iter().filter_map(|access| self.access(access, request(access))).collect()
     }
 
     fn access(&self, access: &Access, request: Option<&Request>) -> Option<AccessFacts> {
         let buffer =
-            access.buffer.as_ref().filter(|buffer| !buffer.is_scalar && passes::has_real_rows(&self.0, access))?;
+            access.buffer.as_ref().filter(|buffer| !buffer.is_scalar && passes::has_real_rows(&self.model, access))?;
         // Registers have no distance between them.
-        let stride = locality::stride(&self.0, access).filter(|_| buffer.storage_scope() != Some(StorageScope::Local));
+        let stride =
+            locality::stride(&self.model, access).filter(|_| buffer.storage_scope() != Some(StorageScope::Local));
         let mut facts = Vec::new();
         if let Some(stride) = &stride {
             facts.push(format!("stride {} in {}", print::prim(&stride.elements), stride.along.name));
@@ -119,23 +126,23 @@ impl Compiled {
             found = Some(stmt.clone()).filter(|stmt| stmt.as_loop().is_some_and(|inner| inner.var == *var));
             found.is_some()
         };
-        self.0.function.body.iter().any(|stmt| stmt.any(&mut is_its_loop));
-        let set = locality::working_set(&self.0, &found?)?;
+        self.model.function.body.iter().any(|stmt| stmt.any(&mut is_its_loop));
+        let set = locality::working_set(&self.model, &found?)?;
         let relation = if set.is_upper_bound { "<=" } else { "=" };
         Some(format!("working_set_bytes {relation} {}", summary::count(&set.bytes)))
     }
 
     /// An allocated buffer as it is compiled.
     pub fn real(&self, declared: &Buffer) -> Option<&Buffer> {
-        let mut buffers = self.0.accesses().all().iter().filter_map(|access| self.allocation(access));
+        let mut buffers = self.model.accesses().all().iter().filter_map(|access| self.allocation(access));
         buffers
             .find(|own| own.origin == declared.origin && own.name == declared.name)
-            .filter(|own| passes::has_real_size(&self.0, own))
+            .filter(|own| passes::has_real_size(&self.model, own))
     }
 
     fn allocation<'a>(&self, access: &'a Access) -> Option<&'a Buffer> {
         let Storage::Buffer(buffer) = &access.storage else { return None };
-        Some(buffer).filter(|_| !self.0.memory().outlives_kernel(&access.storage))
+        Some(buffer).filter(|_| !self.model.memory().outlives_kernel(&access.storage))
     }
 
     /// For each launch, its first statement and lines such as `threads = (32, 8)`.
@@ -147,24 +154,52 @@ impl Compiled {
                 lines.extend(grid(&extents, tags).map(|grid| format!("{name} = {grid}")));
             }
             for (name, scope) in [("shared_bytes", StorageScope::Shared), ("local_bytes", StorageScope::Local)] {
-                lines.extend(self.bytes_in(launch, scope).map(|bytes| format!("{name} = {bytes}")));
+                lines.extend(self.bytes_in(launch, scope).map(|bytes| format!("{name} {bytes}")));
             }
             (launch.origin, lines)
         };
-        launch::launches(&self.0.function).into_iter().map(describe).collect()
+        launch::launches(&self.model.function).into_iter().map(describe).collect()
     }
 
-    /// Of the arrays that a launch uses, before any take turns in one piece of memory. Nothing if there are none.
-    fn bytes_in(&self, launch: &Stmt, scope: StorageScope) -> Option<i64> {
-        let used = self.0.accesses().under(launch).iter().filter_map(|access| self.allocation(access));
-        let buffers: indexmap::IndexSet<&Buffer> =
-            used.filter(|own| own.storage_scope() == Some(scope) && !own.is_scalar).collect();
-        if !buffers.iter().all(|buffer| passes::has_real_size(&self.0, buffer)) {
-            return None;
+    /// `= 128` for the arrays that a launch uses, before any take turns in one piece of memory. Nothing if there are
+    /// none.
+    fn bytes_in(&self, launch: &Stmt, scope: StorageScope) -> Option<String> {
+        let mut copies: IndexMap<&Buffer, i64> = IndexMap::new();
+        for access in self.model.accesses().under(launch) {
+            let array = self.allocation(access).filter(|own| own.storage_scope() == Some(scope) && !own.is_scalar);
+            if let Some(array) = array {
+                copies.insert(array, virtual_threads(access)?);
+            }
         }
-        let total = buffers.into_iter().try_fold(0i64, |total, buffer| total.checked_add(allocated_bytes(buffer)?));
-        total.filter(|total| *total > 0)
+        let mut total = 0i64;
+        for (array, count) in &copies {
+            let bytes = allocated_bytes(array).filter(|_| passes::has_real_size(&self.model, array))?;
+            total = total.checked_add(bytes.checked_mul(*count)?)?;
+        }
+        let relation = match (self.is_partial, copies.values().any(|count| *count > 1)) {
+            (false, false) => "=",
+            (false, true) => "<=",
+            (true, false) => ">=",
+            (true, true) => return None,
+        };
+        Some(format!("{relation} {total}")).filter(|_| total > 0)
     }
+
+    /// Whether virtual threads may each get their own copy of a buffer of [`Self::real`].
+    pub fn is_per_virtual_thread(&self, real: &Buffer) -> bool {
+        let mut accesses = self.model.accesses().all().iter();
+        accesses.any(|access| self.allocation(access) == Some(real) && virtual_threads(access) != Some(1))
+    }
+}
+
+/// How many virtual threads are around the allocation. TVM makes a copy for each, if they store different values.
+fn virtual_threads(access: &Access) -> Option<i64> {
+    access.context.frames(0)[..access.lifetime].iter().try_fold(1i64, |count, frame| match frame {
+        Frame::Loop(_, range, kind) if kind.thread_axis() == Some(ThreadAxis::Virtual) => {
+            count.checked_mul(range.extent.as_int()?)
+        }
+        _ => Some(count),
+    })
 }
 
 fn across_warp(buffer: &Buffer, request: &Request) -> Vec<String> {

@@ -4,10 +4,10 @@
 //! outermost statement that holds only the later one. It does nothing about two writes, about one statement, about the
 //! back edge of a `while`, or about global memory.
 
-use super::collective::is_block_barrier;
-use super::launch::is_tirx;
 use rustc_hash::FxHashSet;
 
+use super::collective::is_block_barrier;
+use super::launch::is_tirx;
 use super::memory::{Memory, Storage};
 use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{LoopKind, PrimFunc, ScopeKind, Stmt, StmtKind, StmtNode};

@@ -21,6 +21,9 @@ use crate::ir::{BinOp, Buffer, DType, PrimExpr, PrimKind, Var};
 /// A larger value is not written out, since a chain of bindings can double in size at each link.
 const MOST_NODES: usize = 400;
 
+/// The name of a variable that stands for the result of a call with an effect.
+pub const CALL: &str = "call";
+
 #[derive(Clone)]
 pub enum Frame {
     Loop(Var, Range, LoopKind),
@@ -115,7 +118,7 @@ pub fn after(stmt: &Stmt) -> Frames {
         StmtKind::Bind { var, value } => smallvec![Frame::Value(var.clone(), value.clone())],
         StmtKind::Ids { vars, .. } => vars.iter().cloned().map(Frame::Unknown).collect(),
         StmtKind::Assert { condition, .. } => smallvec![Frame::Fact(condition.clone())],
-        StmtKind::Eval(value) => match value.kind() {
+        StmtKind::Eval(value) if !effects::returns(stmt) => match value.kind() {
             // An assumption about the data says nothing of the loops.
             Some(PrimKind::Intrinsic(name, facts)) if name == "assume" && !effects::has_load(facts) => {
                 facts.iter().cloned().map(Frame::Fact).collect()
@@ -130,7 +133,7 @@ pub fn after(stmt: &Stmt) -> Frames {
 
 /// Whether it has the form `if condition: ...; continue`, or the like with another jump.
 fn is_early_exit(branch: &Branch) -> bool {
-    let is_jump = |last: &Stmt| matches!(last.kind, StmtKind::Break | StmtKind::Continue | StmtKind::Return(_));
+    let is_jump = |last: &Stmt| matches!(last.kind, StmtKind::Break | StmtKind::Continue) || effects::returns(last);
     branch.otherwise.is_none() && branch.then.last().is_some_and(is_jump)
 }
 
@@ -361,7 +364,7 @@ impl Walker for Resolver<'_> {
             Some(PrimKind::Load(buffer, _)) if self.memory.is_constant(buffer) => expr.descend(self),
             Some(PrimKind::Load(buffer, _)) => Some(self.unknown(&buffer.name, expr.dtype())),
             _ if matches!(effects::of(expr), Effect::None | Effect::Address) => expr.descend(self),
-            _ => Some(self.unknown("call", expr.dtype())),
+            _ => Some(self.unknown(CALL, expr.dtype())),
         }
     }
 }

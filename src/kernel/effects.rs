@@ -1,5 +1,6 @@
 //! What evaluating an expression or running a statement does, besides giving a value.
 
+use super::collective::Collective;
 use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, any_prim};
 use crate::ir::{Attr, Buffer, PrimExpr, PrimKind};
@@ -73,6 +74,14 @@ pub fn is_speculatable(node: &impl Node) -> bool {
     !any_prim(node, may_fault)
 }
 
+/// Whether it leaves the kernel, as `return` and `T.thread_return()` do.
+pub fn returns(stmt: &Stmt) -> bool {
+    match &stmt.kind {
+        StmtKind::Eval(call) => matches!(Collective::of(call), Some(Collective::Exit)),
+        kind => matches!(kind, StmtKind::Return(_)),
+    }
+}
+
 /// The first statement of each kind by which control may leave a body early.
 #[derive(Default)]
 pub struct Jumps {
@@ -93,7 +102,7 @@ impl Jumps {
         let first = match stmt.kind {
             StmtKind::Break if !is_in_inner_loop => &mut self.breaks,
             StmtKind::Continue if !is_in_inner_loop => &mut self.continues,
-            StmtKind::Return(_) => &mut self.returns,
+            _ if returns(stmt) => &mut self.returns,
             _ => {
                 let is_loop = matches!(stmt.kind, StmtKind::For(_) | StmtKind::While { .. });
                 return stmt.children().for_each(|child| self.add(child, is_in_inner_loop || is_loop));

@@ -4,9 +4,10 @@ use super::accesses::{Access, Accesses, Evidence, is_among, same_element};
 use super::bindings::Bindings;
 use super::context::{Frame, twins};
 use super::footprint::{Filled, Sweep, encloses, points};
-use super::memory::{self, Storage};
+use super::memory::{self, Storage, has_layout, is_shared_along};
 use super::{Cause, Doubt, Model, Verdict, effects};
 use crate::arith::{self, Analyzer, Solution};
+use crate::ir::gpu::ThreadAxis;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{AxisKind, LoopKind, Range, Region, Stmt};
 use crate::ir::walk::{defined_vars, uses_var};
@@ -282,6 +283,7 @@ pub fn may_precede(write: &Access, read: &Access, iteration: &Substitution) -> b
                 orders.push([&same[..], &[compare(var, BinOp::Lt)]].concat());
                 same.push(compare(var, BinOp::Eq));
             }
+            Frame::Loop(var, _, kind) if has_copy_for_each(write, kind) => same.push(compare(var, BinOp::Eq)),
             // Lanes run one statement at a time. Threads come in any order.
             Frame::Loop(_, _, LoopKind::Vectorized) if !is_above => {}
             Frame::Loop(var, ..) => orders.push(vec![compare(var, BinOp::Ne)]),
@@ -294,6 +296,12 @@ pub fn may_precede(write: &Access, read: &Access, iteration: &Substitution) -> b
     }
     let is_possible = |order: &Vec<PrimExpr>| !arith::is_impossible(&iteration.apply(&[&meets[..], order].concat()));
     orders.iter().any(is_possible)
+}
+
+/// Whether each of the threads or blocks of a loop has its own copy of what an access touches.
+fn has_copy_for_each(access: &Access, kind: &LoopKind) -> bool {
+    let (Some(buffer), Some(axis)) = (&access.buffer, kind.thread_axis()) else { return false };
+    axis != ThreadAxis::Virtual && !has_layout(buffer) && !is_shared_along(buffer, axis)
 }
 
 /// A vectorised loop with a buffer that is written and read there and nowhere else. TVM allocates it once for all

@@ -2,9 +2,9 @@
 //!
 //! A launch starts at the outermost loop that is bound to threads, or at `T.device_entry()`.
 
-use super::context::is_small;
 use smol_str::SmolStr;
 
+use super::context::is_small;
 use super::effects::is_pure;
 use crate::arith;
 use crate::ir::gpu::ThreadAxis;

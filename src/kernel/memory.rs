@@ -1,9 +1,9 @@
 //! Which storage a buffer stands for, where in it an element lies, and which threads share it.
 
-use crate::arith::present_value;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::effects::{self, Effect};
+use crate::arith::present_value;
 use crate::ir::gpu::{StorageScope, ThreadAxis};
 use crate::ir::tir::{Match, Param, PrimFunc, Range, Region, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, any_prim, for_each_use, uses_var};

@@ -6,13 +6,13 @@
 use rustc_hash::FxHashMap;
 
 use super::accesses::Access;
-use super::context::Frame;
+use super::context::{CALL, Frame};
 use super::launch::{Extents, MOST_THREADS, THREAD_TAGS, WARP_SIZE, launches};
 use super::{Model, evaluate, locality};
 use crate::ir::gpu::StorageScope;
 use crate::ir::tir::LoopKind;
 use crate::ir::walk::{used_vars, uses_var};
-use crate::ir::{PrimExpr, Var};
+use crate::ir::{Naming, PrimExpr, Var};
 
 /// Global memory moves in aligned sectors of so many bytes.
 pub const SECTOR: i64 = 32;
@@ -118,6 +118,9 @@ impl<'a> Warps<'a> {
         if threads > MOST_THREADS {
             return None;
         }
+        if self.is_picked_by_call() || self.has_guarded_lanes() {
+            return None;
+        }
         let guards = self.thread_guards();
         let lanes_of = |first: i64| -> Vec<(i64, Iteration)> {
             let takes_part = |thread| Some((thread - first, self.first_iteration(thread, &guards)?));
@@ -134,6 +137,20 @@ impl<'a> Warps<'a> {
             scope,
             assumes_sizes: uses_var(&position, |var| self.sizes.contains(var)),
         })
+    }
+
+    /// Whether a call decides which threads take part, as `T.cuda.elect_sync()` does.
+    fn is_picked_by_call(&self) -> bool {
+        let is_result = |var: &Var| var.naming == Naming::Generated && var.name == CALL;
+        self.frames.iter().any(|frame| matches!(frame, Frame::Guard(holds) if uses_var(holds, is_result)))
+    }
+
+    /// Whether a condition picks among the lanes of a vector. TVM may simplify it away, or else gives up the vector.
+    fn has_guarded_lanes(&self) -> bool {
+        let is_lane = |var: &Var| {
+            self.frames.iter().any(|frame| matches!(frame, Frame::Loop(own, _, LoopKind::Vectorized) if own == var))
+        };
+        self.frames.iter().any(|frame| matches!(frame, Frame::Guard(holds) if uses_var(holds, is_lane)))
     }
 
     fn is_before_threads(&self, depth: usize) -> bool {

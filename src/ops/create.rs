@@ -1,9 +1,9 @@
 //! Operators that make tensors and shapes from scratch.
 
-use super::element::{compare, load, math, real};
-use super::kernel::{UNCOVERED, require};
 use std::sync::Arc;
 
+use super::element::{compare, load, math, real};
+use super::kernel::{UNCOVERED, require};
 use super::record::{DTYPE, Default, Op, Param, dtype, operand, scalar, shape};
 use super::site::spelt_out;
 use super::{Kernel, Site, Typed, intrinsics};

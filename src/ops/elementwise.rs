@@ -1,9 +1,9 @@
 //! Operators that work element by element, broadcasting their operands.
 
-use super::element::{math, widened};
 use std::sync::Arc;
 
 use super::checks::shared_device;
+use super::element::{math, widened};
 use super::record::{DTYPE, Op, dtype, operand, scalar};
 use super::{Kernel, Precision, Site, Typed, intrinsics, relayout};
 use crate::ir::{BinOp, DType, PrimExpr, Shape, TensorType, Type, equal};

@@ -46,12 +46,11 @@ mod window;
 
 use std::sync::LazyLock;
 
-use rustc_hash::FxHashMap;
-
 pub use kernel::{Kernel, LoopProgram, loop_program};
 pub use memory::device_name;
 pub use record::{AttrKind, Compute, Default, Op, Param, ParamKind, Precision};
 pub use relayout::{LayoutRule, Layouts, Relayout};
+use rustc_hash::FxHashMap;
 pub use site::{MAX_RANK, Message, Part, Site, TypeError, Typed, build};
 pub use storage::Layout;
 

@@ -9,7 +9,7 @@ pub use graph::fold_constant::{constant_value, left_unfolded};
 pub use graph::prune::unused_bindings;
 pub use graph::selection::{LOCAL, Local, Selection};
 pub use kernel::compact::ALIGNMENT;
-pub use kernel::real_sizes::{has_real_rows, has_real_size, with_real_sizes};
+pub use kernel::real_sizes::{gets_more_buffers, has_real_rows, has_real_size, with_real_sizes};
 pub use kernel::simplify_one::{Nearness, simplify_at};
 
 use crate::ir::invocation::{Datum, Invocation};

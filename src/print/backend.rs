@@ -4,16 +4,13 @@ use super::{Doc, Printer};
 use crate::ir::{Attr, DType, PrimExpr, PrimKind};
 use crate::ops::cuda;
 use crate::ops::parameters::ParameterKind;
-use crate::ops::ptx::{self, Given, Instruction, Role, arguments_of};
+use crate::ops::ptx::{self, Instruction, Role, arguments_of};
 
 impl Printer<'_> {
     /// An instruction, if its operands fit one of its forms.
     pub(super) fn ptx(&mut self, path: &str, args: &[PrimExpr]) -> Option<Doc> {
-        let (operands, keywords) = args.split_at(args.iter().take_while(|arg| arg.as_object().is_none()).count());
-        let given = |value: &PrimExpr| Given { value: value.clone(), is_literal: value.dtype() == DType::HOST_INT };
-        let (instruction, _) = ptx::resolve(path, &operands.iter().map(given).collect::<Vec<_>>())?.ok()?;
-        let roles = instruction.operands().flat_map(|(_, role, count)| std::iter::repeat_n(role, count));
-        let operands: Vec<(&PrimExpr, &Role)> = operands.iter().zip(roles).collect();
+        let (instruction, operands) = ptx::of_call(path, args)?;
+        let keywords = &args[operands.len()..];
         if self.style.faithful {
             let mut docs: Vec<Doc> = operands.iter().map(|(value, role)| self.written_operand(value, role)).collect();
             docs.extend(self.prims(keywords));

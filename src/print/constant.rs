@@ -1,10 +1,11 @@
 //! Prints a constant tensor, as a literal or as an entry of the table.
 
+use std::sync::Arc;
+
 use super::{Doc, Form, Printer};
 use crate::ir::relax::Constant;
 use crate::ir::{Class, DType};
 use crate::tensor::{Scalar, Tensor};
-use std::sync::Arc;
 
 impl Printer<'_> {
     pub(super) fn constant(&mut self, constant: &Arc<Constant>) -> Doc {

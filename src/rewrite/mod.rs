@@ -24,9 +24,8 @@ pub use constants::assumptions;
 pub use habits::{line_end, style};
 pub use locate::locate;
 pub use selection::{run_on_kernel, run_on_selection, run_simplify_at, select, simplified_at};
-pub use steps::{Scheduled, Step, run_in_place, run_on_module, run_schedule, run_script, run_steps};
-
 use smol_str::SmolStr;
+pub use steps::{Scheduled, Step, run_in_place, run_on_module, run_schedule, run_script, run_steps};
 
 use crate::arith::Analyzer;
 use crate::frontend::Assumptions;

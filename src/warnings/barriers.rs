@@ -3,13 +3,15 @@
 use super::Fault;
 use crate::arith;
 use crate::diagnostic::Rule;
-use crate::ir::PrimExpr;
-use crate::ir::tir::{LoopKind, Stmt, StmtKind};
-use crate::ir::walk::any_prim;
+use crate::ir::tir::{LoopKind, ScopeKind, Stmt, StmtKind};
+use crate::ir::walk::{any_prim, uses_var};
+use crate::ir::{PrimExpr, Var};
 use crate::kernel::barriers::{Barriers, Obstacle, SharedAccess, condition};
 use crate::kernel::context::Frame;
 use crate::kernel::effects::{self, Effect};
 use crate::kernel::{Model, launch};
+
+const AUTO_UNROLL: &str = "pragma_auto_unroll_max_step";
 
 pub fn check(model: &Model) -> Vec<Fault> {
     let function = &*model.function;
@@ -71,7 +73,28 @@ fn stays(model: &Model, branch: &Stmt) -> bool {
     let Some(holds) = condition(branch).map(|holds| model.accesses().values.apply(holds)) else { return false };
     let conditions = model.accesses().outside(branch).conditions(0);
     let is_decided = |wanted: PrimExpr| arith::is_impossible(&[&conditions[..], &[wanted]].concat());
-    is_built(model, branch) && !holds.has_unknown_part() && !is_decided(holds.clone()) && !is_decided(!holds)
+    let follows_unrolled = uses_var(&holds, |var| may_be_unrolled(model, branch, var));
+    is_built(model, branch)
+        && !follows_unrolled
+        && !holds.has_unknown_part()
+        && !is_decided(holds.clone())
+        && !is_decided(!holds)
+}
+
+/// Whether a variable is that of a loop around a statement, which TVM may unroll before it places the barriers.
+fn may_be_unrolled(model: &Model, stmt: &Stmt, var: &Var) -> bool {
+    let mut asks_for_unrolling = |stmt: &Stmt| match &stmt.kind {
+        StmtKind::For(inner) => inner.annotations.get(AUTO_UNROLL).is_some(),
+        StmtKind::Scope(scope) => matches!(&scope.kind, ScopeKind::Attr { key, .. } if key == AUTO_UNROLL),
+        _ => false,
+    };
+    model.accesses().outside(stmt).frames(0).into_iter().any(|frame| match frame {
+        Frame::Loop(own, _, LoopKind::Unrolled) => own == var,
+        Frame::Loop(own, _, LoopKind::Serial) if own == var => {
+            model.function.body.iter().any(|stmt| stmt.any(&mut asks_for_unrolling))
+        }
+        _ => false,
+    })
 }
 
 /// TVM compares the indices after it has simplified them, so two spellings of one index need no barrier.

@@ -9,8 +9,8 @@ use crate::ir::tir::Range;
 use crate::ir::walk::uses_var;
 use crate::ir::{DType, PrimExpr};
 use crate::kernel::context::Frame;
-use crate::kernel::effects;
 use crate::kernel::visit::Touch;
+use crate::kernel::{effects, pool};
 use crate::print;
 use crate::text::counted;
 
@@ -22,7 +22,7 @@ impl Checker<'_> {
             return self.report(Fault::new(Rule::FloatIndex, access.origin, message));
         }
         // A view often states a shape of one element, whatever the memory behind it holds.
-        if buffer.data.is_some()
+        if buffer.data.is_some() && !pool::is_part(&self.model.function, buffer)
             || access.indices.len() != buffer.dims().len()
             || self.blocks.iter().any(|(_, is_sound)| !is_sound)
         {
@@ -68,7 +68,9 @@ impl Checker<'_> {
             let message =
                 format!("`{name}[{}]` is {}, and `{name}` has {extent}", witness.spelt(&indices), verb(access));
             let shown = about(&witness, &[&indices[..], &sizes].concat());
-            let guard = Some(index.clone().less(size)).filter(|_| self.is_past_tail(&witness, &indices[axis]));
+            // A guard for a read would also skip stores that are in bounds.
+            let is_mendable = access.is_write && self.is_past_tail(&witness, &indices[axis]);
+            let guard = Some(index.clone().less(size)).filter(|_| is_mendable);
             let fault = Fault::witnessed(Rule::OutOfBounds, access.origin, shown, message);
             return self.report(Fault { witness, guard, ..fault });
         }

@@ -13,6 +13,7 @@ mod returns;
 mod shared_memory;
 mod simulation;
 mod spellings;
+mod tiles;
 mod traffic;
 mod uninitialised;
 mod unused;
@@ -51,6 +52,8 @@ pub enum Focus {
     Origin,
     /// The first token that holds this text.
     Token(SmolStr),
+    /// The string with this text, unless a constant gives it.
+    String(SmolStr),
     /// A name that is bound here. The fault holds only if the function mentions it nowhere else, not even in a
     /// branch that Python does not take.
     OnlyMention(SmolStr),

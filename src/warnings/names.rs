@@ -55,7 +55,7 @@ struct Finder(Vec<Fault>);
 impl Finder {
     fn report(&mut self, rule: Rule, origin: Origin, word: &str, problem: String, guess: Option<&str>) {
         let suggestion = guess.map_or(String::new(), |guess| format!("; did you mean `{guess}`?"));
-        self.0.push(Fault { focus: Focus::Token(word.into()), ..Fault::new(rule, origin, problem + &suggestion) });
+        self.0.push(Fault { focus: Focus::String(word.into()), ..Fault::new(rule, origin, problem + &suggestion) });
     }
 
     fn stmt(&mut self, stmt: &Stmt) {
@@ -90,6 +90,8 @@ impl Finder {
         if StorageScope::named(scope).is_none()
             && let Some(guess) = nearest(&scope.to_lowercase(), SCOPES)
         {
+            // The third matrix of a product is spelt like neither of the others.
+            let guess = if scope == "wmma.matrix_c" { "wmma.accumulator" } else { guess };
             self.report(
                 Rule::MisspeltString,
                 origin,

@@ -3,7 +3,6 @@
 //! A kernel may rely on its callers, for example for one size to be at least another. So where sizes or scalar
 //! parameters take part, a fault counts only if no choice of them avoids it.
 
-use crate::kernel::evaluate;
 use std::cell::RefCell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,6 +16,7 @@ use crate::ir::walk::{Node, Walker, any_prim, used_vars};
 use crate::ir::{BinOp, PrimExpr, PrimKind, Var};
 use crate::kernel::Model;
 use crate::kernel::context::{Context, Frame, Resolver};
+use crate::kernel::evaluate;
 use crate::kernel::footprint::{Sweep, encloses};
 use crate::print;
 
@@ -183,14 +183,16 @@ impl<'a> Facts<'a> {
     /// Whether a value is outside a range each time that the statement runs, and nothing shows that it never does.
     /// That takes no knowledge of the data. Python's own branches are not judged, since they pick among programs.
     pub fn is_never_in(&self, value: &PrimExpr, range: &Range) -> bool {
+        arith::is_impossible(&self.along_with(&range.contains(value), &Witness::default())) && self.is_in_program()
+    }
+
+    /// Whether no branch of Python's is around the statement, and nothing shows that it never runs.
+    pub fn is_in_program(&self) -> bool {
         let of_python = self.parameters.of_python.borrow();
         let is_pythons = |condition: &PrimExpr| {
             condition.has_unknown_part() || used_vars(condition).iter().any(|var| of_python.get(&var.name) == Some(var))
         };
-        let nothing_fixed = Witness::default();
-        !self.sweep.conditions.iter().any(is_pythons)
-            && arith::is_impossible(&self.along_with(&range.contains(value), &nothing_fixed))
-            && !self.is_unreachable(&nothing_fixed)
+        !self.sweep.conditions.iter().any(is_pythons) && !self.is_unreachable(&Witness::default())
     }
 
     /// The variables in the frames and in `more` that no loop binds.

@@ -1,18 +1,18 @@
 //! Launches that need more shared memory than a block can have.
 
-use crate::ir::walk::any_prim;
-use crate::kernel::collective::Collective;
-use crate::kernel::effects::{self, Effect};
-use crate::passes::has_real_size;
 use indexmap::IndexMap;
 
 use super::Fault;
 use crate::diagnostic::Rule;
 use crate::ir::gpu::StorageScope;
 use crate::ir::tir::{Stmt, StmtKind};
+use crate::ir::walk::any_prim;
 use crate::ir::{Attr, Buffer, PrimExpr};
+use crate::kernel::collective::Collective;
+use crate::kernel::effects::{self, Effect};
 use crate::kernel::memory::{Storage, allocated_bytes, has_layout};
 use crate::kernel::{Model, launch};
+use crate::passes::has_real_size;
 
 const KIB: i64 = 1024;
 /// What CUDA lets a kernel declare with a fixed size.

@@ -1,17 +1,17 @@
 //! Accesses that take a warp more turns than they need to.
 
-use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
-use crate::ir::{Buffer, equal};
-use crate::passes::has_real_rows;
-use crate::print;
 use rustc_hash::FxHashSet;
 
 use super::Fault;
 use crate::diagnostic::Rule;
 use crate::ir::gpu::StorageScope;
+use crate::ir::tir::{PrimFunc, Stmt, StmtKind};
+use crate::ir::{Buffer, equal};
 use crate::kernel::Model;
 use crate::kernel::accesses::Access;
 use crate::kernel::warp::{self, Request, SECTOR};
+use crate::passes::has_real_rows;
+use crate::print;
 
 /// `model` is the kernel with its buffers at their real sizes.
 pub fn check(kernel: &PrimFunc, model: &Model) -> Vec<Fault> {

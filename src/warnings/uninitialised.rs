@@ -7,6 +7,8 @@ use super::proof::{Facts, Parameters, about};
 use super::{Fault, Witness};
 use crate::arith::{Bounds, Intervals};
 use crate::diagnostic::Rule;
+use crate::ir::gpu::StorageScope;
+use crate::ir::tir::{LoopKind, Stmt, StmtKind};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, Buffer, Origin, PrimExpr, equal};
 use crate::kernel::accesses::Access;
@@ -108,7 +110,7 @@ fn first_fault(model: &Model, parameters: &Parameters, buffer: &Buffer, suspects
     let writes: Vec<&Access> = all.iter().copied().filter(|access| access.is_write).collect();
     let mut reads = all.iter().filter(|access| !access.is_write && suspects.contains(&access.origin));
     reads.find_map(|read| {
-        if flow::coverage(accesses, read, 0).is_proved() {
+        if may_be_discarded(read, &writes) || flow::coverage(accesses, read, 0).is_proved() {
             return None;
         }
         let witness = unwritten_iteration(read, &writes, parameters, all.len() <= FEW)?;
@@ -121,6 +123,17 @@ fn first_fault(model: &Model, parameters: &Parameters, buffer: &Buffer, suspects
         let fault = Fault::witnessed(Rule::Uninitialised, read.origin, about(&witness, &read.element), message);
         Some(Fault { witness, ..fault })
     })
+}
+
+/// GPU threads past the end of the data often compute with whatever they find, and then drop the result. The
+/// simulation follows such a value to its use.
+fn may_be_discarded(read: &Access, writes: &[&Access]) -> bool {
+    let frames = read.context.frames(0);
+    let is_in_threads = frames.iter().any(|frame| matches!(frame, Frame::Loop(_, _, LoopKind::Thread(_))));
+    let is_scheduled = read.context.blocks(0).filter_map(Stmt::as_block).any(|block| !block.axes.is_empty());
+    let is_result = matches!(&read.stmt.kind, StmtKind::Store { buffer, .. } if buffer.storage_scope() == Some(StorageScope::Global));
+    let is_unstarted_sum = writes.first().is_some_and(|first| first.stmt.is(&read.stmt));
+    is_in_threads && !is_scheduled && !is_result && !is_unstarted_sum
 }
 
 /// An iteration in which no write has reached what is read, if there is one for every choice of the sizes.

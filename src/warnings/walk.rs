@@ -113,6 +113,7 @@ impl Visitor for Checker<'_> {
     fn start(&mut self, stmt: &Stmt) {
         self.stmt = stmt.origin;
         self.check_race(stmt);
+        self.check_tiles(stmt);
     }
 
     fn open(&mut self, stmt: &Stmt) {

@@ -1,11 +1,11 @@
 //! Everything known about one version of a document.
 
-use super::Effort;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Effort;
 use super::members::{Job, Lowered, Member};
 use super::{Document, Language, Settings};
 use crate::diagnostic::{Diagnostic, Rule};

@@ -1,10 +1,10 @@
 //! What is wrong with a definition for one call of its factory, in this file or in another.
 
-use super::Effort;
-use super::cells::CELL_BREAK;
 use std::sync::Arc;
 
+use super::Effort;
 use super::analysis::is_ignored_by;
+use super::cells::CELL_BREAK;
 use super::{Analysis, Lowered, member_statements};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::frontend::{Excerpt, File, FileOrigin, Site};

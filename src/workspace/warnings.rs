@@ -149,6 +149,9 @@ fn place(member: &Member, statements: Suite, faults: Vec<Fault>) -> Vec<Diagnost
         let range = match (&fault.focus, placed.line().syntax().ok().and_then(|syntax| syntax.header.as_ref())) {
             (Focus::Token(text), _) => token(&|word| word.contains(text.as_str()))
                 .or(Some(own).filter(|_| fault.rule != Rule::UnschedulableBuffer))?,
+            (Focus::String(text), _) => {
+                token(&|word| word != text && word.trim_matches(['"', '\'']) == text).unwrap_or(own)
+            }
             (Focus::OnlyMention(name), _) => {
                 token(&|word| word == name).filter(|_| mentions.get(name.as_str()) == Some(&1))?
             }

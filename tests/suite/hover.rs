@@ -61,7 +61,7 @@ fn counts(body: &str) -> String {
     let head = "@T.prim_func(s_tir=True)\ndef kernel(a: T.handle, B: T.Buffer((8,), 'int32')):\n    n = T.int64()\n";
     let text = format!("{head}    A = T.match_buffer(a, (n,), 'float32')\n    {}\n", body.replace('\n', "\n    "));
     let code = at(&text, "kernel").unwrap().code;
-    code.lines().filter(|line| line.contains("= ")).collect::<Vec<_>>().join("; ")
+    code.lines().filter(|line| line.contains("= ") && !line.starts_with("threads")).collect::<Vec<_>>().join("; ")
 }
 
 #[test]

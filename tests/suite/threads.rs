@@ -121,7 +121,7 @@ fn a_barrier_must_be_reached_by_all_that_have_not_returned() {
     let start = "T.device_entry()\nt = T.thread_id([64])\n";
     stops(
         &format!("{start}if t < 40:\n    T.cuda.cta_sync()"),
-        "4 and 3: when t = 0, thread 0 waits at a barrier that thread 40 does not reach",
+        "4 and 3: when t = 0, thread 32 waits at a barrier that thread 40 does not reach",
     );
     stops(
         &format!("{start}for i in range(t // 8):\n    T.cuda.cta_sync()"),

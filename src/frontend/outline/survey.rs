@@ -1,7 +1,6 @@
 //! Reaches the definitions that running the top level does not: those in functions that nothing calls, and in code
 //! that today's values pass over.
 
-use crate::frontend::python::Time;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,6 +14,7 @@ use crate::frontend::args::Place;
 use crate::frontend::closure::{Closure, parameters};
 use crate::frontend::decorator::Decoration;
 use crate::frontend::lowerer::Lowerer;
+use crate::frontend::python::Time;
 use crate::frontend::python::{Flow, ObjectId, UNKNOWN, bound_names};
 use crate::frontend::value::Value;
 use crate::syntax::ast::{Header, StatementKind};

@@ -6,14 +6,11 @@ use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::{Eval, Value};
 use crate::ir::tir::Region;
 use crate::ir::{Attr, DType, PrimExpr, Why, equal};
-use crate::ops::tile::Primitive;
+use crate::ops::tile::{self, Primitive};
 
-/// The extents of a region other than 1, if all are constants.
 fn squeezed_shape(operand: &PrimExpr) -> Option<Vec<i64>> {
     let Attr::Region(region) = operand.as_object()? else { return None };
-    let mut shape = region.ranges.iter().map(|range| range.extent.as_int()).collect::<Option<Vec<_>>>()?;
-    shape.retain(|extent| *extent != 1);
-    Some(shape)
+    tile::squeezed_shape(region)
 }
 
 fn is_none(operand: &PrimExpr) -> bool {

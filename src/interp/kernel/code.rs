@@ -1,12 +1,12 @@
 //! A kernel as the machine runs it: names are numbered, sizes are known, vectors are taken apart, and each loop has a
 //! plan.
 
-use crate::kernel::collective::Source;
 use smol_str::SmolStr;
 
 use super::operation::Operation;
 use crate::ir::gpu::StorageScope;
 use crate::ir::{Buffer, DType, Origin, Var};
+use crate::kernel::collective::Source;
 
 /// Holds a variable, or an index that is worked out ahead.
 pub type Slot = usize;

@@ -6,7 +6,6 @@ mod hashes;
 mod machine;
 mod operation;
 
-use crate::kernel::ids;
 use std::rc::Rc;
 
 use self::code::{Expr, Site, Slot, Stmt};
@@ -18,6 +17,7 @@ use super::{Budget, Fault};
 use crate::ir::tir::{self, Clause, Param, PrimFunc, StmtKind};
 use crate::ir::walk::used_vars;
 use crate::ir::{Buffer, DType, Module, Origin, PrimExpr, Var};
+use crate::kernel::as_launched;
 use crate::tensor::Scalar;
 
 pub enum Argument {
@@ -89,7 +89,7 @@ struct Counts {
 impl Program {
     /// Fails if the arguments do not fit the parameters.
     pub fn compile(function: &PrimFunc, module: &Module, signature: &[Given], mode: Mode) -> Result<Program, Fault> {
-        compile::program(ids::as_loops(function).as_ref().unwrap_or(function), module, signature, mode)
+        compile::program(as_launched(function).as_ref().unwrap_or(function), module, signature, mode)
     }
 
     /// Answers the word that the function returns, if it returns one.

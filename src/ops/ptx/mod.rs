@@ -8,12 +8,12 @@ mod forms;
 mod operands;
 
 pub use explanations::explanation;
+use forms::{Condition, EMPTY, Form};
 pub use forms::{Role, families};
 pub use operands::{ADDRESS, Given, PREDICATE, SINK, arguments_of};
 use smol_str::SmolStr;
 
-use crate::ir::PrimExpr;
-use forms::{Condition, EMPTY, Form};
+use crate::ir::{DType, PrimExpr};
 
 /// The members of `T.ptx` that are no instructions, but mark an operand.
 pub const MARKERS: [&str; 3] = ["SINK", "addr", "pred"];
@@ -105,6 +105,32 @@ pub fn resolve(path: &str, given: &[Given]) -> Option<Result<(Instruction, Vec<P
         }
     }
     nearest.map(Err)
+}
+
+/// The families that compute on the registers of one thread, or load into them.
+const PRIVATE: &str = "abs add and bfe bfi bfind bmsk brev clmad clz cnot copysign cos cvt cvt_pack cvta div dp2a dp4a \
+    ex2 fma fns ld ldu lg2 lop3 mad mad24 max min mov mul mul24 neg not or popc prefetch prmt rcp rem rsqrt sad selp \
+    set setp shf shl shr sin slct sqrt sub szext tanh testp xor";
+
+/// The registers that an instruction writes, if it changes nothing else and orders no threads.
+pub fn private_results<'a>(name: &str, args: &'a [PrimExpr]) -> Option<Vec<&'a PrimExpr>> {
+    let path = name.strip_prefix("ptx.")?;
+    let is_private = path.split('.').next().is_some_and(|family| PRIVATE.split(' ').any(|own| own == family));
+    if !is_private || path.split('.').any(|word| ["acquire", "relaxed", "volatile", "mmio"].contains(&word)) {
+        return None;
+    }
+    let (_, operands) = of_call(path, args)?;
+    Some(operands.into_iter().filter(|(_, role)| matches!(role, Role::Output(_))).map(|(value, _)| value).collect())
+}
+
+/// The form of a call in the IR, and each of its operands with its role. Its keywords follow those.
+pub fn of_call<'a>(path: &str, args: &'a [PrimExpr]) -> Option<(Instruction, Vec<(&'a PrimExpr, &'static Role)>)> {
+    let operands = args.iter().take_while(|arg| arg.as_object().is_none());
+    let given = |value: &PrimExpr| Given { value: value.clone(), is_literal: value.dtype() == DType::HOST_INT };
+    let (instruction, _) = resolve(path, &operands.clone().map(given).collect::<Vec<_>>())?.ok()?;
+    let roles = instruction.operands().flat_map(|(_, role, count)| std::iter::repeat_n(role, count));
+    let operands = operands.zip(roles).collect();
+    Some((instruction, operands))
 }
 
 impl Instruction {

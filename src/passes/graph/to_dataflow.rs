@@ -12,13 +12,12 @@
 
 use super::blocks::{block, joined, map_seqs, with_bindings};
 use super::{Pass, canonicalize, each_function};
-use crate::validate::gate::Results;
-
 use crate::graph::overwrites::Overwrites;
 use crate::graph::{bindings, effects, views};
 use crate::ir::invocation::{Datum, Invocation};
 use crate::ir::relax::{Binding, Block, Expr, Function, Seq};
 use crate::ir::{Definition, Module, Var};
+use crate::validate::gate::Results;
 use crate::validate::{self, Refusal};
 
 pub const PASS: Pass = Pass {

@@ -10,7 +10,6 @@
 
 mod usage;
 
-use crate::kernel::launch;
 use rustc_hash::FxHashMap;
 
 use super::edit::reshaped;
@@ -20,6 +19,7 @@ use crate::ir::tir::{Range, Region, Stmt, StmtKind};
 use crate::ir::walk::Walker;
 use crate::ir::{Attr, BinOp, Buffer, PrimExpr, PrimKind, equal};
 use crate::kernel::Model;
+use crate::kernel::launch;
 use crate::passes::{Pass, flag};
 use crate::validate::Dissolves;
 use crate::validate::Refusal;

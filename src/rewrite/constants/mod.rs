@@ -14,9 +14,10 @@
 mod asserts;
 mod probes;
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashSet;
 use smol_str::SmolStr;
-use std::cell::Cell;
 
 use self::asserts::Asserts;
 use super::{Change, Declined, Verified, layout, write};

@@ -7,7 +7,6 @@
 //! ```
 
 use super::caching::{self, Cache, Place};
-
 use crate::ir::PrimExpr;
 use crate::ir::tir::Region;
 use crate::ir::walk::uses_var;

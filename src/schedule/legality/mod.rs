@@ -8,14 +8,13 @@ mod loops;
 mod pipeline;
 mod stages;
 
+use std::sync::Arc;
+
 pub use pipeline::Uses;
+use rustc_hash::FxHashMap;
 
 use super::path::describe;
 use super::scope::Scope;
-use std::sync::Arc;
-
-use rustc_hash::FxHashMap;
-
 use super::{Kernel, Outcome, Path, Schedule};
 use crate::ir::invocation::Datum;
 use crate::ir::tir::{Region, Stmt};

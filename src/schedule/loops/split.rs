@@ -8,20 +8,19 @@
 //! ```
 
 use super::bindings;
-use crate::kernel::{context, effects};
-use crate::schedule::legality::Obligation::{HasFixedRange, HasNoBreak};
-use crate::schedule::tvm_rules::replaceable;
-
 use crate::arith::{self, Analyzer, present_value};
 use crate::ir::invocation::Datum;
 use crate::ir::substitute::Substitution;
 use crate::ir::tir::{Block, Body, Branch, Clause, Loop, Range, Stmt, StmtKind};
 use crate::ir::walk::{any_prim, uses_var};
 use crate::ir::{BinOp, Origin, PrimExpr, Var};
+use crate::kernel::{context, effects};
 use crate::print;
 use crate::schedule::args::Args;
 use crate::schedule::build::substituted;
+use crate::schedule::legality::Obligation::{HasFixedRange, HasNoBreak};
 use crate::schedule::menu::{Cursor, Offer, asked, place, value};
+use crate::schedule::tvm_rules::replaceable;
 use crate::schedule::{Outcome, Primitive, Schedule};
 
 pub const PRIMITIVE: Primitive = Primitive {

@@ -6,9 +6,10 @@ use crate::diagnostic::Rule;
 use crate::dialect::Dialect;
 use crate::ir::tir::{Body, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker, each};
-use crate::ir::{Definition, Origin, PrimExpr, PrimKind};
+use crate::ir::{Definition, Origin, PrimExpr, PrimKind, equal};
 use crate::kernel::collective::{Pipeline, block_barrier};
-use crate::kernel::launch;
+use crate::kernel::uniform::is_reached_together;
+use crate::kernel::{Model, launch};
 use crate::ops::intrinsics::storage_sync_defaults;
 use crate::warnings::{Fault, simulation};
 
@@ -30,8 +31,20 @@ pub fn with_barrier(kernel: &Arc<PrimFunc>, fault: &Fault, dialect: Dialect) -> 
     let candidate = |before: &Stmt| Arc::new(PrimFunc::rewritten(kernel, &mut Inserter { before, barrier: &barrier }));
     // Outside the innermost loop that is bound to threads, there are no threads to wait.
     let first = path.iter().rposition(|stmt| launch::starts_launch(stmt))? + 1;
-    let mended = path[first..].iter().map(|before| candidate(before)).find(is_mended)?;
+    let mut candidates = path[first..].iter().map(|before| candidate(before));
+    let mended = candidates.find(|new| all_reach(new, &barrier) && is_mended(new))?;
     Some(("Insert a barrier between the two accesses".into(), Definition::Prim(mended)))
+}
+
+/// Whether all the threads of a block reach the new barrier. A simulation tries only some sizes, and may end early.
+fn all_reach(kernel: &Arc<PrimFunc>, barrier: &PrimExpr) -> bool {
+    let model = Model::with_thread_loops(kernel);
+    let is_new = |stmt: &Stmt| {
+        !stmt.origin.is_written() && matches!(&stmt.kind, StmtKind::Eval(call) if equal::same(call, barrier))
+    };
+    launch::launches(&model.function)
+        .into_iter()
+        .all(|launch| !launch.any(&mut |stmt| is_new(stmt) && !is_reached_together(&model, launch, stmt)))
 }
 
 /// A call to `T.tvm_storage_sync` as it is read back.

@@ -49,7 +49,7 @@ impl Mender<'_> {
                 let serial = Loop { kind: LoopKind::Serial, ..Loop::clone(inner) };
                 return Some((format!("Make the loop `{}` serial", inner.var.name), serial.at(stmt.origin)));
             }
-            (Rule::OutOfBounds, StmtKind::Store { buffer, .. }) if stmt.origin.shares_line(self.fault.origin) => {
+            (Rule::OutOfBounds, StmtKind::Store { buffer, .. }) if stmt.origin == self.fault.origin => {
                 return self.guarded(stmt, buffer);
             }
             (Rule::AxisOutOfDomain, StmtKind::Block(block)) => self.with_predicate(block)?,

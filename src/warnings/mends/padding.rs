@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use crate::arith::present_value;
 use crate::ir::substitute::Substitution;
-use crate::ir::tir::{Block, Clause, PrimFunc, Stmt, StmtKind};
+use crate::ir::tir::{Block, Clause, LoopKind, PrimFunc, Stmt, StmtKind};
 use crate::ir::walk::{Node, Walker};
 use crate::ir::{Attr, Attrs, Buffer, BufferData, Definition, PrimExpr};
+use crate::kernel::accesses::Access;
+use crate::kernel::context::Frame;
 use crate::kernel::memory::{Storage, element_bits};
 use crate::kernel::{Model, launch, regions, warp};
 use crate::passes::{ALIGNMENT, with_real_sizes};
@@ -54,6 +56,11 @@ impl Conflicts {
         let compiled = with_real_sizes(kernel)?;
         let mut requests = warp::requests(&compiled);
         requests.retain(|(access, _)| access.buffer.as_ref().is_some_and(|own| own.origin == buffer.origin));
+        let mut accesses = compiled.accesses().all().iter();
+        let has_unmeasured_vector = accesses.any(|access| {
+            let is_measured = requests.iter().any(|(own, _)| own.position == access.position);
+            access.buffer.as_ref().is_some_and(|own| own.origin == buffer.origin) && is_vector(access) && !is_measured
+        });
         let real = requests.first()?.0.buffer.as_ref()?;
         let row =
             real.strides.iter().rev().nth(1).or(real.dims().last()).and_then(present_value)? * element_bits(real) / 8;
@@ -61,7 +68,7 @@ impl Conflicts {
         Some(Conflicts {
             turns: requests.iter().map(|(_, request)| request.conflict_ways()).sum(),
             at_fault: at_fault.conflict_ways(),
-            is_aligned: requests.iter().all(|(_, request)| row % request.width == 0),
+            is_aligned: !has_unmeasured_vector && requests.iter().all(|(_, request)| row % request.width == 0),
             fits: shared_memory::check(&compiled).is_empty(),
         })
     }
@@ -69,6 +76,10 @@ impl Conflicts {
     fn is_better_than(&self, old: &Conflicts) -> bool {
         self.at_fault == 1 && self.turns < old.turns && self.is_aligned && (self.fits || !old.fits)
     }
+}
+
+fn is_vector(access: &Access) -> bool {
+    access.context.frames(0).iter().any(|frame| matches!(frame, Frame::Loop(_, _, LoopKind::Vectorized)))
 }
 
 /// TVM's default pipeline would shrink a wider shape again, so there the stride is asked for by an annotation.

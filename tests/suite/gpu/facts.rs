@@ -84,6 +84,50 @@ fn tvm_takes_away_padding_that_is_only_in_the_shape() {
 }
 
 #[test]
+fn virtual_threads_multiply_local_memory() {
+    let body = r#"
+for v in T.thread_binding(2, thread="vthread.x"):
+    for t in T.thread_binding(32, thread="threadIdx.x"):
+        R = T.alloc_buffer((8,), "float32", scope="local")
+        for i in range(8):
+            R[i] = X[i, v * 32 + t]
+        for i in range(8):
+            Y[i, v * 32 + t] = R[7 - i]"#;
+    check(&kernel(body), "main", &["local_bytes <= 64"]);
+    check(&kernel(body), "R[7", &["32 bytes for each virtual thread"]);
+}
+
+#[test]
+fn two_loops_on_one_axis_share_their_registers() {
+    let body = r#"
+R = T.sblock_alloc_buffer((64, 64), "float32", scope="local")
+for b in T.thread_binding(64, thread="blockIdx.x"):
+    for t in T.thread_binding(64, thread="threadIdx.x"):
+        with T.sblock("fetch"):
+            r, c = T.axis.remap("SS", [b, t])
+            R[r, c] = X[r, c]
+    for u in T.thread_binding(64, thread="threadIdx.x"):
+        with T.sblock("use"):
+            r, c = T.axis.remap("SS", [b, u])
+            Y[r, c] = R[r, c]"#;
+    check(&kernel(body), "main", &["threads = 64\nlocal_bytes = 4\n"]);
+    let pipelined = body.replace("\"blockIdx.x\"", "\"blockIdx.x\", annotations={\"software_pipeline_stage\": [0, 1]}");
+    check(&kernel(&pipelined), "main", &["local_bytes >= 4\n"]);
+}
+
+#[test]
+fn a_vector_with_a_guard_has_no_figures() {
+    let copy = "for v in T.vectorized(4):\n    if t * 4 + v < 62:\n        S[t * 4 + v] = 0";
+    assert!(!shown(&kernel(&format!("{TIRX}\n{copy}")), "S[t * 4").contains("bank"));
+}
+
+#[test]
+fn an_elected_lane_is_no_warp() {
+    let text = kernel(&format!("{TIRX}\nif T.cuda.elect_sync():\n    S[t] = X[t, b]"));
+    assert!(!shown(&text, "X[t, b]").contains("warp"));
+}
+
+#[test]
 fn a_scope_id_has_its_range() {
     let text = kernel(&format!("{TIRX}\nS[t] = X[b, t]"));
     check(&text, "t] = X", &["0 <= t < 64"]);

@@ -74,6 +74,7 @@ fn what_callers_may_promise_decides_nothing() {
     check(TIRX, "S[t] = X[K[t] + 60, t]\nY[b, t] = S[t]");
     // One thread finds its place in a sorted row.
     check(TIRX, "if t < 63 and X[b, t] <= X[2, 0] and X[2, 0] < X[b, t + 1]:\n    S[0] = T.Cast(\"float32\", t)");
+    check(TIRX, "if t < 63 and X[b, t] < 0.5 and X[b, t + 1] >= 0.5:\n    S[0] = T.Cast(\"float32\", t)");
     // A fault beside such code is still found.
     check(TIRX, "S[t] = X[K[t], t]\nY[b, t] = S[63 - t]  # race");
 }
@@ -117,6 +118,74 @@ fn local_memory_is_each_threads_own() {
 }
 
 #[test]
+fn threads_that_have_left_touch_nothing() {
+    let body = |limit: i64, comment: &str| {
+        format!("S[t] = 0\nif t >= {limit}:\n    T.thread_return()\nY[b, t + 24] = 1{comment}")
+    };
+    check(TIRX, &body(40, ""));
+    check(TIRX, &body(41, "  # out-of-bounds"));
+}
+
+#[test]
+fn a_spin_lock_may_order_the_threads() {
+    let wait =
+        "T.cuda.atomic_add(K.ptr_to([0]), 1)\nwhile T.cuda.atomic_add(K.ptr_to([0]), 0) < 128:\n    T.evaluate(0)";
+    check(TIRX, &format!("S[t] = 0\nY[b, t] = 1\n{wait}\nY[b + 2, t] = Y[1 - b, t]"));
+}
+
+#[test]
+fn an_unset_value_is_a_fault_only_if_it_is_used() {
+    let head = format!("{TIRX}\nif t < 50:\n    S[t] = X[b, t]\nR = T.alloc_local((1,), \"float32\")");
+    check(&head, "R[0] = S[t] * 2\nif t < 50:\n    Y[b, t] = R[0]");
+    check(&head, "R[0] = S[t] * 2  # uninitialised-read\nif t < 51:\n    Y[b, t] = R[0]");
+    check(&head, "R[0] = R[0] + 1  # uninitialised-read");
+}
+
+#[test]
+fn an_instruction_on_registers_hides_nothing() {
+    let head = format!("{TIRX}\ni: T.int32 = 0\nT.ptx.add.s32(i, i, t)");
+    check(&head, "S[t] = 0\nif t < 16:\n    T.cuda.cta_sync()  # divergent-barrier");
+    // Its result is not taken for the register's old value.
+    check(&head, "S[i] = X[b, t]");
+}
+
+#[test]
+fn a_pool_has_its_stated_size() {
+    let pool = |bytes: i64, comment: &str| {
+        format!(
+            "T.device_entry()\nb = T.cta_id([2])\nt = T.thread_id([64])\n\
+             pool = T.alloc_buffer((0,), \"uint8\", scope=\"shared.dyn\"){comment}\n\
+             S = T.decl_buffer((64,), \"float32\", data=pool.data, elem_offset=16, scope=\"shared.dyn\")\n\
+             with T.attr({{\"tirx.dyn_smem_bytes\": T.int64({bytes})}}):\n    T.evaluate(0)"
+        )
+    };
+    check(&pool(1024, ""), "S[t] = X[b, t]\nT.cuda.cta_sync()\nY[b, t] = S[63 - t]");
+    check(&pool(1024, ""), "S[t] = X[b, t]\nY[b, t] = S[63 - t]  # race");
+    check(&pool(1024, ""), "S[t + 1] = X[b, t]  # out-of-bounds");
+    check(&pool(262144, "  # too-much-shared-memory"), "S[t] = X[b, t]");
+}
+
+#[test]
+fn the_operands_of_tile_primitives() {
+    let body = r#"
+R = T.alloc_local((2, 4), "float32")
+H = T.alloc_local((4,), "float16")
+T.tile.copy(R[0, 0:4], X[t, 60:64])
+T.tile.copy(R[0, 0:4], X[t + 1, 0:4])  # out-of-bounds
+T.tile.copy(H, X[t, 0:4])  # tile-operands
+T.tile.copy(H, X[t, 0:4], dispatch="converting")
+T.tile.cast(H, R[1, 0:4])
+T.tile.add(R, R, H)
+T.tile.add(R, R, H[0:3])  # tile-operands
+T.tile.exp(H, S[0:4])  # tile-operands
+T.tile.fill(Y[t, 0:4], 0.0)  # tile-operands
+T.tile.sum(H[0:2], R)  # tile-operands
+if abs.is_wanted:
+    T.tile.exp(H, S[0:4])"#;
+    check(TIRX, body);
+}
+
+#[test]
 fn scope_ids_have_their_ranges() {
     let warps = |groups: &str| format!("T.device_entry()\nb = T.cta_id([1])\n{groups}\nlane = T.lane_id([32])");
     check(&warps("w = T.warp_id([2])"), "Y[0, w * 32 + lane] = 0");
@@ -151,6 +220,11 @@ fn barriers_that_tvm_cannot_insert() {
     check(CLASSIC, "if t < 32:\n    i: T.let = t\n    S[t] = X[b, t]\n    Y[b, t] = S[i]");
     check(CLASSIC, "if t < 64:\n    S[t] = X[b, t]\n    Y[b, t] = S[63 - t]");
     check(CLASSIC, "if T.tvm_thread_invariant(b < 1):\n    S[t] = X[b, t]\n    Y[b, t] = S[63 - t]");
+    let first_turn = |kind: &str, comment: &str| {
+        format!("for k in T.{kind}(2):\n    if k == 0:\n        S[t] = X[b, t]\n        Y[b, t] = S[63 - t]{comment}")
+    };
+    check(CLASSIC, &first_turn("serial", "  # missing-barrier"));
+    check(CLASSIC, &first_turn("unroll", ""));
     check(CLASSIC, "S[t] = X[b, t]\nif S[0] > 0:  # missing-barrier\n    Y[b, t] = 0");
 }
 

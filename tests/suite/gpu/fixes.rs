@@ -3,7 +3,7 @@
 use tvmscript_analyzer::internals::ide::fixes::fixes;
 use tvmscript_analyzer::internals::text::{TextRange, apply_edits};
 
-use super::{CLASSIC, TIRX, kernel};
+use super::{CLASSIC, PARAMETERS, TIRX, kernel, kernel_of};
 use crate::support::{analyse, marked};
 
 /// The one fix at the `$` turns a part of the text into another, and leaves no report.
@@ -20,7 +20,12 @@ fn check(body: &str, title: &str, old: &str, new: &str) {
 
 #[track_caller]
 fn check_unfixed(body: &str) {
-    let (text, offset) = marked(&kernel(body));
+    check_file_unfixed(&kernel(body));
+}
+
+#[track_caller]
+fn check_file_unfixed(text: &str) {
+    let (text, offset) = marked(text);
     let analysis = analyse(&text);
     assert!(analysis.diagnostics().iter().any(|found| found.range.contains(offset)));
     assert!(fixes(&analysis, TextRange::empty(offset)).is_empty());
@@ -43,6 +48,16 @@ fn inserts_a_barrier_that_all_threads_reach() {
 }
 
 #[test]
+fn no_barrier_goes_where_some_threads_may_not_come() {
+    let exchange = "    S[t] = X[b, t]\n    Y[b, t] = $S[t // 2]";
+    // The simulation ends in the other branch, before it could meet the divergence.
+    check_unfixed(&format!("{TIRX}\nif t < 32:\n{exchange}\nelse:\n    T.call_extern(\"int32\", \"work\")"));
+    // All threads take as many turns at the sizes that are simulated, but not at others.
+    let rows = format!("n = T.int32()\nZ = T.match_buffer(z, (n,))\n{TIRX}\nfor i in range(t, n, 64):\n{exchange}");
+    check_file_unfixed(&kernel_of(&format!("{PARAMETERS}, z: T.handle"), &rows));
+}
+
+#[test]
 fn guards_a_tail() {
     let head = "T.device_entry()\nb = T.cta_id([2])\nt = T.thread_id([48])";
     let store = "Y[0, b * 48 + t] = 1";
@@ -54,6 +69,8 @@ fn guards_a_tail() {
     );
     // The other threads may need a value there.
     check_unfixed(&format!("{head}\nS = T.alloc_shared((48,), \"float32\")\nS[t] = $X[0, b * 48 + t]"));
+    // This store is in bounds for them.
+    check_unfixed(&format!("{head}\nY[b, t] = $X[0, b * 48 + t]"));
 
     let block = r#"
 for b in T.thread_binding(2, thread="blockIdx.x"):
@@ -71,8 +88,11 @@ fn pads_rows_as_each_pipeline_needs() {
     let title = "Pad the rows of `S` by 1";
     let head = "T.device_entry()\nb = T.cta_id([1])\nt = T.thread_id([32])\nS = T.alloc_shared((32, 32), \"float32\")";
     check(&format!("{head}\n{}", transpose.replace("BARRIER", "T.cuda.cta_sync()")), title, "(32, 32)", "(32, 33)");
+    // Padding by one would misalign this vector, wherever the data sends it.
+    let scatter = "S[K[t], 0:4] = X[t, 0:4]\nT.cuda.cta_sync()\nY[0, t] = $S[t, 0]";
+    check_unfixed(&format!("{head}\n{scatter}"));
     let head = "t = T.launch_thread(\"threadIdx.x\", 32)\nS = T.alloc_shared((32, 32), \"float32\")";
-    let annotated = "32), \"float32\", annotations={\"buffer_dim_align\": [[-1, 0, 32, 1]]})";
+    let annotated = "32), annotations={\"buffer_dim_align\": [[-1, 0, 32, 1]]})";
     check(&format!("{head}\n{}", transpose.replace("BARRIER\n", "")), title, "32), \"float32\")", annotated);
 }
 
@@ -80,4 +100,6 @@ fn pads_rows_as_each_pipeline_needs() {
 fn corrects_a_string() {
     let body = "for t in T.thread_binding(64, thread=$\"threadidx.x\"):\n    Y[0, t] = 0";
     check(body, "Change `threadidx.x` to `threadIdx.x`", "threadidx", "threadIdx");
+    let body = "threadIdx_x = T.launch_thread($\"threadIdx_x\", 64)\nY[0, threadIdx_x] = 0";
+    check(body, "Change `threadIdx_x` to `threadIdx.x`", "\"threadIdx_x", "\"threadIdx.x");
 }

@@ -1,6 +1,5 @@
 //! Compiles what threads do together: barriers, shuffles, atomics, and reductions across threads.
 
-use crate::kernel::collective::Collective;
 use std::sync::Arc;
 
 use super::index::Atom;
@@ -15,6 +14,7 @@ use crate::ir::substitute::Substitution;
 use crate::ir::tir::{self, AxisKind, Block};
 use crate::ir::walk::used_vars;
 use crate::ir::{BinOp, DType, Lambda, Origin, PrimExpr, PrimKind};
+use crate::kernel::collective::Collective;
 use crate::kernel::effects::is_pure;
 use crate::kernel::memory::Memory;
 use crate::kernel::reduction::Reducer;

@@ -3,7 +3,6 @@
 //! A launch starts at the outermost loop that is bound to threads, or at `T.device_entry()`, whose ids have become
 //! such loops. Inside it, a bound loop only gives a name to the position of the thread.
 
-use crate::kernel::launch::{THREAD_TAGS, starts_launch};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -20,6 +19,7 @@ use crate::ir::tir::{self, StmtKind};
 use crate::ir::{Buffer, DType, Lambda, PrimExpr, Var};
 use crate::kernel::barriers::Barriers;
 use crate::kernel::effects::is_pure;
+use crate::kernel::launch::{THREAD_TAGS, starts_launch};
 
 /// Outermost first.
 const BLOCK_TAGS: [&str; 3] = ["blockIdx.z", "blockIdx.y", "blockIdx.x"];

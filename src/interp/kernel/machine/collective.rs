@@ -1,6 +1,5 @@
 //! What threads compute together: shuffles, atomics and reductions.
 
-use crate::kernel::collective::Source;
 use std::rc::Rc;
 
 use super::log::Intent;
@@ -9,6 +8,7 @@ use crate::interp::FaultKind;
 use crate::interp::kernel::code::{AllReduce, Atomic, Group, Shuffle, THREAD_AXES, WARP_SIZE};
 use crate::interp::lanes::{Grid, Lanes, Table};
 use crate::ir::{DType, Origin};
+use crate::kernel::collective::Source;
 
 impl<'a> Machine<'a> {
     pub(super) fn active_mask(&self) -> Lanes {

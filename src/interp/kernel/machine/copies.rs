@@ -1,5 +1,7 @@
 //! Allocates memory. Where several lanes are open, it has a copy for each of them, or for each group that shares it.
 
+use rustc_hash::FxHashMap;
+
 use super::storage::Storage;
 use super::{Machine, Ran};
 use crate::interp::Fault;
@@ -7,7 +9,6 @@ use crate::interp::kernel::code::{SiteId, Stmt, StorageId, THREAD_AXES, WARP_SIZ
 use crate::interp::lanes::{Adder, Lanes, Table};
 use crate::interp::memory::Window;
 use crate::ir::gpu::StorageScope;
-use rustc_hash::FxHashMap;
 
 pub enum Copies {
     One,

@@ -2,6 +2,8 @@
 //!
 //! The threads lie along the innermost axes, so in a table over all open lanes each block of threads is contiguous.
 
+use std::rc::Rc;
+
 use super::copies::Copies;
 use super::unset::Unset;
 use super::{Machine, Ran};
@@ -9,7 +11,6 @@ use crate::interp::kernel::code::{Barrier, Expr, Jump, StorageId, THREAD_AXES, T
 use crate::interp::lanes::{Grid, Lane, Lanes, Table};
 use crate::interp::{Fault, FaultKind};
 use crate::ir::gpu::StorageScope;
-use std::rc::Rc;
 
 const MOST_THREADS: usize = 1 << 20;
 

@@ -56,6 +56,8 @@ impl Slicer<'_> {
                 let (sliced, trusts) = self.operands(expr)?;
                 let trust = least(&trusts);
                 match op {
+                    // Two tests may find the one place where a sorted input crosses a threshold.
+                    BinOp::And if trusts == [Trust::Free, Trust::Free] => self.made_up(expr),
                     BinOp::And | BinOp::Or => self.chosen(expr, sliced, &trusts),
                     // Sorted or summed inputs keep an order that drawn ones do not.
                     _ if expr.dtype().is_bool() && left.dtype().is_float() && !trusts.contains(&Trust::Exact) => {
@@ -83,7 +85,7 @@ impl Slicer<'_> {
         if !tensor::is_supported(dtype.element()) || any_prim(expr, must_run) {
             return Err(End);
         }
-        self.skip_atomics(expr);
+        self.skip_calls(expr);
         Ok((PrimExpr::constant(1, dtype), Trust::MadeUp))
     }
 

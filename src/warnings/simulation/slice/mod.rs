@@ -22,6 +22,7 @@ use crate::kernel::collective::{Collective, Pipeline, block_barrier};
 use crate::kernel::effects::{self, Effect, Jumps};
 use crate::kernel::memory::Memory;
 use crate::kernel::{Model, launch};
+use crate::ops::ptx;
 use crate::tensor;
 
 /// Trust falls one step along a chain of assignments in each round, where the chain runs against the text.
@@ -136,7 +137,18 @@ fn is_plain(buffer: &Buffer) -> bool {
 fn must_run(call: &PrimExpr) -> bool {
     match Collective::of(call) {
         Some(call) => call.is_barrier() || matches!(call, Collective::AllReduce(_) | Collective::Exit),
-        None => matches!(effects::of(call), Effect::Unseen | Effect::Unknown),
+        None => matches!(effects::of(call), Effect::Unseen | Effect::Unknown) && private_results(call).is_none(),
+    }
+}
+
+/// The registers that a call writes, if it changes nothing else that the kernel can see, and orders no threads.
+fn private_results(call: &PrimExpr) -> Option<Vec<&PrimExpr>> {
+    let PrimKind::Intrinsic(name, args) = call.kind()? else { return None };
+    match (name.as_str(), &args[..]) {
+        ("cuda.ldg", [_, _]) | ("cuda.clock64" | "cuda.mov_sreg" | "cuda.printf" | "cuda.thread_rank", _) => {
+            Some(Vec::new())
+        }
+        _ => ptx::private_results(name, args),
     }
 }
 
@@ -238,6 +250,10 @@ impl Slicer<'_> {
         {
             return self.assertion(condition);
         }
+        if private_results(call).is_some() && !any_prim(call, must_run) {
+            self.skip_calls(call);
+            return Ok(None);
+        }
         if Collective::of(call).is_some_and(|call| call.is_barrier()) {
             self.slice.written_barriers.push(origin);
         }
@@ -330,8 +346,9 @@ impl Slicer<'_> {
 
     /// What stands in for a statement that cannot run.
     fn leave_out(&mut self, stmt: &Stmt) -> Sliced<Option<StmtKind>> {
-        let mut is_needed =
-            |inner: &Stmt| matches!(inner.kind, StmtKind::Opaque { .. }) || launch::starts_launch(inner);
+        let mut is_needed = |inner: &Stmt| {
+            matches!(inner.kind, StmtKind::Opaque { .. }) || launch::starts_launch(inner) || self.may_spin(inner)
+        };
         let jumps = Jumps::out_of(std::slice::from_ref(stmt)).any().is_some();
         if jumps || stmt.any(&mut is_needed) || any_prim(stmt, must_run) {
             return Err(End);
@@ -341,6 +358,17 @@ impl Slicer<'_> {
         Ok(Some(StmtKind::Eval(block_barrier(Pipeline::Default))).filter(|_| has_barrier))
     }
 
+    /// Whether it is a loop that may wait for another thread, which orders what the two do.
+    fn may_spin(&self, stmt: &Stmt) -> bool {
+        let sees_others = |part: &PrimExpr| match part.kind() {
+            Some(PrimKind::Load(buffer, _)) => {
+                buffer.storage_scope() != Some(StorageScope::Local) && !self.memory.is_constant(buffer)
+            }
+            _ => effects::of(part) == Effect::Unseen,
+        };
+        matches!(stmt.kind, StmtKind::While { .. }) && any_prim(stmt, sees_others)
+    }
+
     fn skip_stores(&mut self, stmt: &Stmt) {
         stmt.any(&mut |inner| {
             if let StmtKind::Store { buffer, .. } = &inner.kind {
@@ -348,11 +376,17 @@ impl Slicer<'_> {
             }
             false
         });
-        self.skip_atomics(stmt);
+        self.skip_calls(stmt);
     }
 
-    fn skip_atomics(&mut self, node: &impl Node) {
+    /// Notes what the calls in code that does not run would have written.
+    fn skip_calls(&mut self, node: &impl Node) {
         any_prim(node, |part| {
+            for register in private_results(part).unwrap_or_default() {
+                if let Some(PrimKind::Load(buffer, _)) = register.kind() {
+                    self.ledger.skip_store(self.memory.storage(buffer));
+                }
+            }
             if let Some(Collective::Atomic { pointer, .. }) = Collective::of(part) {
                 self.ledger.skip_store(self.memory.pointee(pointer));
             }
