@@ -43,7 +43,7 @@ pub fn read(path: &Path) -> Result<String, Failure> {
 pub fn settings(path: &Path) -> Result<Settings, Failure> {
     let absolute = std::path::absolute(path).map_err(|error| unable(path, error))?;
     let settings =
-        disk::settings(absolute.parent().unwrap_or(&absolute)).map_err(|why| Failure::Unable(one_line(&why)))?;
+        SOURCES.settings(absolute.parent().unwrap_or(&absolute)).map_err(|why| Failure::Unable(one_line(&why)))?;
     Ok(Settings { home: Some(SOURCES.home(&disk::real_path(path), &settings)), ..settings })
 }
 
@@ -207,7 +207,12 @@ pub fn for_each_source<T: Send>(
         Err(_) if !named.contains(&path) && disk::is_unreadable_plain_python(&path) => None,
         result => Some(result),
     };
-    found.into_par_iter().filter_map(|path| path.map_or_else(|failure| Some(Err(failure)), outcome)).collect()
+    // A few files take most of the time, so each is a job of its own.
+    found
+        .into_par_iter()
+        .with_max_len(1)
+        .filter_map(|path| path.map_or_else(|failure| Some(Err(failure)), outcome))
+        .collect()
 }
 
 pub fn unified_diff(path: &Path, old: &str, new: &str) -> String {

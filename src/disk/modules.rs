@@ -56,6 +56,7 @@ pub struct Sources {
     /// Some import has been looked for in vain.
     has_missed: AtomicBool,
     environments: Cache<PathBuf, Arc<[Root]>>,
+    settings: Cache<PathBuf, Result<Settings, String>>,
     /// The documents that an editor has open, which stand in for their files.
     open: Cache<PathBuf, Document>,
 }
@@ -68,6 +69,11 @@ impl Sources {
             None => self.open.lock().remove(path),
         };
         self.files.lock().remove(path);
+    }
+
+    /// The settings of an absolute folder, as they were when first asked for.
+    pub fn settings(&self, folder: &Path) -> Result<Settings, String> {
+        self.settings.get(folder.into(), |folder| super::settings(folder))
     }
 
     /// Whether nothing has been imported.
@@ -85,6 +91,7 @@ impl Sources {
             self.stamps.lock().remove(path);
         }
         self.environments.lock().clear();
+        self.settings.lock().clear();
         changed
     }
 
@@ -194,9 +201,7 @@ impl Resolver for Imports {
         let roots = || own.into_iter().chain(&self.roots).chain(std::iter::once_with(|| self.installed()).flatten());
         // The first regular package or module of the outermost name hides all others. Without one, any folder serves.
         let owner = roots().find(|root| self.locate(root, top).is_some());
-        let mut candidates = roots()
-            .filter(|root| owner.is_none_or(|owner| std::ptr::eq(owner, *root)))
-            .take(if owner.is_some() { 1 } else { usize::MAX });
+        let mut candidates = owner.into_iter().chain(roots().take_while(|_| owner.is_none()));
         self.sources.has_missed.fetch_or(owner.is_none(), Ordering::Relaxed);
         candidates.find_map(|root| {
             let folder = || Some(root.folder.join(module.replace('.', "/"))).filter(|folder| folder.is_dir());

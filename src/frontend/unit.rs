@@ -40,6 +40,8 @@ pub struct Unit {
     /// Filled in when they are first asked for.
     pub warnings: OnceLock<Vec<Diagnostic>>,
     pub slow_warnings: OnceLock<Vec<Diagnostic>>,
+    /// The accesses out of bounds, where no other warning is wanted.
+    pub bounds: OnceLock<Vec<Diagnostic>>,
     pub evidence: Evidence,
     pub lines: Vec<(LineId, TextSize)>,
     starts: OnceLock<FxHashMap<LineId, TextSize>>,
@@ -163,6 +165,7 @@ pub fn lower(group: Suite, cx: Context, previous: Option<&Unit>) -> Unit {
         diagnostics,
         warnings: Default::default(),
         slow_warnings: Default::default(),
+        bounds: Default::default(),
         evidence,
         lines,
         starts: OnceLock::new(),

@@ -1,5 +1,6 @@
 //! One logical line: its text and, on demand, its tokens and syntax.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -64,6 +65,15 @@ impl Line {
         Source { text: &self.text, tokens: &self.parsed().tokens, offset }
     }
 
+    /// Its tokens alone, for code that is only skimmed. This neither parses the line nor keeps anything.
+    pub fn skimmed(&self) -> Skimmed<'_> {
+        let tokens = match self.parsed.get() {
+            Some(parsed) => Cow::Borrowed(&*parsed.tokens),
+            None => Cow::Owned(token::tokenize(&self.text).0.as_slice().into()),
+        };
+        Skimmed { text: &self.text, tokens }
+    }
+
     /// Whether an indented suite may follow. Needs no parse, and holds for half-typed headers too.
     pub fn opens_suite(&self) -> bool {
         scan::starts_header(scan::first_word(self.text.as_bytes()))
@@ -87,6 +97,21 @@ impl Line {
 
     pub fn is_decorator(&self) -> bool {
         self.text.starts_with('@')
+    }
+}
+
+pub struct Skimmed<'a> {
+    text: &'a str,
+    tokens: Cow<'a, [Token]>,
+}
+
+impl<'a> Skimmed<'a> {
+    pub fn words(&self) -> Vec<&'a str> {
+        self.tokens.iter().map(|token| &self.text[token.start as usize..token.end as usize]).collect()
+    }
+
+    pub fn source(&self) -> Source<'_> {
+        Source { text: self.text, tokens: &self.tokens, offset: TextSize::new(0) }
     }
 }
 

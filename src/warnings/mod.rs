@@ -24,6 +24,7 @@ use std::sync::Arc;
 pub use mends::mended;
 pub use proof::Witness;
 use smol_str::SmolStr;
+use walk::Checks;
 
 use crate::diagnostic::Rule;
 use crate::dialect::Dialect;
@@ -93,7 +94,7 @@ pub fn of(function: &Definition, dialect: Dialect) -> Vec<Fault> {
     match function {
         Definition::Prim(kernel) => {
             let model = Model::with_thread_loops(kernel);
-            found = walk::check(&model);
+            found = walk::check(&model, Checks::All);
             found.extend(launch::check(&model));
             found.extend(barriers::check(&model));
             found.extend(names::check(kernel));
@@ -106,6 +107,14 @@ pub fn of(function: &Definition, dialect: Dialect) -> Vec<Fault> {
         Definition::Opaque(..) => {}
     }
     found.extend(spellings::check(function, dialect));
+    found
+}
+
+/// Only its accesses that are out of bounds.
+pub fn out_of_bounds(function: &Definition) -> Vec<Fault> {
+    let Definition::Prim(kernel) = function else { return Vec::new() };
+    let mut found = walk::check(&Model::with_thread_loops(kernel), Checks::Bounds);
+    found.retain(|fault| fault.rule == Rule::OutOfBounds);
     found
 }
 

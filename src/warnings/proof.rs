@@ -223,8 +223,8 @@ impl<'a> Facts<'a> {
 
     /// An iteration in which all these hold, if there is one for every sample that reaches the statement.
     pub fn always(&self, wanted: &[PrimExpr]) -> Option<Witness> {
-        let found = self.find(wanted, &Witness::default())?;
         let parameters = self.parameters(wanted)?;
+        let found = self.find(wanted, &Witness::default())?;
         let holds = |sample: &Witness| self.find(wanted, sample).is_some() || self.is_unreachable(sample);
         (parameters.is_empty() || Facts::samples(&parameters).iter().all(holds)).then_some(found)
     }
@@ -232,10 +232,9 @@ impl<'a> Facts<'a> {
     /// An iteration in which `value` is above `limit`.
     pub fn exceeds(&self, value: &PrimExpr, limit: &PrimExpr) -> Option<Witness> {
         let wanted = [PrimExpr::binary(BinOp::Gt, value, limit)];
-        let found = self.find(&wanted, &Witness::default())?;
         let parameters = self.parameters(&wanted)?;
         if parameters.is_empty() || self.rounds_up(&parameters, limit) {
-            return Some(found);
+            return self.find(&wanted, &Witness::default());
         }
         let [Some(excess)] = &self.sweep.span(&Analyzer::default(), &[Range::point(value.clone() - limit)])[..] else {
             return None;

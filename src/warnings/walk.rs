@@ -22,9 +22,17 @@ pub struct Checker<'a> {
     scratch: uninitialised::Scratch,
     found: Vec<Fault>,
     stmt: Origin,
+    checks: Checks,
 }
 
-pub fn check(model: &Model) -> Vec<Fault> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Checks {
+    All,
+    /// Those of indices, and of the axes that they are made of.
+    Bounds,
+}
+
+pub fn check(model: &Model, checks: Checks) -> Vec<Fault> {
     let parameters = Parameters::of(model);
     let mut checker = Checker {
         model,
@@ -36,6 +44,7 @@ pub fn check(model: &Model) -> Vec<Fault> {
         scratch: Default::default(),
         found: Vec::new(),
         stmt: model.function.origin,
+        checks,
     };
     // What is in bounds for one choice of the sizes is not reported. No tile divides this one.
     const SIZE: i64 = 2039;
@@ -112,7 +121,9 @@ impl Visitor for Checker<'_> {
 
     fn start(&mut self, stmt: &Stmt) {
         self.stmt = stmt.origin;
-        self.check_race(stmt);
+        if self.checks == Checks::All {
+            self.check_race(stmt);
+        }
         self.check_tiles(stmt);
     }
 
@@ -150,7 +161,9 @@ impl Visitor for Checker<'_> {
 impl Checker<'_> {
     fn check_access(&mut self, access: &Touch) {
         self.check_bounds(access);
-        self.check_regions(access);
-        self.scratch.note(access, &self.frames, &self.intervals);
+        if self.checks == Checks::All {
+            self.check_regions(access);
+            self.scratch.note(access, &self.frames, &self.intervals);
+        }
     }
 }

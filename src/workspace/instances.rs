@@ -105,10 +105,10 @@ impl Analysis {
             let wants_all = is_checked(&site.file);
             if site.check_well_formed && (wants_all || site.file.origin == FileOrigin::Project) {
                 let members = lowered.members.iter().zip(member_statements(site));
-                let effort = if wants_all { Effort::Full } else { Effort::Quick };
-                let warnings =
-                    members.flat_map(|(member, statements)| self.member_warnings(member, statements, effort));
-                faults.extend(warnings.filter(|warning| wants_all || warning.rule == Rule::OutOfBounds));
+                faults.extend(members.flat_map(|(member, statements)| match wants_all {
+                    true => self.member_warnings(member, statements, Effort::Full),
+                    false => self.member_bounds(member, statements),
+                }));
             }
             let fault = |diagnostic| ForeignFault {
                 file: site.file.clone(),

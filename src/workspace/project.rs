@@ -35,7 +35,7 @@ fn installed(environment: &Path, read: &impl Fn(&Path) -> Option<String>) -> Opt
 }
 
 fn pinned(requirements: &str) -> Option<Version> {
-    requirements.lines().find_map(|line| {
+    requirements.lines().filter(|line| line.contains("==")).find_map(|line| {
         let code = line.split('#').next()?.replace(' ', "").replace('_', "-").to_lowercase();
         Version::of_release(code.split_once("apache-tvm==")?.1.split(['"', '\'', ';', ',', '\\']).next()?)
     })

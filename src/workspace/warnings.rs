@@ -53,6 +53,14 @@ impl Analysis {
         quick.iter().chain(slow).map(|found| found.shifted(member.range.start())).collect()
     }
 
+    /// Those of them that are about bounds, which cost much less.
+    pub fn member_bounds(&self, member: &Member, statements: Suite) -> Vec<Diagnostic> {
+        let found = member.unit.bounds.get_or_init(|| {
+            place(member, statements, sound_definition(member).map(warnings::out_of_bounds).unwrap_or_default())
+        });
+        found.iter().map(|found| found.shifted(member.range.start())).collect()
+    }
+
     pub fn has_gpu_kernel(&self) -> bool {
         self.all_instances().any(|(_, lowered)| lowered.members.iter().any(|member| gpu_kernel(member).is_some()))
     }

@@ -5,6 +5,7 @@
 
 mod factories;
 mod notes;
+mod rows;
 mod sites;
 mod survey;
 

@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
 use super::factories::Factories;
-use super::{Input, Instance, MOST_INSTANCES, Site};
+use super::rows::MOST_ROWS;
+use super::{Input, Instance, Site};
 use crate::diagnostic::{Diagnostic, Rule};
 use crate::frontend::args::Place;
 use crate::frontend::closure::{Closure, parameters};
@@ -21,7 +22,7 @@ use crate::syntax::ast::{Header, StatementKind};
 use crate::syntax::{Holds, Line, Placed, Stmt, Suite};
 use crate::text::{TextRange, TextSize};
 
-type Arguments = Vec<(SmolStr, Value)>;
+pub(super) type Arguments = Vec<(SmolStr, Value)>;
 
 /// The label of an instance, and the scope that its factory has closed over.
 type InstanceKey = (Option<SmolStr>, Option<ObjectId>);
@@ -201,8 +202,8 @@ impl Lowerer<'_> {
             Some(bound) => vec![bound],
             None if is_test => {
                 let group = Suite::new(&pending.stmts, pending.offset);
-                self.budgeted(|lowerer| lowerer.parameter_rows(&[group], function.placed(), MOST_INSTANCES))
-                    .unwrap_or_default()
+                let rows = self.budgeted(|lowerer| lowerer.parameter_rows(&[group], function.placed(), MOST_ROWS));
+                self.distinct_rows(function.placed(), rows.unwrap_or_default())
             }
             None => Vec::new(),
         };

@@ -15,6 +15,9 @@ use crate::syntax::ast::{Expr, ExprKind, Header, StatementKind, TokenId};
 use crate::syntax::{Holds, Placed, Source, Suite, is_keyword};
 use crate::text::is_word;
 
+/// They change their first argument.
+const MUTATING_FUNCTIONS: [&str; 3] = ["next", "setattr", "shuffle"];
+
 const MUTATING_METHODS: [&str; 13] = [
     "add",
     "append",
@@ -190,21 +193,19 @@ impl Lowerer<'_> {
     /// Lets escape what a function names outside itself and may do more than read.
     fn escape_uses(&mut self, code: Placed, scope: ObjectId, visited: &mut Visited) {
         let lines = python_lines(code);
-        let mut own: FxHashSet<&str> = FxHashSet::default();
-        for line in &lines {
-            names_bound_by_line(*line, &mut |name| _ = own.insert(name));
-            own.extend(parameters(*line));
-        }
+        let is_own = |name: &str| lines.iter().any(|line| binds(*line, name));
         let changed = changed_names(&lines);
         for line in &lines {
-            let tokens: Vec<&str> = line.source().words().collect();
-            for (token, name) in line.source().names(line.source().span()) {
+            let skimmed = line.line().skimmed();
+            let source = skimmed.source();
+            let tokens = skimmed.words();
+            for (token, name) in source.names(source.span()) {
                 let position = token as usize;
                 let found = self.python.heap.find_binding(scope, name).map(|(_, binding)| binding.value);
                 match found {
                     _ if position > 0 && tokens[position - 1] == "." => {}
                     // It may be bound before the function is called.
-                    None if changed.contains(name) && !own.contains(name) && super::builtin(name).is_none() => {
+                    None if changed.contains(name) && !is_own(name) && super::builtin(name).is_none() => {
                         self.make_volatile(scope, name, true);
                     }
                     Some(Value::Ref(id)) if changed.contains(name) && self.class_of(&Value::Ref(id)).is_some() => {
@@ -263,7 +264,8 @@ impl Lowerer<'_> {
         let changed = changed_names(&lines);
         for line in &lines {
             // On one line with a name that is changed, an object may become that name's, or be it.
-            let source = line.source();
+            let skimmed = line.line().skimmed();
+            let source = skimmed.source();
             let mut holders = source.names(source.span()).filter(|(token, _)| !starts_index(&source, *token));
             if holders.any(|(_, name)| changed.contains(name) || self.changes_its_arguments(scope, name)) {
                 for (token, name) in source.names(source.span()) {
@@ -326,11 +328,23 @@ fn starts_index(source: &Source, token: TokenId) -> bool {
     source.token(token - 1) == "[" && base.ends_with(is_word) && !is_keyword(base)
 }
 
+/// Whether a line binds a name, or has it as a parameter.
+fn binds(line: Placed, name: &str) -> bool {
+    if !line.line().text().contains(name) {
+        return false;
+    }
+    let mut is_bound = parameters(line).any(|parameter| parameter == name);
+    if !is_bound {
+        names_bound_by_line(line, &mut |bound| is_bound |= bound == name);
+    }
+    is_bound
+}
+
 /// The words in the header of a function or of a lambda. Its parameters are among them.
 fn parameters<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
     let mut is_in_header = false;
     let mut depth = 0_usize;
-    line.source().words().filter(move |word| {
+    line.line().skimmed().words().into_iter().filter(move |word| {
         match *word {
             "def" | "lambda" => {
                 is_in_header = true;
@@ -347,8 +361,10 @@ fn parameters<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
 
 /// Whether a method may assign to an attribute of its class.
 fn stores_in_its_class(method: Placed) -> bool {
-    python_lines(method).iter().any(|line| {
-        let words: Vec<&str> = line.source().words().collect();
+    let may_name_class =
+        |line: &&Placed| ["type", "cls", "__class__"].iter().any(|word| line.line().text().contains(word));
+    python_lines(method).iter().filter(may_name_class).any(|line| {
+        let words = line.line().skimmed().words();
         let reaches_class = matches!(words[..], ["type", "(", ..] | ["cls", ".", ..] | [_, ".", "__class__", ..]);
         reaches_class && words.iter().any(|word| word.ends_with('='))
     })
@@ -359,7 +375,7 @@ fn is_function_or_class(placed: Placed) -> bool {
 }
 
 /// The words of a line that may be variables. This needs no parse, and so also finds those in f-strings.
-fn words<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
+pub fn words<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
     let paths = line.line().text().split(|letter| letter != '.' && !is_word(letter));
     paths.filter_map(|path| path.split('.').next()).filter(|word| !word.is_empty())
 }
@@ -378,10 +394,43 @@ pub fn python_lines(code: Placed) -> Vec<Placed> {
     lines
 }
 
+/// A look at the tokens, which saves parsing most lines.
+fn may_change_object(words: &[&str]) -> bool {
+    let mut depth = 0_usize;
+    let mut has_part = false;
+    words.iter().any(|word| {
+        has_part |= matches!(*word, "." | "[");
+        match *word {
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth = depth.saturating_sub(1),
+            "=" => return depth == 0 && has_part,
+            "==" | "!=" | "<=" | ">=" => {}
+            _ => {
+                return *word == "del"
+                    || word.ends_with('=')
+                    || MUTATING_METHODS.contains(word)
+                    || MUTATING_FUNCTIONS.contains(word);
+            }
+        }
+        false
+    })
+}
+
 /// The names through which some lines change an object.
-fn changed_names<'t>(lines: &[Placed<'t>]) -> FxHashSet<&'t str> {
+pub fn changed_names<'t>(lines: &[Placed<'t>]) -> FxHashSet<&'t str> {
     let mut changed = FxHashSet::default();
     for line in lines {
+        let words = line.line().skimmed().words();
+        let rest = match &words[..] {
+            [object, ".", _, "=", value @ ..] => {
+                changed.insert(*object);
+                value
+            }
+            all => all,
+        };
+        if !may_change_object(rest) {
+            continue;
+        }
         let Ok(syntax) = line.line().syntax() else { continue };
         let source = line.source();
         let mut pending: Vec<(&Expr, bool)> = Vec::new();
@@ -398,7 +447,7 @@ fn changed_names<'t>(lines: &[Placed<'t>]) -> FxHashSet<&'t str> {
             let object = match &expr.kind {
                 ExprKind::Attribute(_) | ExprKind::Subscript(..) if is_target => Some(expr),
                 ExprKind::Call(callee, arguments) => match source.token(callee.span.last) {
-                    "setattr" | "next" | "shuffle" => arguments.first().map(|first| &first.value),
+                    function if MUTATING_FUNCTIONS.contains(&function) => arguments.first().map(|first| &first.value),
                     method => MUTATING_METHODS.contains(&method).then_some(&**callee),
                 },
                 _ => None,

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use rustc_hash::FxHashSet;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::heap::Module;
@@ -132,7 +133,8 @@ pub fn is_followed(path: &str) -> bool {
         let in_layouts = path.strip_prefix(LAYOUT_MODULE).and_then(|rest| rest.split('.').nth(1));
         TVM_LIBRARIES.into_iter().any(is_within) && !layout_names().any(|name| Some(name) == in_layouts)
     } else {
-        !path.starts_with('.') && !NOT_FOLLOWED.split(' ').any(is_within)
+        static PACKAGES: LazyLock<FxHashSet<&str>> = LazyLock::new(|| NOT_FOLLOWED.split(' ').collect());
+        !path.starts_with('.') && !path.split('.').next().is_some_and(|top| PACKAGES.contains(top))
     }
 }
 

@@ -37,7 +37,7 @@ use std::sync::Arc;
 
 pub use builtins::lookup as builtin;
 pub use calls::{Called, Formal, Passing};
-pub use escape::python_lines;
+pub use escape::{changed_names, python_lines, words};
 pub use heap::{Binding, Heap, ObjectId, Read, Store, Time};
 pub use imports::{File, Import, Origin, RUN_AS_SCRIPT, Resolver, absolute_module, import_path, is_followed};
 pub use math::{math_constant, math_members};

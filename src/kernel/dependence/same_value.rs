@@ -48,10 +48,15 @@ impl Nest<'_> {
         let pending = [pending, &[&first.storage]].concat();
         let sources = self.reads_in(first).map(|read| self.is_same_each_time(read, &pending));
         let inputs = self.inputs(first).into_iter().map(|input| self.follows_from_element(&input, first, relations));
-        match (Verdict::all(inputs.chain(sources)), meets) {
-            (Verdict::Proved, _) => Verdict::Proved,
-            (Verdict::Unknown(_), Verdict::Refuted(_)) => doubt(),
-            (_, meets) => meets,
+        let mut parts = inputs.chain(sources);
+        if !matches!(meets, Verdict::Refuted(_)) {
+            // Only a proof of every part can tell more.
+            return if parts.all(|part| part.is_proved()) { Verdict::Proved } else { meets };
+        }
+        match Verdict::all(parts) {
+            Verdict::Proved => Verdict::Proved,
+            Verdict::Unknown(_) => doubt(),
+            Verdict::Refuted(_) => meets,
         }
     }
 
