@@ -181,7 +181,11 @@ impl Lowerer<'_> {
     pub fn settle(&mut self, globals: ObjectId, top: Suite) {
         let members = self.python.heap.members(globals);
         if top.holds(Holds::GLOBAL) || members.iter().any(|(_, value)| self.holds_mutable(value)) {
-            top.filter(|placed| is_function_or_class(*placed)).for_each(|code| self.escape_effects(code, globals));
+            // A function that many others call is looked into once.
+            let mut visited = Visited { is_lenient: true, ..Visited::default() };
+            for code in top.filter(|placed| is_function_or_class(*placed)) {
+                self.escape_effects_of(code, globals, &mut visited);
+            }
         }
     }
 
