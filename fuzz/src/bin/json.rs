@@ -23,7 +23,7 @@ fn read(text: &str) {
         json::load(&json::save(&program.module, &release).unwrap()).unwrap();
     }
     if text.starts_with('[') {
-        drop(run_on_module(MATMUL.clone(), &[Step::Script(text, Assume::Nothing)], None));
+        drop(run_on_module(MATMUL.clone(), &[Step::Script(text, Assume::Nothing)]));
     }
     if let Ok((notebook, _)) = Notebook::read(text.into()) {
         assert_eq!(notebook.edited(&[]), text);

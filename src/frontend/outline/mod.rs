@@ -23,7 +23,7 @@ use super::value::Value;
 use crate::diagnostic::Diagnostic;
 use crate::dialect::{Dialect, Evidence};
 use crate::syntax::ast::Import;
-use crate::syntax::{Holds, Placed};
+use crate::syntax::{Holds, Placed, Suite};
 use crate::text::{TextRange, TextSize};
 
 pub struct Outline {
@@ -113,7 +113,9 @@ pub fn outline(input: Input) -> Outline {
     let top = input.file.tree.top();
     let factories = lowerer.factories_in_sight();
     let imports_definitions = factories.imports_definitions;
-    let may_define = top.holds(Holds::SCRIPT) || top.holds(Holds::DECORATOR) && top.clone().any(imports_script);
+    // Where TVMScript's names are in scope, any decorator may be one of them, misspelt.
+    let has_script_names = || implies_names(&top) || top.clone().any(imports_script);
+    let may_define = top.holds(Holds::SCRIPT) || top.holds(Holds::DECORATOR) && has_script_names();
     let is_of_interest =
         may_define || input.choices.wanted.is_some() || top.clone().any(|placed| factories.are_mentioned_in(placed));
     lowerer.survey = Some(Box::new(Survey::new(factories, &input)));
@@ -152,6 +154,16 @@ fn imports_script(placed: Placed) -> bool {
     is_import(&placed) && placed.line().text().contains("script")
 }
 
+fn has_imports(top: &Suite) -> bool {
+    top.clone().filter(is_import).any(|placed| !placed.line().text().contains("__future__"))
+}
+
+/// Whether a file looks like a printed program, for which TVM's parser supplies `T`, `R` and `I`.
+fn implies_names(top: &Suite) -> bool {
+    let mut commented = top.clone().flat_map(|placed| placed.stmt.commented_imports());
+    !has_imports(top) || commented.any(|line| line.text().contains("tvm.script"))
+}
+
 impl Lowerer<'_> {
     /// Follows the imports whose values are asked for from outside, so that a definition among them is in the store.
     fn resolve_globals(&mut self, choices: &Choices) {
@@ -167,11 +179,10 @@ impl Lowerer<'_> {
     pub(super) fn imply_names(&mut self) -> Vec<TextRange> {
         let file = self.python.file.clone();
         let top = file.tree.top();
-        let has_imports = top.clone().filter(is_import).any(|placed| !placed.line().text().contains("__future__"));
+        let has_imports = has_imports(&top);
         let commented = || top.clone().flat_map(|placed| placed.stmt.commented_imports());
         let heap = &mut self.python.heap;
-        // TVM supplies these names when it parses a printed program.
-        if !has_imports || commented().any(|line| line.text().contains("tvm.script")) {
+        if implies_names(&top) {
             for (name, namespace) in [("T", Namespace::TIR), ("R", Namespace::RELAX), ("I", Namespace::IR)] {
                 heap.set(ObjectId::IMPLIED, name, Value::Namespace(namespace));
             }
