@@ -5,6 +5,7 @@ answers are written as a few conditions. `forms.rs` describes the format.
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 import tvm
@@ -85,8 +86,8 @@ def record(form):
         print("  never", condition)
     for operand in form.operands:
         if operand.literal is None:
-            counts = cases(form, accepted, lambda modifiers: table.lanes_of(operand, modifiers))
-            roles = cases(form, accepted, lambda modifiers: role(operand, modifiers))
+            counts = cases(form, accepted, partial(table.lanes_of, operand))
+            roles = cases(form, accepted, partial(role, operand))
             print(f"  {operand.name}; {counts}; {roles}")
 
 
