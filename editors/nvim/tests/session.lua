@@ -132,7 +132,8 @@ function tests.loops_are_scheduled_in_place()
   open('matmul.py')
   apply('j, k in', 'reorder: swap j and k')
   apply('i, k, j in', 'split: split i by 4$')
-  assert_has(text(), 'for i_0, i_1, k, j in T.grid((M + 3) // 4, 4, 64, 32):  # rows, columns, then the sum')
+  assert_has(text(), 'for i_0, i_1, k, j in T.grid(M // 4, 4, 64, 32):  # rows, columns, then the sum')
+  assert_has(text(), 'assert M % 4 == 0')
 end
 
 function tests.an_illegal_reorder_gives_its_reason()

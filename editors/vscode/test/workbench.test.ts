@@ -23,7 +23,6 @@ const FILES = {
     "@T.prim_func\ndef f(A: T.Buffer((M,)), B: T.Buffer((8,))):\n    B[0] = A[8]",
     "%matplotlib inline\n@T.prim_func\ndef g(A: T.Buffer((M,))):\n    A[0] = T.exq(A[0])",
   ),
-  "constant.py": "HALF = 0.5\n" + GRAPH.replace("[0.5, 0.25]", "HALF").replace(/ *unused = .*\n/, ""),
   "graph.py": GRAPH,
   "model.py": GRAPH.replace("w: R.Tensor((2, 2)", "w: R.Tensor((3, 2)"),
   "pipeline.py": GRAPH,
@@ -31,6 +30,7 @@ const FILES = {
   "skewed.py": MATMUL.replace(/C\[vi, vj\] \+=.*/, "C[vi + 1, vj] = C[vi, vj + 1]"),
   "stale.py": GRAPH,
   "tile.py": example("tile.py"),
+  "unknown.py": "from config import slope\n" + GRAPH.replace("R.exp(x)", "R.nn.leakyrelu(x, alpha=slope())"),
 };
 
 const scratch = mkdtempSync(join(tmpdir(), "tvmscript-"));
@@ -135,9 +135,9 @@ test("a code action rewrites the loop", async () => {
 });
 
 test("an action that turns out to have no edit says why", async () => {
-  await openAt("constant.py", "bias =");
-  await chooseAction("FoldConstant");
-  await see(".notification-toast", "Python constants");
+  await openAt("unknown.py", "unused =");
+  await chooseAction("DeadCodeElimination");
+  await see(".notification-toast", "cannot follow it");
 });
 
 test("a pass is previewed, and applied only when accepted", async () => {
