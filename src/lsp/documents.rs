@@ -65,7 +65,9 @@ impl Snapshot {
 
     pub fn replace(&mut self, range: TextRange, text: &str) -> std::result::Result<(), TooLarge> {
         self.document.replace(range, text)?;
-        late::follow_edit(Arc::make_mut(&mut self.late), range, TextSize::of(text));
+        let reports = Arc::make_mut(&mut self.late);
+        late::follow_edit(reports, range, TextSize::of(text));
+        late::keep_nearest_hints(reports, range.start(), &self.settings);
         Ok(())
     }
 

@@ -7,15 +7,17 @@ use tower_lsp::lsp_types::Url;
 use super::backend::Backend;
 use super::documents::{Snapshot, lock};
 use crate::assertions;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Severity};
 use crate::frontend::pytest::has_tests;
 use crate::text::{TextRange, TextSize};
-use crate::workspace::{Analysis, Effort};
+use crate::workspace::{Analysis, Effort, Settings};
 
 /// Up to this size, warnings come together with the errors.
 const SMALL_BYTES: u32 = 64 << 10;
 /// Longer than the time between two keys, so that typing has the processor to itself.
 const PAUSE: Duration = Duration::from_millis(200);
+/// About a screenful. A dump of GPU kernels has thousands, and every answer to a keystroke would repeat them all.
+const MOST_HINTS_WHILE_TYPING: usize = 12;
 
 impl Snapshot {
     fn is_large(&self) -> bool {
@@ -96,4 +98,15 @@ pub fn follow_edit(warnings: &mut Vec<Diagnostic>, replaced: TextRange, length: 
         warning.related.retain_mut(|(range, _)| follow(range));
         follow(&mut warning.range)
     });
+}
+
+/// Drops all hints but those nearest to an edit. They come back with the next run.
+pub fn keep_nearest_hints(reports: &mut Vec<Diagnostic>, edit: TextSize, settings: &Settings) {
+    let is_hint = |report: &Diagnostic| settings.severity(report.rule) == Some(Severity::Hint);
+    let distance = |report: &Diagnostic| u32::from(report.range.start()).abs_diff(edit.into());
+    let mut distances: Vec<u32> = reports.iter().filter(|report| is_hint(report)).map(distance).collect();
+    distances.sort_unstable();
+    if let Some(too_far) = distances.get(MOST_HINTS_WHILE_TYPING) {
+        reports.retain(|report| !is_hint(report) || distance(report) < *too_far);
+    }
 }

@@ -104,9 +104,10 @@ impl Finder {
 
     fn tag(&mut self, tag: &str, origin: Origin) {
         let known = BLOCK_TAGS.into_iter().chain(THREAD_TAGS).chain(VIRTUAL_TAGS);
-        let guess = nearest(tag, known);
-        if ThreadAxis::named(tag).is_none() && guess.is_some() {
-            self.report(Rule::MisspeltString, origin, tag, format!("TVM has no thread axis `{tag}`"), guess);
+        if ThreadAxis::named(tag).is_none()
+            && let Some(guess) = nearest(tag, known)
+        {
+            self.report(Rule::MisspeltString, origin, tag, format!("TVM has no thread axis `{tag}`"), Some(guess));
         }
     }
 

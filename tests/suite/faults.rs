@@ -131,3 +131,22 @@ fn a_large_document_gets_its_warnings_after_its_errors() {
     client.change([1, 0], [1, 0], "\n");
     assert_eq!(client.pushed()[0]["range"]["start"]["line"], 6);
 }
+
+#[test]
+fn only_the_nearest_hints_stay_while_typing_and_all_return() {
+    let header = r#"from tvm.script import tirx as T
+@T.prim_func(s_tir=True)
+def main(X: T.Buffer((32, 64), "float32")):
+    for t in T.thread_binding(32, thread="threadIdx.x"):
+"#;
+    let strided: String = (0..30).map(|column| format!("        X[t, {column}] = 0\n")).collect();
+    let mut client = Client::start(json!({}));
+    client.open(&format!("{header}{strided}"));
+    assert_eq!(client.pushed().len(), 0);
+    assert_eq!(client.pushed().len(), 30);
+
+    client.change([34, 0], [34, 0], "\n");
+    let lines: Vec<_> = client.pushed().iter().map(|hint| hint["range"]["start"]["line"].as_u64().unwrap()).collect();
+    assert_eq!(lines, Vec::from_iter(22..34));
+    assert_eq!(client.pushed().len(), 30);
+}
