@@ -75,6 +75,18 @@ pub fn is_word(letter: char) -> bool {
     unicode_ident::is_xid_continue(letter)
 }
 
+/// The words of a text, each with its offset. For speed, whatever is not ASCII counts as a letter.
+pub fn word_indices(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    let bytes = text.as_bytes();
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = end + bytes[end..].iter().position(is_letter)?;
+        end = start + bytes[start..].iter().take_while(|byte| is_letter(byte)).count();
+        Some((start, &text[start..end]))
+    })
+}
+
 /// The offsets at which a word stands by itself, and not inside a longer one.
 pub fn find_word<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = usize> + 'a {
     // `contains` is much the faster search, and most texts fail it.

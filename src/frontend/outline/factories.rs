@@ -11,7 +11,7 @@ use crate::frontend::lowerer::Lowerer;
 use crate::frontend::python::{File, absolute_module, is_followed, python_lines};
 use crate::frontend::unit::member_name;
 use crate::syntax::{Holds, Placed};
-use crate::text::is_word;
+use crate::text::word_indices;
 
 /// How many functions may stand between a call and a factory of the same file.
 const WRAPPERS: usize = 2;
@@ -33,8 +33,7 @@ impl Factories {
 
     /// Whether a statement uses one, other than to import it.
     pub fn are_mentioned_in(&self, code: Placed) -> bool {
-        let mentions =
-            |line: &Placed| line.line().text().split(|letter| !is_word(letter)).any(|word| self.names.contains(word));
+        let mentions = |line: &Placed| word_indices(line.line().text()).any(|(_, word)| self.names.contains(word));
         let is_use = |line: &&Placed| !is_import(line) && !line.line().starts_with("def");
         !self.is_empty() && python_lines(code).iter().filter(is_use).any(mentions)
     }

@@ -13,7 +13,7 @@ use crate::frontend::lowerer::Lowerer;
 use crate::frontend::value::Value;
 use crate::syntax::ast::{Expr, ExprKind, Header, StatementKind, TokenId};
 use crate::syntax::{Holds, Placed, Source, Suite, is_keyword};
-use crate::text::is_word;
+use crate::text::{is_word, word_indices};
 
 /// They change their first argument.
 const MUTATING_FUNCTIONS: [&str; 3] = ["next", "setattr", "shuffle"];
@@ -380,8 +380,9 @@ fn is_function_or_class(placed: Placed) -> bool {
 
 /// The words of a line that may be variables. This needs no parse, and so also finds those in f-strings.
 pub fn words<'t>(line: Placed<'t>) -> impl Iterator<Item = &'t str> {
-    let paths = line.line().text().split(|letter| letter != '.' && !is_word(letter));
-    paths.filter_map(|path| path.split('.').next()).filter(|word| !word.is_empty())
+    let text = line.line().text();
+    let is_attribute = |start: usize| text[..start].ends_with('.');
+    word_indices(text).filter(move |(start, _)| !is_attribute(*start)).map(|(_, word)| word)
 }
 
 /// A line and those under it, less the definitions among them.
